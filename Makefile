@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Extra requirements, to test on other versions: PINS="jupyterhub==5.5.*"
+PINS ?=
+ARGS ?=
+
+.PHONY: demo test lint e2e images clean
+
+demo: $(VENV)/.has-demo
+	@exec $(BIN)/gpuspawner demo $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: $(VENV)/.has-test
+	$(BIN)/python -m tests.e2e $(ARGS)
+
+images:
+	@$(PYTHON) images/build.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) dist build
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuspawner needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	@echo "Installing gpuspawner into $(VENV); the first time takes a minute or two."
+	$(BIN)/pip install --quiet --editable '.[demo,$*]' $(foreach pin,$(PINS),'$(pin)')
+	@touch $@

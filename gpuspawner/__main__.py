@@ -1,0 +1,3 @@
+from gpuspawner.cli import main
+
+main(prog_name="gpuspawner")
