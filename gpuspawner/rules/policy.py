@@ -1,0 +1,242 @@
+"""The policy: which profiles there are, who may hold how much, and what is mounted."""
+
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from .gpu_types import is_gpu
+from .models import Version, parse_version
+from .quantities import amount, parse_size
+
+MAX_COUNT = 1024
+
+
+def _cards(value: object) -> Fraction:
+    if re.fullmatch(r"\d{1,7}(\.\d{1,9}|/[1-9]\d{0,3})?", str(value)):
+        return Fraction(str(value))
+    raise ValueError("write a number of GPUs that is 0 or more, such as 2, 0.5 or 1/7")
+
+
+def _millicores(value: object) -> int:
+    if re.fullmatch(r"\d{1,6}(\.\d{1,3}|m)?", str(value)) and (millicores := amount("cpu", str(value))):
+        return millicores
+    raise ValueError("write a number of CPUs above 0, such as 4, 0.5 or 500m")
+
+
+def _version(value: object) -> Version:
+    if version := parse_version(value):
+        return version
+    raise ValueError('write a version, such as "12.8"')
+
+
+def _name(value: object) -> object:
+    # YAML reads an unquoted 2024 or 4090 as a number.
+    return str(value) if type(value) is int else value
+
+
+def _shaped(pattern: str, fix: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(fix)
+        return value
+
+    return AfterValidator(check)
+
+
+def _resource(value: str) -> str:
+    if not is_gpu(value):
+        raise ValueError(
+            "write a GPU resource, such as nvidia.com/gpu, nvidia.com/mig-1g.10gb or amd.com/gpu"
+        )
+    return value
+
+
+def _folded(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+Cards = Annotated[Fraction, PlainValidator(_cards), _NUMBER_OR_TEXT]
+Millicores = Annotated[int, PlainValidator(_millicores), _NUMBER_OR_TEXT]
+VersionNumber = Annotated[Version, PlainValidator(_version), _NUMBER_OR_TEXT]
+Size = Annotated[int, PlainValidator(parse_size), WithJsonSchema({"type": "string"})]
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=255),
+    BeforeValidator(_name),
+    WithJsonSchema({"type": ["string", "integer"]}),
+]
+ModelName = Annotated[
+    Name, _shaped(r"(?=.*[A-Za-z0-9])[ -~]{1,63}", "write a model, such as A100 or RTX 4090")
+]
+Slug = Annotated[
+    Name, _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "use letters, digits and dashes, such as a100-big")
+]
+ObjectName = Annotated[
+    Name, _shaped(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "use lower-case letters, digits and dashes")
+]
+AbsolutePath = Annotated[str, _shaped(r"/[^\n:]+", "write an absolute path, such as /data")]
+Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class GpuMatch(Section):
+    model: ModelName | None = None
+    """Whole words of the card's name, in any case or spelling: A100, rtx4090."""
+    min_memory: Size | None = None
+    """The least memory of one unit, as the card is sold: 40Gi, 40 GB and 40G are the same."""
+    sharing: (
+        Annotated[Literal["any", "none", "mig", "time-slicing", "mps"], BeforeValidator(_folded)] | None
+    ) = None
+    """Unset, a profile that names a model gets whole cards if the cluster has any of that model."""
+    mig_profile: (
+        Annotated[str, _shaped(r"\d[cg]\.[a-z0-9.]+", "write a MIG profile, such as 1g.10gb")] | None
+    ) = None
+    """One size of MIG slice, such as 1g.10gb."""
+    resource: Annotated[str, AfterValidator(_resource)] | None = None
+    """The Kubernetes resource. Only needed where the hub may not read nodes, and it is not nvidia.com/gpu."""
+    counts: list[Count] = Field(default=[1], min_length=1, max_length=64)
+    """How many GPUs a user may pick. The first is the default."""
+
+    @model_validator(mode="after")
+    def _one_replica(self) -> Self:
+        if self.sharing in ("time-slicing", "mps") and self.counts != [1]:
+            raise ValueError("a server can hold only one share of a shared GPU; remove counts")
+        return self
+
+
+class Image(Section):
+    name: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/@-]{0,499}", "write an image, such as registry/name:tag")]
+    """The image's reference."""
+    display_name: Name | None = None
+    """What the form calls it."""
+    cuda: VersionNumber | None = None
+    """Its CUDA version. Nodes whose driver or card cannot run that are excluded."""
+    min_compute_capability: VersionNumber | None = None
+    """The oldest card that it supports, such as 7.5."""
+
+
+class Profile(Section):
+    slug: Slug
+    """Its name in spawn options."""
+    display_name: Name | None = None
+    """Its title on the form."""
+    description: str = ""
+    """Plain text under the title."""
+    default: bool = False
+    """Chosen when a request names no profile. Otherwise the first that the user may use is."""
+    gpu: GpuMatch | None = None
+    """Which GPUs it gives. {} is any GPU; leave it out for none."""
+    cpu: Millicores | None = None
+    """CPUs set aside for the server."""
+    cpu_per_gpu: Millicores | None = None
+    """CPUs set aside for each GPU. With neither key, a GPU brings its fair share of its node."""
+    memory: Size | None = None
+    """The server's memory, both guaranteed and its limit."""
+    memory_per_gpu: Size | None = None
+    """Memory for each GPU. With neither key, a GPU brings its fair share of its node."""
+    shm: Size | None = None
+    """The size of /dev/shm. By default half of the memory limit, or 2Gi without one."""
+    images: list[Image] = []
+    """The images to choose from. The first that can run is the default."""
+    groups: list[Name] | None = None
+    """Who may use it, by group. With neither groups nor users, everyone."""
+    users: list[Name] | None = None
+    """Who may use it, by name."""
+    kubespawner_override: dict[str, Any] = {}
+    """KubeSpawner settings for this profile. Tolerations are added to the hub's."""
+
+    @model_validator(mode="after")
+    def _one_way_to_size(self) -> Self:
+        for key in ("cpu", "memory"):
+            if getattr(self, f"{key}_per_gpu") and getattr(self, key):
+                raise ValueError(f"{key} and {key}_per_gpu are both set; keep one")
+            if getattr(self, f"{key}_per_gpu") and self.gpu is None:
+                raise ValueError(f"{key}_per_gpu needs a gpu; add `gpu: {{}}` or use {key}")
+        return self
+
+
+class Limit(Section):
+    gpus: Cards | None = None
+    """Cards held at once, over all of a user's servers. A slice or a replica is its fraction of one."""
+    gpus_by_model: dict[ModelName, Cards] = {}
+    """Further limits on single models, such as {A100: 1}."""
+
+
+class GroupLimit(Limit):
+    total_gpus: Cards | None = None
+    """Cards held at once by all members together."""
+    total_gpus_by_model: dict[ModelName, Cards] = {}
+    """Further totals for single models."""
+
+
+class Limits(Section):
+    default: Limit = Limit()
+    """For a user with no entry and no group here. Unset, it is one GPU."""
+    groups: dict[Name, GroupLimit] = {}
+    """By group. A user gets the most generous of their groups, and every total binds them."""
+    users: dict[Name, Limit] = {}
+    """By user name. This wins over groups, but not over their totals."""
+
+
+class Homes(Section):
+    when_owner_is_gone: Annotated[Literal["refuse", "reuse", "fresh"], BeforeValidator(_folded)] = "refuse"
+    """What a user gets when an earlier account of the same name left a home behind."""
+
+
+class Mount(Section):
+    path: AbsolutePath
+    """Where it appears in the notebook. With {group}, once for each of the user's groups."""
+    claim: ObjectName | None = None
+    """An existing PersistentVolumeClaim to mount."""
+    host_path: AbsolutePath | None = None
+    """Or a folder that exists on every node."""
+    sub_path: (
+        Annotated[str, _shaped(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "write a relative path without ..")] | None
+    ) = None
+    """A folder within it. May hold {group}."""
+    read_only: bool = False
+    """For datasets."""
+    groups: list[Name] | None = None
+    """Who gets it. Unset, everyone."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.claim is None) == (self.host_path is None):
+            raise ValueError("set exactly one of claim and host_path")
+        if ("{group}" in self.path) != ("{group}" in (self.sub_path or "")):
+            raise ValueError("put {group} in both path and sub_path, so that each group has its own folder")
+        if re.search("[{}]", (self.path + (self.sub_path or "")).replace("{group}", "")):
+            raise ValueError("{group} is the only placeholder; remove the other braces")
+        return self
+
+
+class Policy(Section):
+    profiles: list[Profile] = []
+    """What users can pick. Unset, the hub's profile_list, or else CPU plus one profile per GPU type."""
+    limits: Limits = Limits()
+    """How many GPUs may be held at once."""
+    homes: Homes = Homes()
+    """What happens to homes whose owner is in doubt."""
+    mounts: list[Mount] = []
+    """Group folders and datasets, mounted by membership at each start."""
+    runtime_class: ObjectName | None = None
+    """The RuntimeClass of pods with an NVIDIA GPU. k3s needs nvidia."""
+    gpu_taints: list[Name] = []
+    """Keys of further taints that mark GPU nodes, besides the vendors' own and AKS's sku=gpu."""
+    check_availability: bool = True
+    """Set false where an autoscaler adds GPU nodes on demand: limits hold, and the scheduler decides the rest."""

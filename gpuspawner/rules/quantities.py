@@ -1,0 +1,59 @@
+"""Amounts, as Kubernetes writes them and as people do."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from kubernetes.utils import parse_quantity
+
+MIB = 2**20
+GIB = 2**30
+
+# Drivers report up to 8% less memory than the box says: a 16 GB T4 reads 15360 MiB.
+_SOLD_GB = (2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 180, 192, 288)
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([mgt])i?b?", re.IGNORECASE)
+
+
+@lru_cache(maxsize=4096)
+def amount(resource: str, quantity: str | float) -> int:
+    """A Kubernetes quantity in the scheduler's unit: millicores for CPU, whole units for the rest."""
+    value = parse_quantity(str(quantity))
+    if not value.is_finite() or value.adjusted() > 20:
+        raise ValueError(f"Invalid number format: {quantity}")
+    return math.ceil(value * 1000 if resource == "cpu" else value)
+
+
+def parse_size(text: object) -> int:
+    """Bytes in `40Gi`, `40 GB` or `40G`. All three are binary, as memory is sold."""
+    match = _SIZE.fullmatch(text.strip()) if isinstance(text, str) else None
+    if not match or not float(match[1]):
+        raise ValueError("write a size with its unit, such as 16Gi or 40 GB")
+    return int(float(match[1]) * 1024 ** (2 + "mgt".index(match[2].lower())))
+
+
+def sold_gb(memory_mib: int) -> int:
+    """The size on the box of a card whose driver reports `memory_mib`."""
+    gib = memory_mib / 1024
+    return next((size for size in _SOLD_GB if gib * 0.99 <= size <= gib * 1.08), round(gib))
+
+
+def size_text(size: int) -> str:
+    return f"{size / GIB:.1f}".removesuffix(".0") + " GB" if size >= GIB else f"{size // MIB} MB"
+
+
+def cpu_text(millicores: int) -> str:
+    cores = f"{millicores / 1000:.{1 if millicores >= 1000 else 2}f}".rstrip("0").rstrip(".")
+    return f"{cores} CPU" + ("" if cores == "1" else "s")
+
+
+def number_text(cards: Fraction | int) -> str:
+    """`2`, `1/7` or `1 3/7`."""
+    whole, part = divmod(Fraction(cards), 1)
+    return " ".join(str(number) for number in (whole, part) if number) or "0"
+
+
+def cards_text(cards: Fraction | int, noun: str = "GPU") -> str:
+    if 0 < cards < 1:
+        return f"{cards} of one {noun}"
+    return f"{number_text(cards)} {noun}" + ("" if cards == 1 else "s")

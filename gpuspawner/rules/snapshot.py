@@ -1,0 +1,77 @@
+"""What is known of the cluster, kept current one change at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from .gpu_types import GpuType
+from .labels import Offer
+from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
+from .scheduling import Json
+
+
+@dataclass
+class Snapshot:
+    """Read it without an `await` in between, and it is consistent."""
+
+    knows_nodes: bool = True
+    knows_all_pods: bool = True  # if not, only the hub's own: what looks free may be taken
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: dict[Key, Pod] = field(default_factory=dict)
+    notebooks: dict[Key, Pod] = field(default_factory=dict)
+    claims: dict[Key, Claim] = field(default_factory=dict)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    storage_classes: dict[str, StorageClass] = field(default_factory=dict)
+    offers: dict[GpuType, dict[str, Offer]] = field(default_factory=dict)  # by type, then node
+    requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by node
+
+    @classmethod
+    def of(cls, manifests: Iterable[Json]) -> "Snapshot":
+        snapshot = cls()
+        for manifest in manifests:
+            if manifest.get("kind") == "Node":
+                snapshot.set_node(key_of(manifest), read_node(manifest))
+            elif manifest.get("kind") == "Pod":
+                snapshot.set_pod(key_of(manifest), read_pod(manifest))
+        return snapshot
+
+    def set_node(self, key: Key, node: Node | None) -> None:
+        name = key[1]
+        if old := self.nodes.pop(name, None):
+            for offer in old.offers:
+                del self.offers[offer.type][name]
+                if not self.offers[offer.type]:
+                    del self.offers[offer.type]
+        if node:
+            self.nodes[name] = node
+            for offer in node.offers:
+                self.offers.setdefault(offer.type, {})[name] = offer
+
+    def set_pod(self, key: Key, pod: Pod | None) -> None:
+        old = self.pods.pop(key, None)
+        self.notebooks.pop(key, None)
+        if old and old.node and old.requests:
+            self.requested[old.node].subtract(old.requests)
+            if not self.requested[old.node]["pods"]:
+                del self.requested[old.node]
+        if pod:
+            self.pods[key] = pod
+            if pod.notebook:
+                self.notebooks[key] = pod
+            if pod.node and pod.requests:
+                self.requested[pod.node].update(pod.requests)
+
+    def set_claim(self, key: Key, claim: Claim | None) -> None:
+        self.claims.pop(key, None)
+        if claim:
+            self.claims[key] = claim
+
+    def set_volume(self, key: Key, volume: Volume | None) -> None:
+        self.volumes.pop(key[1], None)
+        if volume:
+            self.volumes[key[1]] = volume
+
+    def set_storage_class(self, key: Key, storage_class: StorageClass | None) -> None:
+        self.storage_classes.pop(key[1], None)
+        if storage_class:
+            self.storage_classes[key[1]] = storage_class

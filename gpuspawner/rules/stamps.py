@@ -1,0 +1,123 @@
+"""The annotations that say whose a pod or a claim is. They are stored, so their format is permanent."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import Any
+
+from .gpu_types import GpuType
+
+HUB = "gpuspawner/hub"
+ACCOUNT = "gpuspawner/account"
+USER = "gpuspawner/user"
+SERVER = "gpuspawner/server"
+LEASE = "gpuspawner/lease"
+ADOPTION = "gpuspawner/adoption"
+
+KUBESPAWNER_USER = "hub.jupyter.org/username"
+KUBESPAWNER_SERVER = "hub.jupyter.org/servername"
+
+DEFAULT_HUB = "jupyterhub"
+
+
+def parse_time(text: object) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(str(text))
+    except ValueError:
+        return None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """A user for life. Names change hands and SQLite reuses ids, so it takes id and birth together."""
+
+    id: int
+    created: datetime
+
+    def __str__(self) -> str:
+        return f"{self.id}@{self.created.isoformat()}"
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Account | None":
+        number, _, time = (text or "").partition("@")
+        created = parse_time(time)
+        return cls(int(number), created) if number.isdecimal() and created else None
+
+    def is_same(self, other: "Account | None") -> bool:
+        if other is None or other.id != self.id:
+            return False
+        if self.created.microsecond and other.created.microsecond:
+            return self.created == other.created
+        return abs((self.created - other.created).total_seconds()) < 1  # MySQL keeps whole seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Whom a pod or a claim names. Only KubeSpawner's own objects have no account."""
+
+    hub: str
+    user: str
+    account: Account | None = None
+    server: str = ""
+
+    def annotations(self) -> dict[str, str]:
+        return {HUB: self.hub, ACCOUNT: str(self.account), USER: self.user, SERVER: self.server}
+
+    def is_account(self, other: "Owner | None") -> bool:
+        return bool(other and other.hub == self.hub and self.account and self.account.is_same(other.account))
+
+
+def hub_of_labels(labels: Mapping[str, str]) -> str:
+    """zero-to-jupyterhub labels everything with its release's name."""
+    return labels.get("app.kubernetes.io/instance") or labels.get("release") or DEFAULT_HUB
+
+
+def read_owner(metadata: Mapping[str, Any]) -> Owner | None:
+    notes = metadata.get("annotations") or {}
+    if HUB in notes:
+        return Owner(
+            notes[HUB], notes.get(USER, ""), Account.parse(notes.get(ACCOUNT)), notes.get(SERVER, "")
+        )
+    if KUBESPAWNER_USER in notes:
+        hub = hub_of_labels(metadata.get("labels") or {})
+        return Owner(hub, notes[KUBESPAWNER_USER], None, notes.get(KUBESPAWNER_SERVER, ""))
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """GPUs that someone holds."""
+
+    id: str
+    owner: Owner
+    cards: Fraction
+    type: GpuType
+    profile: str = ""
+    groups: frozenset[str] = frozenset()  # the limited groups that its owner was in when it was granted
+
+    def annotation(self) -> str:
+        return json.dumps(
+            {
+                "id": self.id,
+                "cards": str(self.cards),
+                "resource": self.type.resource,
+                "model": self.type.model,
+                "memory_mib": self.type.memory_mib,
+                "profile": self.profile,
+                "groups": sorted(self.groups),
+            }
+        )
+
+
+def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
+    try:
+        data = json.loads(metadata["annotations"][LEASE])
+        gpu = GpuType(data["resource"], data["model"], data["memory_mib"])
+        return Lease(
+            data["id"], owner, Fraction(data["cards"]), gpu, data["profile"], frozenset(data["groups"])
+        )
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return None  # the pod is then counted from its requests

@@ -1,0 +1,35 @@
+"""How a "no" is said."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Reason = Literal["options", "access", "limit", "none", "busy", "unknown", "home", "pod"]
+
+
+class Refusal(Exception):
+    """One plain sentence that says why not, and what to do next."""
+
+    def __init__(self, reason: Reason, sentence: str) -> None:
+        super().__init__(sentence)
+        self.reason = reason
+        self.sentence = sentence
+
+
+def listing(items: Iterable[object], joiner: str = "and", most: int = 8) -> str:
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return f" {joiner} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def quoted(value: object) -> str:
+    """Someone's input, short and on one line."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    by_folded = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower()[:100], by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
