@@ -1,0 +1,153 @@
+"""The one simulated part: it plays the kubelet of every node."""
+
+import asyncio
+import contextlib
+import ipaddress
+import itertools
+import logging
+import secrets
+from pathlib import Path
+
+from . import devices, pod_status, servers
+from .api import Api, ApiError, Object, now, pod_path
+from .dumps import PLACEHOLDER_LABEL
+from .folders import remove_tree
+from .mounts import Mounts
+
+DELAY_ANNOTATION = "sandbox.gpuspawner/start-delay"
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, api: Api, folder: Path, scratch: Path, stub_servers: bool) -> None:
+        self._api = api
+        self._logs = folder / "logs"
+        self._scratch = scratch
+        self._stub_servers = stub_servers
+        self._mounts = Mounts(folder / "volumes")
+        self._devices = devices.Devices()
+        self._numbers = itertools.count(1)
+        # All of 127/8 is loopback. A random part of it keeps sandboxes on one machine apart.
+        self._first_address = ipaddress.ip_address("127.1.0.0") + secrets.randbelow(200 * 2**16)
+
+    async def run(self) -> None:
+        lives: dict[str, asyncio.Task[None]] = {}
+        ending: set[str] = set()
+        async with asyncio.TaskGroup() as tasks:
+            async for uid, pod in self._api.follow("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
+                if pod is None:
+                    life = lives.pop(uid, None)
+                    if life and uid not in ending:
+                        life.cancel()
+                    ending.discard(uid)
+                elif "deletionTimestamp" in pod["metadata"]:
+                    if uid not in ending:
+                        ending.add(uid)
+                        tasks.create_task(self._end(pod, lives.get(uid)))
+                elif uid not in lives and pod["status"]["phase"] == "Pending":
+                    lives[uid] = tasks.create_task(self._live(pod))
+
+    async def _end(self, pod: Object, life: asyncio.Task[None] | None) -> None:
+        if life:
+            life.cancel()
+            await asyncio.wait([life])
+        try:
+            await self._api.remove_pod(pod)  # a finalizer keeps it Terminating
+        except ApiError as error:
+            log.warning("Pod %s was not removed: %s", pod["metadata"]["name"], error)
+
+    async def _live(self, pod: Object) -> None:
+        number = next(self._numbers)
+        try:
+            if PLACEHOLDER_LABEL in pod["metadata"].get("labels", {}):
+                await self._report(pod, pod_status.running(pod, str(self._first_address + number)))
+            elif await self._prepare(pod):
+                await self._run_containers(pod, number)
+        except Exception as error:  # one bad pod must not take the other pods' kubelet down
+            log.warning("Pod %s could not run: %s", pod["metadata"]["name"], error)
+            with contextlib.suppress(ApiError):
+                await self._report(pod, pod_status.exited(pod, 128, str(error)))
+
+    async def _prepare(self, pod: Object) -> bool:
+        """Admit the pod and pretend to pull its images. False if it gets no further."""
+        while not (node := await self._api.find(f"/api/v1/nodes/{pod['spec']['nodeName']}")):
+            await asyncio.sleep(1)
+        if message := devices.refusal(pod, node):
+            await self._event(pod, "UnexpectedAdmissionError", message, "Warning")
+            await self._report(pod, pod_status.rejected(message))
+            return False
+
+        containers = [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
+        images = list(dict.fromkeys(container["image"] for container in containers))
+        for image in images:
+            await self._event(pod, "Pulling", f'Pulling image "{image}"')
+        if delay := float(node["metadata"].get("annotations", {}).get(DELAY_ANNOTATION, 0)):
+            await self._report(pod, pod_status.waiting(pod))
+            await asyncio.sleep(delay)
+        for image in images:
+            host, slash, _ = image.partition("/")
+            if slash and host.partition(":")[0].endswith(".invalid"):
+                await self._event(pod, "Failed", pod_status.pull_error(image), "Warning")
+                await self._report(pod, pod_status.waiting(pod, unpullable=image))
+                return False
+            await self._event(pod, "Pulled", f'Successfully pulled image "{image}"')
+        return True
+
+    async def _run_containers(self, pod: Object, number: int) -> None:
+        address = str(self._first_address + number)
+        async with contextlib.AsyncExitStack() as stack:
+            notebook = servers.notebook_container(pod)
+            exited = None
+            if notebook:
+                scratch = self._scratch / str(number)
+                scratch.mkdir()
+                stack.callback(remove_tree, scratch)
+                home = stack.enter_context(self._mounts.home(notebook, await self._volumes(pod), scratch))
+                gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], notebook))
+                output = self._logs / f"{pod['metadata']['name'][:200]}.log"
+                exited = await stack.enter_async_context(
+                    servers.stub(address, servers.port_of(notebook))
+                    if self._stub_servers
+                    else servers.jupyterlab(notebook, address, gpus, home, scratch, output)
+                )
+            for container in pod["spec"]["containers"]:
+                await self._event(pod, "Started", f"Started container {container['name']}")
+            await self._report(pod, pod_status.running(pod, address))
+            if exited:
+                code, last_output = await exited()
+                await self._report(pod, pod_status.exited(pod, code, last_output if code else ""))
+
+    async def _volumes(self, pod: Object) -> dict[str, str]:
+        """The PersistentVolume behind each of the pod's claims, waiting until all are bound."""
+        claims = f"/api/v1/namespaces/{pod['metadata']['namespace']}/persistentvolumeclaims"
+        bound = {}
+        for volume in pod["spec"].get("volumes", []):
+            if source := volume.get("persistentVolumeClaim"):
+                path = f"{claims}/{source['claimName']}"
+                while not (name := (await self._api.find(path)).get("spec", {}).get("volumeName")):
+                    await asyncio.sleep(0.2)
+                bound[volume["name"]] = name
+        return bound
+
+    async def _report(self, pod: Object, status: Object) -> None:
+        # With the uid, the patch cannot land on a later pod of the same name.
+        started = {"startTime": now()} if status["phase"] == "Running" else {}
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status | started}
+        await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, ignore=(404, 409, 422))
+
+    async def _event(self, pod: Object, reason: str, message: str, kind: str = "Normal") -> None:
+        subject = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+        event = {
+            "metadata": {"generateName": f"{subject['name'][:50].rstrip('.-')}-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
+            "source": {"component": "kubelet", "host": pod["spec"]["nodeName"]},
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "count": 1,
+            "firstTimestamp": now(),
+            "lastTimestamp": now(),
+        }
+        path = f"/api/v1/namespaces/{subject['namespace']}/events"
+        await self._api.request("POST", path, event, ignore=(403, 404, 409))

@@ -1,0 +1,147 @@
+"""JupyterHub and its proxy, as two processes: servers stay reachable while the hub is down."""
+
+import contextlib
+import http.client
+import json
+import os
+import secrets
+import sys
+from pathlib import Path
+from typing import Self
+
+from .cluster import Cluster
+from .credentials import write_private
+from .ports import LOOPBACK, free_port, listening
+from .processes import Process
+from .rights import Rights, hub_token
+from .servers import CONFIG_FILES
+
+# Set inside a notebook or a pod, these would point the hub at that hub or that cluster.
+_FOREIGN_VARIABLES = ("JUPYTERHUB_", "JPY_", "KUBERNETES_", "CONFIGPROXY_")
+
+
+class Hub:
+    """A context manager: entering starts the proxy and the hub, and returns when they answer."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        folder: Path,
+        namespace: str,
+        *,
+        port: int | None = None,
+        rights: Rights = "full",
+        policy_file: Path | None = None,
+        config_file: Path | None = None,
+    ) -> None:
+        self._cluster = cluster
+        self.folder = folder
+        self.namespace = namespace
+        self._rights = rights
+        self.policy_file = policy_file
+        self.config_file = config_file
+        self._port = port or free_port()
+        self._hub_port, self._proxy_api_port, self._server_port = free_port(), free_port(), free_port()
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        self.kubeconfig = folder / "kubeconfig"
+        self.database = folder / "jupyterhub.sqlite"
+        self.log = cluster.folder / "logs" / f"{namespace}-hub.log"
+        self._proxy_token = secrets.token_hex(32)
+        self._process: Process | None = None
+
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self.password = _kept_secret(folder / "password", 10)
+        self.admin_token = _kept_secret(folder / "admin-token", 32)
+
+    def __enter__(self) -> Self:
+        cluster = self._cluster
+        token = cluster.run(hub_token(cluster.api, self.namespace, self._rights))
+        cluster.credentials.write_kubeconfig(self.kubeconfig, cluster.url, self.namespace, token)
+        with contextlib.ExitStack() as stack:
+            self._proxy = self._start_proxy()
+            stack.callback(self._proxy.stop)
+            stack.callback(self.stop)
+            self.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.alive
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def check(self) -> None:
+        """Raise SandboxError if the proxy has died."""
+        if not self._proxy.alive:
+            raise self._proxy.failure("stopped")
+
+    def start(self) -> None:
+        """Start the hub's own process, in place of any earlier one."""
+        self.stop()
+        settings = {
+            "url": self.url,
+            "hub_url": f"http://{LOOPBACK}:{self._hub_port}",
+            "proxy_api_url": f"http://{LOOPBACK}:{self._proxy_api_port}",
+            "proxy_token": self._proxy_token,
+            "server_port": self._server_port,
+            "namespace": self.namespace,
+            "password": self.password,
+            "admin_token": self.admin_token,
+            "policy_file": self.policy_file and str(self.policy_file),
+            "config_file": self.config_file and str(self.config_file),
+        }
+        write_private(self.folder / "settings.json", json.dumps(settings))
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_VARIABLES)}
+        direct = [env.get("no_proxy") or env.get("NO_PROXY"), LOOPBACK, "127.0.0.0/8"]
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, direct))
+        env["KUBECONFIG"] = str(self.kubeconfig)
+        command = [sys.executable, "-P", "-m", "jupyterhub", "-f", str(CONFIG_FILES / "jupyterhub_config.py")]
+        self._process = Process("The hub", command, env=env, log=self.log, cwd=self.folder)
+        self._proxy.wait_until(lambda: listening(self._port))
+        self._process.wait_until(self._answers)
+
+    def stop(self, grace: float = 0) -> None:
+        """Stop the hub's own process. With no `grace` this is `kill -9`."""
+        if self._process:
+            self._process.stop(grace)
+            self._process = None
+
+    def _answers(self) -> bool:
+        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self._hub_port, timeout=5)) as probe:
+            try:
+                probe.request("GET", "/hub/health")
+                return probe.getresponse().status < 500
+            except (OSError, http.client.HTTPException):
+                return False
+
+    def _start_proxy(self) -> Process:
+        programs, hub = self._cluster.programs, f"http://{LOOPBACK}:{self._hub_port}"
+        return Process(
+            "The proxy",
+            [
+                programs / "node",
+                programs / "configurable-http-proxy",
+                f"--ip={LOOPBACK}",
+                f"--port={self._port}",
+                f"--api-ip={LOOPBACK}",
+                f"--api-port={self._proxy_api_port}",
+                f"--default-target={hub}",
+                f"--error-target={hub}/hub/error",
+                "--log-level=warn",
+            ],
+            env={"CONFIGPROXY_AUTH_TOKEN": self._proxy_token},
+            log=self.log.with_name(f"{self.namespace}-proxy.log"),
+            cwd=self.folder,
+        )
+
+
+def _kept_secret(path: Path, size: int) -> str:
+    if not path.exists() or not path.read_text().strip():
+        write_private(path, secrets.token_hex(size))
+    return path.read_text().strip()

@@ -1,0 +1,80 @@
+"""The statuses that a kubelet reports for a pod."""
+
+from .api import Object, now
+
+
+def waiting(pod: Object, unpullable: str | None = None) -> Object:
+    """Containers being created, but for those whose image is `unpullable`."""
+
+    def state(container: Object) -> Object:
+        if container["image"] == unpullable:
+            return {"waiting": {"reason": "ErrImagePull", "message": pull_error(container["image"])}}
+        return {"waiting": {"reason": "ContainerCreating"}}
+
+    return {
+        **_phase("Pending"),
+        "initContainerStatuses": [_container(c, state(c)) for c in pod["spec"].get("initContainers", [])],
+        "containerStatuses": [_container(c, state(c)) for c in pod["spec"]["containers"]],
+    }
+
+
+def running(pod: Object, address: str) -> Object:
+    state = {"running": {"startedAt": now()}}
+    return {
+        **_phase("Running"),
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "initContainerStatuses": [
+            _container(c, state if c.get("restartPolicy") == "Always" else _ended(0))
+            for c in pod["spec"].get("initContainers", [])
+        ],
+        "containerStatuses": [_container(c, state) for c in pod["spec"]["containers"]],
+    }
+
+
+def exited(pod: Object, code: int, message: str) -> Object:
+    return {
+        **_phase("Failed" if code else "Succeeded"),
+        "containerStatuses": [_container(c, _ended(code, message)) for c in pod["spec"]["containers"]],
+    }
+
+
+def rejected(message: str) -> Object:
+    return {
+        "phase": "Failed",
+        "reason": "UnexpectedAdmissionError",
+        "message": f"Pod was rejected: {message}",
+    }
+
+
+def pull_error(image: str) -> str:
+    return f'failed to pull image "{image}": lookup {image.split("/")[0]}: no such host'
+
+
+def _phase(phase: str) -> Object:
+    ready = str(phase == "Running")
+    conditions = {"PodScheduled": "True", "Initialized": "True", "ContainersReady": ready, "Ready": ready}
+    return {
+        "phase": phase,
+        "conditions": [
+            {"type": kind, "status": status, "lastTransitionTime": now()}
+            for kind, status in conditions.items()
+        ],
+    }
+
+
+def _ended(code: int, message: str = "") -> Object:
+    reason = "Error" if code else "Completed"
+    return {"terminated": {"exitCode": code, "reason": reason, "message": message, "finishedAt": now()}}
+
+
+def _container(container: Object, state: Object) -> Object:
+    return {
+        "name": container["name"],
+        "image": container["image"],
+        "imageID": "",
+        "restartCount": 0,
+        "ready": "running" in state,
+        "started": "running" in state,
+        "state": state,
+    }

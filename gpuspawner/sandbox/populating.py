@@ -1,0 +1,60 @@
+"""Make the cluster's nodes and pods match what was asked for."""
+
+import asyncio
+
+from .api import Api, Object, for_each, pod_path
+from .dumps import simulated_node
+
+NODES = "/api/v1/nodes"
+_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+async def set_nodes(api: Api, nodes: list[Object]) -> None:
+    """Replace the nodes. One that keeps its name is changed in place, so it is never seen missing."""
+    wanted = {node["metadata"]["name"]: simulated_node(node) for node in nodes}
+    present = {node["metadata"]["name"]: node for node in await api.items(NODES)}
+
+    async def settle(name: str) -> None:
+        if name not in wanted:
+            await api.request("DELETE", f"{NODES}/{name}", ignore=(404,))
+        elif name not in present:
+            await api.request("POST", NODES, wanted[name])
+        elif simulated_node(present[name]) != wanted[name]:
+            await api.request("PUT", f"{NODES}/{name}/status", wanted[name])
+            await api.request("PUT", f"{NODES}/{name}", wanted[name])
+
+    await for_each(settle, wanted.keys() | present.keys())
+    while not all(map(_taints_match_readiness, await api.items(NODES))):
+        await asyncio.sleep(0.1)
+
+
+def _taints_match_readiness(node: Object) -> bool:
+    """The scheduler reads readiness from taints, which a controller sets a moment later."""
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in node["status"].get("conditions", []))
+    return ready != any(taint["key"] in _NOT_READY_TAINTS for taint in node["spec"].get("taints", []))
+
+
+async def add_placeholders(api: Api, pods: list[Object], hub_namespace: str) -> None:
+    def namespace_of(pod: Object) -> str:
+        # In the hub's namespace, a placeholder could take the name of a user's server.
+        name = pod["metadata"]["namespace"]
+        return f"{name}-saved" if name == hub_namespace else name
+
+    async def add(pod: Object) -> None:
+        namespace = namespace_of(pod)
+        moved = {**pod, "metadata": {**pod["metadata"], "namespace": namespace}}
+        await api.ensure(f"/api/v1/namespaces/{namespace}/pods", moved)
+
+    await for_each(api.ensure_namespace, set(map(namespace_of, pods)))
+    await for_each(add, pods)
+
+
+async def purge_pods(api: Api, pods: list[Object]) -> None:
+    """Remove pods at once, finalizers or not."""
+
+    async def purge(pod: Object) -> None:
+        if pod["metadata"].get("finalizers"):
+            await api.request("PATCH", pod_path(pod), {"metadata": {"finalizers": None}}, ignore=(404,))
+        await api.remove_pod(pod)
+
+    await for_each(purge, pods)

@@ -1,0 +1,48 @@
+"""The hub's service account, with no more rights than it needs."""
+
+from typing import Literal
+
+from .api import Api, Object
+from .credentials import LIFETIME
+
+# "stock" is the Role of the Zero to JupyterHub chart; "nodes" is "full" without other namespaces' pods.
+Rights = Literal["full", "nodes", "stock"]
+
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+
+async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
+    """Create the namespace and the account, and return a token for it."""
+    local = [
+        _rule("pods persistentvolumeclaims secrets services", "get list watch create delete"),
+        _rule("events", "get list watch"),
+    ]
+    everywhere = []
+    if rights != "stock":
+        local.append(_rule("persistentvolumeclaims", "patch"))
+        everywhere.append(_rule("nodes persistentvolumes", "list watch"))
+        everywhere.append(_rule("storageclasses", "list watch", group="storage.k8s.io"))
+    if rights == "full":
+        everywhere.append(_rule("pods", "list watch"))
+
+    await api.ensure_namespace(namespace)
+    accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+    await api.ensure(accounts, {"metadata": {"name": "hub"}})
+    for kind, scope, name, rules in [
+        ("Role", f"{_RBAC}/namespaces/{namespace}", "hub", local),
+        ("ClusterRole", _RBAC, f"{namespace}-hub", everywhere),
+    ]:
+        metadata = {"name": name}
+        binding = {
+            "metadata": metadata,
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": "hub"}],
+        }
+        await api.request("PUT", f"{scope}/{kind.lower()}s/{name}", {"metadata": metadata, "rules": rules})
+        await api.request("PUT", f"{scope}/{kind.lower()}bindings/{name}", binding)
+    lifetime = {"spec": {"expirationSeconds": int(LIFETIME.total_seconds())}}
+    return (await api.request("POST", f"{accounts}/hub/token", lifetime))["status"]["token"]
+
+
+def _rule(resources: str, verbs: str, group: str = "") -> Object:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}

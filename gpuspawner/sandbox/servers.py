@@ -1,0 +1,96 @@
+"""What runs for a notebook container: real JupyterLab, or a stub that answers in its place."""
+
+import asyncio
+import contextlib
+import os
+import re
+import site
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from .api import Object
+from .mounts import HOME
+from .processes import Process
+
+CONFIG_FILES = Path(__file__).with_name("config-files")
+STOP_GRACE = 3
+
+# Waits for the server to end by itself, and gives its exit code and last output.
+Exit = Callable[[], Awaitable[tuple[int, str]]]
+
+
+def notebook_container(pod: Object) -> Object | None:
+    for container in pod["spec"]["containers"]:
+        if {"JUPYTERHUB_API_TOKEN", "JUPYTERHUB_SERVICE_URL"} <= variables(container).keys():
+            return container
+    return None
+
+
+def variables(container: Object) -> dict[str, str]:
+    """The container's literal variables, with `$(NAME)` and `$$` read as a kubelet reads them."""
+    env: dict[str, str] = {}
+    for entry in container.get("env", []):
+        if "valueFrom" not in entry:
+            env[entry["name"]] = re.sub(
+                r"\$\$|\$\((\w+)\)",
+                lambda match: env.get(match[1], match[0]) if match[1] else "$",
+                entry.get("value", ""),
+            )
+    return env
+
+
+def port_of(container: Object) -> int:
+    ports = [port["containerPort"] for port in container.get("ports", [])]
+    return urlsplit(variables(container)["JUPYTERHUB_SERVICE_URL"]).port or next(iter(ports), 8888)
+
+
+@contextlib.asynccontextmanager
+async def stub(address: str, port: int) -> AsyncIterator[Exit]:
+    """Answers every request with one fixed sentence, so there is nothing in it to get at."""
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        return web.json_response({"message": "This stub stands in for a Jupyter server."})
+
+    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, address, port).start()
+        yield asyncio.Future
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def jupyterlab(
+    container: Object, address: str, devices: list[str], home: Path, scratch: Path, log: Path
+) -> AsyncIterator[Exit]:
+    """Always this one program: a command or an argument in the manifest is never run."""
+    env = {
+        **{name: os.environ[name] for name in ("LANG", "LC_ALL", "TZ", "SHELL") if name in os.environ},
+        **({"NVIDIA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}),
+        # Packages installed with `pip install --user` are found through the real home.
+        **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
+        **variables(container),
+        "HOME": str(home),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "JUPYTER_RUNTIME_DIR": str(scratch),
+    }
+    prefix = urlsplit(env["JUPYTERHUB_SERVICE_URL"]).path
+    env["JUPYTERHUB_SERVICE_URL"] = f"http://{address}:{port_of(container)}{prefix}"
+    if "JUPYTERHUB_ROOT_DIR" in env:
+        env["JUPYTERHUB_ROOT_DIR"] = env["JUPYTERHUB_ROOT_DIR"].replace(str(HOME), str(home), 1)
+    config = CONFIG_FILES / "jupyter_server_config.py"
+    command = [sys.executable, "-P", "-m", "jupyterhub.singleuser", f"--config={config}"]
+    process = Process("JupyterLab", command, env=env, log=log, cwd=home)
+
+    async def exited() -> tuple[int, str]:
+        return await process.exited(), process.last_output(5)
+
+    try:
+        yield exited
+    finally:
+        await asyncio.to_thread(process.stop, STOP_GRACE)

@@ -1,0 +1,111 @@
+"""Fixtures. Each imports and starts what it needs on first use, so unit tests need no cluster."""
+
+import contextlib
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=5000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+_live_hubs = []
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "install: installs the package afresh; one run covers every hub version"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Show the end of each running hub's log under a failure."""
+    report = yield
+    if report.failed:
+        for hub in _live_hubs:
+            report.sections.append((f"log of {hub.namespace}", "\n".join(hub.log().splitlines()[-60:])))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One control plane for the whole run, with the default nodes and stub servers."""
+    from gpuspawner.sandbox.folders import scratch_folder, state_folder
+    from gpuspawner.sandbox.nodes import default_nodes
+    from tests.support.cluster import SharedCluster
+
+    with (
+        scratch_folder() as scratch,
+        state_folder(scratch / "state") as folder,
+        SharedCluster(folder, scratch, stub_servers=True, durable=False) as running,
+    ):
+        running.set_nodes(default_nodes())
+        yield running
+
+
+def _hubs(cluster):
+    from tests.support.hubs import Hubs
+
+    with contextlib.closing(Hubs(cluster, _live_hubs)) as hubs:
+        yield hubs
+
+
+@pytest.fixture
+def start_hub(cluster):
+    """start_hub(policy=None, config="", rights="full", nodes=None, namespace=None), for one test."""
+    yield from _hubs(cluster)
+
+
+@pytest.fixture(scope="module")
+def start_module_hub(cluster):
+    """As `start_hub`, for hubs that a module's tests share."""
+    yield from _hubs(cluster)
+
+
+def _demos(tmp_path_factory):
+    from tests.support.demo import Demo
+
+    with contextlib.ExitStack() as stack:
+
+        def start(*args, state=None, wait=True, **options):
+            running = Demo(args, tmp_path_factory.mktemp("demo"), state, **options)
+            stack.callback(running.close)
+            if wait:
+                running.wait_until_ready()
+                _live_hubs.append(running)
+                stack.callback(_live_hubs.remove, running)
+            return running
+
+        yield start
+
+
+@pytest.fixture
+def demo(tmp_path_factory):
+    """demo(*args, state=None, env=None, wait=True) runs the real command, on a cluster of its own."""
+    yield from _demos(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def module_demo(tmp_path_factory):
+    """As `demo`, for one that a module's tests share."""
+    yield from _demos(tmp_path_factory)
+
+
+# Playwright keeps an event loop running on this thread, which must not outlast its module.
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    from tests.support.chromium import launch
+
+    with sync_playwright() as playwright, contextlib.closing(launch(playwright)) as chromium:
+        yield chromium

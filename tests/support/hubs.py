@@ -1,0 +1,120 @@
+"""Hubs on the shared cluster, each in a namespace of its own."""
+
+import contextlib
+import itertools
+from typing import Any
+
+import yaml
+
+from gpuspawner.sandbox.api import Object
+from gpuspawner.sandbox.credentials import write_private
+from gpuspawner.sandbox.hub import Hub
+from gpuspawner.sandbox.rights import Rights
+
+from .client import HubClient
+from .cluster import SharedCluster
+
+Policy = dict[str, Any] | str
+
+_numbers = itertools.count(1)
+
+
+class RunningHub(HubClient):
+    def __init__(
+        self,
+        cluster: SharedCluster,
+        policy: Policy | None,
+        config: str,
+        rights: Rights,
+        namespace: str | None,
+    ) -> None:
+        name = f"hub-{next(_numbers)}"
+        self.folder = cluster.folder / name
+        self.namespace = namespace or name
+        self.policy_file = None if policy is None else self.folder / "policy.yaml"
+        self._config_file = self.folder / "config.py"
+        self.hub = Hub(
+            cluster,
+            self.folder,
+            self.namespace,
+            rights=rights,
+            policy_file=self.policy_file,
+            config_file=self._config_file,
+        )
+        self.log_file = self.hub.log = self.folder / "hub.log"
+        self.url, self.password, self.admin_token = self.hub.url, self.hub.password, self.hub.admin_token
+        self.core, self.kubeconfig, self.hub_kubeconfig = (
+            cluster.core,
+            cluster.kubeconfig,
+            self.hub.kubeconfig,
+        )
+        self._config_file.write_text(config)
+        if policy is not None:
+            self.set_policy(policy)
+
+    @property
+    def alive(self) -> bool:
+        return self.hub.alive
+
+    def set_policy(self, policy: Policy) -> None:
+        assert self.policy_file, "start the hub with a policy, even an empty one"
+        text = policy if isinstance(policy, str) else yaml.safe_dump(policy, sort_keys=False)
+        write_private(self.policy_file, text)
+
+    def kill(self) -> None:
+        """`kill -9` the hub. Its proxy and servers go on."""
+        self.hub.stop()
+
+    def start(self, config: str | None = None) -> None:
+        """Start the hub again, with `config` in place of its earlier extra configuration if given."""
+        if config is not None:
+            self._config_file.write_text(config)
+        self.hub.start()
+
+    def restart(self, config: str | None = None, wipe_database: bool = False) -> None:
+        """Stop the hub with SIGTERM, as a rollout does, and start it again."""
+        self.hub.stop(grace=20)
+        if wipe_database:
+            for path in self.folder.glob(f"{self.hub.database.name}*"):
+                path.unlink()
+        self.start(config)
+
+
+class Hubs:
+    """Starts hubs, and on `close` puts the cluster's pods and nodes back as it found them."""
+
+    def __init__(self, cluster: SharedCluster, live: list[RunningHub]) -> None:
+        self._cluster = cluster
+        self._live = live
+        self._stack = contextlib.ExitStack()
+        self._nodes = cluster.nodes()
+        self._pods = {pod["metadata"]["uid"] for pod in cluster.pods()}
+
+    def __call__(
+        self,
+        policy: Policy | None = None,
+        config: str = "",
+        rights: Rights = "full",
+        nodes: list[Object] | None = None,
+        namespace: str | None = None,
+    ) -> RunningHub:
+        if nodes is not None:
+            self._cluster.set_nodes(nodes)
+        hub = RunningHub(self._cluster, policy, config, rights, namespace)
+        self._stack.enter_context(hub.hub)
+        self._live.append(hub)
+        self._stack.callback(self._live.remove, hub)
+        return hub
+
+    def close(self) -> None:
+        self._stack.close()
+        self._cluster.start_api_server()  # a test that failed may have left it down
+        in_use = {hub.namespace for hub in self._live}
+        self._cluster.purge(
+            [
+                pod
+                for pod in self._cluster.pods()
+                if pod["metadata"]["uid"] not in self._pods and pod["metadata"]["namespace"] not in in_use
+            ]
+        )
+        self._cluster.set_nodes(self._nodes)
