@@ -14,7 +14,7 @@ from .credentials import write_private
 from .ports import LOOPBACK, free_port, listening
 from .processes import Process
 from .rights import Rights, hub_token
-from .servers import CONFIG_FILES
+from .servers import CONFIG_FILES, LAUNCHER
 
 # Set inside a notebook or a pod, these would point the hub at that hub or that cluster.
 _FOREIGN_VARIABLES = ("JUPYTERHUB_", "JPY_", "KUBERNETES_", "CONFIGPROXY_")
@@ -101,7 +101,15 @@ class Hub:
         direct = [env.get("no_proxy") or env.get("NO_PROXY"), LOOPBACK, "127.0.0.0/8"]
         env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, direct))
         env["KUBECONFIG"] = str(self.kubeconfig)
-        command = [sys.executable, "-P", "-m", "jupyterhub", "-f", str(CONFIG_FILES / "jupyterhub_config.py")]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            LAUNCHER,
+            "jupyterhub.app",
+            "-f",
+            str(CONFIG_FILES / "jupyterhub_config.py"),
+        ]
         self._process = Process("The hub", command, env=env, log=self.log, cwd=self.folder)
         self._proxy.wait_until(lambda: listening(self._port))
         self._process.wait_until(self._answers)

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import re
 import site
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +19,7 @@ from .mounts import HOME
 from .processes import Process
 
 CONFIG_FILES = Path(__file__).with_name("config-files")
+LAUNCHER = f"{__package__}.launch"
 STOP_GRACE = 3
 
 # Waits for the server to end by itself, and gives its exit code and last output.
@@ -48,12 +51,18 @@ def port_of(container: Object) -> int:
     return urlsplit(variables(container)["JUPYTERHUB_SERVICE_URL"]).port or next(iter(ports), 8888)
 
 
+@functools.cache
+def _hub_version() -> str:
+    return version("jupyterhub")
+
+
 @contextlib.asynccontextmanager
 async def stub(address: str, port: int) -> AsyncIterator[Exit]:
     """Answers every request with one fixed sentence, so there is nothing in it to get at."""
+    headers = {"X-JupyterHub-Version": _hub_version()}
 
     async def answer(request: web.BaseRequest) -> web.Response:
-        return web.json_response({"message": "This stub stands in for a Jupyter server."})
+        return web.json_response({"message": "This stub stands in for a Jupyter server."}, headers=headers)
 
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
     await runner.setup()
@@ -84,7 +93,7 @@ async def jupyterlab(
     if "JUPYTERHUB_ROOT_DIR" in env:
         env["JUPYTERHUB_ROOT_DIR"] = env["JUPYTERHUB_ROOT_DIR"].replace(str(HOME), str(home), 1)
     config = CONFIG_FILES / "jupyter_server_config.py"
-    command = [sys.executable, "-P", "-m", "jupyterhub.singleuser", f"--config={config}"]
+    command = [sys.executable, "-P", "-m", LAUNCHER, "jupyterhub.singleuser", f"--config={config}"]
     process = Process("JupyterLab", command, env=env, log=log, cwd=home)
 
     async def exited() -> tuple[int, str]:
