@@ -1,11 +1,13 @@
 """Make the cluster's nodes and pods match what was asked for."""
 
 import asyncio
+import time
 
 from .api import Api, Object, for_each, pod_path
 from .dumps import simulated_node
 
 NODES = "/api/v1/nodes"
+_TAINT_TIMEOUT = 20
 _NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -24,7 +26,9 @@ async def set_nodes(api: Api, nodes: list[Object]) -> None:
             await api.request("PUT", f"{NODES}/{name}", wanted[name])
 
     await for_each(settle, wanted.keys() | present.keys())
-    while not all(map(_taints_match_readiness, await api.items(NODES))):
+    # Bounded, since a saved node can be in a state that the controller never taints.
+    deadline = time.monotonic() + _TAINT_TIMEOUT
+    while not all(map(_taints_match_readiness, await api.items(NODES))) and time.monotonic() < deadline:
         await asyncio.sleep(0.1)
 
 

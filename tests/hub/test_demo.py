@@ -1,0 +1,419 @@
+"""What `gpuspawner demo` promises, and how its simulated nodes behave."""
+
+import json
+import os
+import signal
+import ssl
+import sys
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+import websocket
+import yaml
+from kubernetes import client
+
+from gpuspawner.sandbox.devices import Devices
+from gpuspawner.sandbox.nodes import T4, gpu_node, node
+from gpuspawner.sandbox.ports import free_port
+from gpuspawner.sandbox.rights import hub_token
+from tests.support import wait_for
+from tests.support.client import new_session
+from tests.support.cluster import connect, plain_items
+from tests.support.demo import still_running
+
+# A program that has left its kernel's session, process tree and environment behind.
+DETACH = "import os; os.system('env -i setsid sleep 600 >/dev/null 2>&1 &')"
+
+
+def run_cell(hub, user, code):
+    """Run `code` in a new kernel of the user's server, and return what it printed."""
+    headers = {"Authorization": f"Bearer {hub.token(user)}"}
+    kernels = f"{hub.url}/user/{user}/api/kernels"
+    kernel = new_session().post(kernels, headers=headers, timeout=120).json()["id"]
+    channels = f"{kernels.replace('http', 'ws', 1)}/{kernel}/channels"
+    socket = websocket.create_connection(channels, header=headers, timeout=120, http_no_proxy=["*"])
+    request = uuid.uuid4().hex
+    header = {"msg_id": request, "msg_type": "execute_request", "session": request, "version": "5.3"}
+    content = {"code": code, "silent": False}
+    socket.send(json.dumps({"header": header, "parent_header": {}, "metadata": {}, "content": content}))
+    printed = ""
+    while True:
+        message = json.loads(socket.recv())
+        if message["parent_header"].get("msg_id") == request:
+            assert message["msg_type"] != "error", message["content"]
+            printed += message["content"].get("text", "")
+            if message["content"].get("execution_state") == "idle":
+                socket.close()
+                return printed
+
+
+def listeners(processes):
+    return [
+        (process.name(), connection.laddr)
+        for process in still_running(processes)
+        for connection in process.net_connections("tcp")
+        if connection.status == psutil.CONN_LISTEN
+    ]
+
+
+def refusal(demo, *args, **options):
+    """The output of a demo that must end by itself, with an error and no traceback."""
+    failed = demo(*args, wait=False, **options)
+    assert failed.process.wait(200) != 0
+    assert "Traceback" not in failed.output()
+    return failed.output()
+
+
+def nodes_of(hub):
+    return {each["metadata"]["name"]: each for each in plain_items(hub.core.list_node)}
+
+
+class TestRunningDemo:
+    """One demo with real JupyterLab. The last test stops it."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def lab(module_demo):
+        running = module_demo(env={"SECRET_OF_THE_SHELL": "1"})
+        spawn = running.spawn("alice")
+        assert spawn.ready, spawn.message
+        run_cell(running, "alice", DETACH)
+        return running
+
+    def test_any_name_logs_in_with_the_printed_password_and_no_other(self, lab):
+        assert lab.password in lab.output()
+        for wrong in ("", "password", "pässword"):
+            with pytest.raises(AssertionError, match="403"):
+                lab.login("mallory", wrong)
+        assert lab.login("admin").get(f"{lab.url}/hub/admin").status_code == 200
+        assert lab.login("bob").get(f"{lab.url}/hub/admin").status_code == 403
+
+    def test_pages_say_that_gpus_are_simulated_and_notebooks_run_as_you(self, lab):
+        for page in (new_session().get(lab.url), lab.login("bob").get(f"{lab.url}/hub/home")):
+            assert "GPUs are simulated" in page.text
+            assert "all run as you" in page.text
+
+    def test_a_user_lands_in_jupyterlab(self, lab):
+        page = lab.login("alice").get(lab.url)
+        assert (page.status_code, page.url.split("?")[0]) == (200, f"{lab.url}/user/alice/lab")
+
+    def test_a_notebook_lives_in_its_claim_and_gets_none_of_the_demos_variables(self, lab):
+        code = "import json, os; print(json.dumps({**os.environ, 'cwd': os.getcwd()}))"
+        env = json.loads(run_cell(lab, "alice", code))
+        [claim] = lab.claims()
+        assert env["HOME"] == env["cwd"] == str(lab.folder_of(claim))
+        assert env["JUPYTERHUB_USER"] == "alice"
+        assert not {"KUBECONFIG", "SECRET_OF_THE_SHELL", "CONFIGPROXY_AUTH_TOKEN"} & env.keys()
+
+    def test_everything_listens_on_loopback_and_kernels_on_no_port(self, lab):
+        found = listeners(lab.processes())
+        assert all(address.ip.startswith("127.") for _, address in found)
+        # Two each for etcd and the proxy; the API server, the hub and alice's server.
+        assert len(found) >= 7
+        kernels = [each for each in lab.processes() if "ipykernel_launcher" in each.cmdline()]
+        assert kernels
+        for kernel in kernels:
+            assert json.loads(Path(kernel.cmdline()[-1]).read_text())["transport"] == "ipc"
+
+    @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+    def test_no_port_lets_a_stranger_in(self, lab):
+        stranger, found = new_session(), listeners(lab.processes())
+        etcd = [address for name, address in found if name == "etcd"]
+        assert len(etcd) == 2
+        for address in etcd:
+            with pytest.raises((requests.ConnectionError, ssl.SSLError)):
+                stranger.get(f"https://{address.ip}:{address.port}/version", verify=False)
+        [api] = [address for name, address in found if name == "kube-apiserver"]
+        assert stranger.get(f"https://{api.ip}:{api.port}/api", verify=False).status_code == 401
+        proxy = json.loads((lab.state / "hub" / "settings.json").read_text())["proxy_api_url"]
+        for url in (f"{proxy}/api/routes", f"{lab.url}/hub/api/users", f"{lab.url}/user/alice/api/contents"):
+            assert stranger.get(url).status_code == 403
+
+    def test_no_secret_is_in_a_command_line_or_an_open_folder(self, lab):
+        settings = json.loads((lab.state / "hub" / "settings.json").read_text())
+        commands = " ".join(word for process in lab.processes() for word in process.cmdline())
+        for name in ("password", "admin_token", "proxy_token"):
+            assert settings[name] not in commands
+        assert lab.state.stat().st_mode & 0o777 == 0o700
+
+    def test_a_killed_hub_comes_back_and_servers_never_notice(self, lab):
+        before, token = lab.details(), lab.token("alice")
+        os.kill(before["hub_pid"], signal.SIGKILL)
+        assert new_session().get(f"{lab.url}/user/alice/api", timeout=60).status_code == 200
+        wait_for(lambda: lab.details()["hub_pid"] != before["hub_pid"], 120)
+        assert lab.details() | {"hub_pid": 0} == before | {"hub_pid": 0}
+        assert lab.api("GET", "users/alice", token).json()["servers"][""]["ready"]
+
+    def test_a_second_demo_is_refused_its_state_and_its_port(self, lab, demo):
+        assert "in use by another demo" in refusal(demo, state=lab.state)
+        assert "cannot be used" in refusal(demo, "--port", lab.url.rpartition(":")[2])
+        assert lab.details()["url"] == lab.url
+
+    def test_a_server_that_dies_is_reported_and_takes_its_kernels_along(self, lab):
+        assert lab.spawn("carol").ready
+        kernel = psutil.Process(int(run_cell(lab, "carol", "import os; print(os.getpid())")))
+        kernel.parent().kill()
+        [pod] = wait_for(lambda: [pod for pod in lab.pods() if pod["status"]["phase"] == "Failed"])
+        assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 137
+        assert not still_running([kernel])
+
+    def test_ctrl_c_leaves_no_process_and_no_file(self, lab):
+        processes = lab.processes()
+        assert "sleep" in [process.name() for process in processes]
+        assert lab.close(signal.SIGINT) == 0
+        assert not still_running(processes)
+        assert not lab.state.parent.exists()
+        assert "Traceback" not in lab.output()
+
+
+def test_state_survives_kill_9_and_a_new_cluster_file_replaces_the_nodes(demo, tmp_path):
+    state = tmp_path / "state"
+    first = demo("--stub-servers", state=state)
+    assert list(nodes_of(first)) == ["a100-1", "a100-2", "cpu-1", "h100-mig", "t4-shared"]
+    assert first.spawn("alice").ready
+    [claim] = first.claims()
+    (first.folder_of(claim) / "thesis.txt").write_text("chapter one")
+    processes = first.processes()
+    first.close(signal.SIGKILL)
+    wait_for(lambda: not still_running(processes))
+
+    cordoned, broken = gpu_node("cordoned", T4, 2), node("broken")
+    cordoned["spec"]["unschedulable"] = True
+    broken["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+    work = {"command": ["touch", str(tmp_path / "ran")], "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    pods = [
+        {
+            "kind": "Pod",
+            "metadata": {"name": phase.lower(), "namespace": "training"},
+            "spec": {"nodeName": "cordoned", "containers": [work], "overhead": {"cpu": "250m"}},
+            "status": {"phase": phase},
+        }
+        for phase in ("Running", "Succeeded")
+    ]
+    dump = tmp_path / "cluster.yaml"
+    dump.write_text(yaml.safe_dump({"kind": "List", "items": [cordoned, broken, node("spare"), *pods]}))
+    second = demo("--stub-servers", "--cluster", dump, state=state)
+
+    nodes = nodes_of(second)
+    assert list(nodes) == ["broken", "cordoned", "spare"]
+    assert nodes["cordoned"]["spec"]["unschedulable"]
+    assert nodes["cordoned"]["status"]["allocatable"]["nvidia.com/gpu"] == "2"
+    assert nodes["broken"]["status"]["conditions"][0]["status"] == "False"
+    [held] = plain_items(second.core.list_pod_for_all_namespaces)
+    assert (held["metadata"]["name"], held["spec"]["nodeName"]) == ("running", "cordoned")
+    assert held["spec"]["containers"][0]["resources"]["requests"] == {"nvidia.com/gpu": "1"}
+    assert not (tmp_path / "ran").exists()
+
+    assert second.password == first.password
+    wait_for(lambda: not second.server("alice"))
+    assert second.spawn("alice").ready
+    [kept] = second.claims()
+    assert (second.folder_of(kept) / "thesis.txt").read_text() == "chapter one"
+    processes = second.processes()
+    assert second.close(signal.SIGHUP) == 0
+    assert not still_running(processes)
+    assert not (state / "demo.json").exists()
+
+
+def test_sigterm_while_starting_leaves_nothing(demo):
+    starting = demo(wait=False)
+    wait_for(lambda: any(process.name() == "kube-apiserver" for process in starting.processes()), 200)
+    processes = starting.processes()
+    assert starting.close() == 0
+    assert not still_running(processes)
+
+
+def test_a_hub_that_cannot_start_shows_why_and_leaves_nothing(demo, tmp_path):
+    config = tmp_path / "config.py"
+    config.write_text("raise RuntimeError('my mistake')")
+    failing = demo("--config", config, wait=False)
+    wait_for(lambda: "Starting JupyterHub" in failing.output(), 200)
+    processes = failing.processes()
+    assert failing.process.wait(120) == 1
+    assert "my mistake" in failing.output()
+    assert not still_running(processes)
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "message"),
+    [
+        ("--policy", "limits: {default: {gpu: 1}}", "input:1"),
+        ("--config", "\nc.Spawner.x = = 1", "input:2: this is not valid Python"),
+        ("--cluster", "{", "not valid JSON"),
+        ("--cluster", '{"kind": "List", "items": []}', "holds no nodes"),
+        ("--cluster", "{kind: Node}", "input:1"),
+        ("--cluster", "kind: Node\nmetadata: {name: a}\nspec: 3", "Node a is not as kubectl writes it"),
+        ("--state", "", "is a file"),
+    ],
+)
+def test_a_bad_file_is_refused_before_anything_starts(demo, tmp_path, option, text, message):
+    (tmp_path / "input").write_text(text)
+    output = refusal(demo, option, tmp_path / "input")
+    assert message in output
+    assert "Starting" not in output
+
+
+def test_a_state_folder_with_files_of_its_own_is_left_alone(demo, tmp_path):
+    (tmp_path / "kubeconfig").write_text("mine")
+    assert "choose an empty folder" in refusal(demo, state=tmp_path)
+    assert (tmp_path / "kubeconfig").read_text() == "mine"
+
+
+def test_a_failed_download_says_what_to_do(demo, tmp_path):
+    env = {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "GPUSPAWNER_CONDA_CHANNEL": f"http://127.0.0.1:{free_port()}/none",
+    }
+    output = refusal(demo, env=env | {"no_proxy": "127.0.0.1"})
+    assert "could not be downloaded" in output
+    assert "GPUSPAWNER_CONDA_CHANNEL" in output
+
+
+@pytest.mark.parametrize(
+    ("pretence", "message"),
+    [
+        ("import platform; platform.system = lambda: 'Darwin'", "needs Linux on x86-64 or ARM64"),
+        ("import sys; sys.modules['rattler'] = None", "pip install '/path/to/gpuspawner[demo]'"),
+    ],
+)
+def test_a_machine_that_cannot_run_it_is_told_why(demo, pretence, message):
+    command = [sys.executable, "-c", f"{pretence}; from gpuspawner.cli import main; main()"]
+    assert message in refusal(demo, command=command)
+
+
+def test_gpu_containers_on_one_node_get_different_devices():
+    devices, container = Devices(), {"resources": {"limits": {"nvidia.com/gpu": "2", "cpu": "4"}}}
+    with devices.allocate("a100-1", container) as first, devices.allocate("a100-1", container) as second:
+        assert len({*first, *second}) == 4
+    with devices.allocate("a100-1", container) as again:
+        assert again == first
+
+
+class TestSimulatedNodes:
+    """The agent, driven through the API server alone."""
+
+    @pytest.fixture
+    def namespace(self, cluster, start_hub):  # start_hub puts the nodes and pods back afterwards
+        name = f"agent-{uuid.uuid4().hex[:8]}"
+        cluster.add_namespace(name)
+        return name
+
+    @pytest.fixture
+    def run_pod(self, cluster, namespace):
+        def run(name, on, *, image="notebook", gpus=0, mounts=(), finalizers=()):
+            """`mounts` holds (claim, path, subPath)."""
+            container = {
+                "name": "notebook",
+                "image": image,
+                "env": [
+                    {"name": "JUPYTERHUB_API_TOKEN", "value": "none"},
+                    {"name": "JUPYTERHUB_SERVICE_URL", "value": "http://0.0.0.0:14888/"},
+                ],
+                "resources": {"limits": {"nvidia.com/gpu": str(gpus)}},
+                "volumeMounts": [{"name": c, "mountPath": path, "subPath": sub} for c, path, sub in mounts],
+            }
+            spec = {
+                "containers": [container],
+                "nodeSelector": {"kubernetes.io/hostname": on},
+                "volumes": [{"name": c, "persistentVolumeClaim": {"claimName": c}} for c, _, _ in mounts],
+            }
+            metadata = {"name": name, "finalizers": list(finalizers)}
+            cluster.core.create_namespaced_pod(namespace, {"metadata": metadata, "spec": spec})
+
+            def reported():
+                status = cluster.core.read_namespaced_pod(name, namespace).status
+                return status if status.container_statuses or status.reason else None
+
+            return wait_for(reported)
+
+        return run
+
+    @staticmethod
+    def add_claim(cluster, namespace, name, storage_class=None):
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+            "storageClassName": storage_class,
+        }
+        claim = cluster.core.create_namespaced_persistent_volume_claim(
+            namespace, {"metadata": {"name": name}, "spec": spec}
+        )
+        return cluster.volumes / f"pvc-{claim.metadata.uid}"
+
+    def test_pods_fail_or_wait_as_a_kubelet_makes_them(self, cluster, run_pod):
+        cluster.set_nodes(
+            [
+                gpu_node("shared", T4, 1, replicas=4),
+                node("rejecting", annotations={"sandbox.gpuspawner/reject": "no healthy devices"}),
+                node("slow", annotations={"sandbox.gpuspawner/start-delay": "600"}),
+            ]
+        )
+        assert run_pod("one", "shared", gpus=1).phase == "Running"
+        assert run_pod("two", "shared", gpus=2).reason == "UnexpectedAdmissionError"
+        assert "no healthy devices" in run_pod("rejected", "rejecting").message
+        assert run_pod("slow", "slow").container_statuses[0].state.waiting.reason == "ContainerCreating"
+        unpulled = run_pod("unpulled", "shared", image="images.invalid/notebook")
+        assert unpulled.container_statuses[0].state.waiting.reason == "ErrImagePull"
+
+    def test_a_finalizer_keeps_a_pod_terminating(self, cluster, namespace, run_pod):
+        run_pod("held", "cpu-1", finalizers=["example.org/hold"])
+        cluster.core.delete_namespaced_pod("held", namespace)
+        read = cluster.core.read_namespaced_pod
+        wait_for(lambda: read("held", namespace).metadata.deletion_grace_period_seconds == 0)
+        assert read("held", namespace).status.phase == "Running"
+
+    def test_mounts_are_links_and_a_deleted_claim_takes_its_folder(self, cluster, namespace, run_pod):
+        homes, data = (self.add_claim(cluster, namespace, name) for name in ("homes", "data"))
+        run_pod("pod", "cpu-1", mounts=[("homes", "/home/jovyan", "ann"), ("data", "/home/jovyan/a/b", "")])
+        assert (homes / "ann/a/b").readlink() == data
+        cluster.core.delete_namespaced_pod("pod", namespace)
+        wait_for(lambda: not (homes / "ann/a/b").is_symlink())
+        cluster.core.delete_namespaced_persistent_volume_claim("homes", namespace)
+        wait_for(lambda: not homes.exists())
+        assert data.exists()
+
+    @pytest.mark.parametrize(("storage_class", "place"), [("local", "t4-shared"), ("zonal", "zone-b")])
+    def test_late_binding_storage_stays_where_its_first_pod_ran(
+        self, cluster, namespace, run_pod, storage_class, place
+    ):
+        folder = self.add_claim(cluster, namespace, "home", storage_class)
+        run_pod("pod", "t4-shared", mounts=[("home", "/home/jovyan", "")])
+        [term] = cluster.core.read_persistent_volume(
+            folder.name
+        ).spec.node_affinity.required.node_selector_terms
+        assert term.match_expressions[0].values == [place]
+
+    def test_nodes_can_be_broken_and_put_back_across_an_api_server_restart(self, cluster, run_pod):
+        nodes = cluster.nodes()
+        cluster.core.patch_node_status(
+            "cpu-1", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        )
+        cluster.restart_api_server()
+        wait_for(lambda: cluster.core.read_node("cpu-1").spec.taints)
+        cluster.set_nodes(nodes)
+        assert run_pod("pod", "cpu-1").phase == "Running"
+
+    def test_quotas_are_counted(self, cluster, namespace):
+        quota = {"metadata": {"name": "none"}, "spec": {"hard": {"requests.nvidia.com/gpu": "0"}}}
+        cluster.core.create_namespaced_resource_quota(namespace, quota)
+        used = wait_for(lambda: cluster.core.read_namespaced_resource_quota("none", namespace).status.used)
+        assert used == {"requests.nvidia.com/gpu": "0"}
+
+    @pytest.mark.parametrize(
+        ("rights", "allowed"),
+        [("stock", []), ("nodes", ["nodes"]), ("full", ["nodes", "pods"])],
+    )
+    def test_the_hubs_account_has_only_its_rights(self, cluster, namespace, tmp_path, rights, allowed):
+        token = cluster.run(hub_token(cluster.api, namespace, rights))
+        cluster.credentials.write_kubeconfig(tmp_path / "config", cluster.url, namespace, token)
+        reviews = client.AuthorizationV1Api(connect(tmp_path / "config"))
+
+        def may_list(resource, where=""):
+            spec = {"resourceAttributes": {"verb": "list", "resource": resource, "namespace": where}}
+            return reviews.create_self_subject_access_review({"spec": spec}).status.allowed
+
+        wait_for(lambda: may_list("pods", namespace) and all(map(may_list, allowed)))
+        assert list(filter(may_list, ["nodes", "pods", "secrets"])) == allowed

@@ -1,0 +1,70 @@
+"""The package installs outside its checkout, and the demo runs from there."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.client import new_session
+
+pytestmark = pytest.mark.install
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy of what the package is built from, uncommitted edits included."""
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(CHECKOUT / "gpuspawner", folder / "gpuspawner")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    return folder
+
+
+def wheel(source, folder):
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, cwd=source)
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def git_url(source, folder):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    settings = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Everything"]):
+        run("git", *settings, *step, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_the_demo_runs_from_an_installed_package(package, source, tmp_path, demo):
+    requirement = package(source, tmp_path)
+    environment = tmp_path / "venv"
+    venv.create(environment, symlinks=True)
+    python = environment / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement, cwd=tmp_path)
+    # Borrow the dependencies. Their folder's own .pth files, which name the checkout, are not read.
+    [packages] = environment.glob("lib/python*/site-packages")
+    borrowed = dict.fromkeys(sysconfig.get_path(name) for name in ("purelib", "platlib"))
+    (packages / "dependencies.pth").write_text("\n".join(borrowed))
+    (environment / "share").symlink_to(Path(sysconfig.get_path("data"), "share"))
+    found = run(python, "-c", "import gpuspawner; print(gpuspawner.__file__)", cwd=tmp_path)
+    assert Path(found.strip()).is_relative_to(packages)
+
+    hub = demo("--stub-servers", command=[environment / "bin" / "gpuspawner"])
+    form = hub.login("alice").get(f"{hub.url}/hub/spawn")
+    assert form.status_code == 200
+    assert "A100" in form.text
+    assert hub.spawn("alice").ready
+    assert new_session().get(f"{hub.url}/user/alice/").status_code == 200
