@@ -44,7 +44,7 @@ def check_yaml_size(text: str, max_values: int) -> None:
     anchors: dict[str | None, int] = {}
     values = 0
     for event in yaml.parse(text, Loader=_LOADER):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.CollectionStartEvent):
             open_sizes.append((event.anchor, values))
             anchors[event.anchor] = max_values  # an alias inside its own anchor never ends
@@ -69,10 +69,16 @@ def yaml_error(error: yaml.YAMLError, text: str) -> Unreadable:
 
 def read_objects(data: bytes) -> list[dict[str, Any]]:
     """The objects in saved `kubectl get -o json` or `-o yaml` output, with lists flattened."""
+    return read_dump(data)[0]
+
+
+def read_dump(data: bytes) -> tuple[list[dict[str, Any]], bool]:
+    """The objects, and whether the file is one object on its own rather than a listing."""
     if len(data) > MAX_DUMP_BYTES:
         raise Unreadable(f"the file is larger than {MAX_DUMP_BYTES // 2**20} MiB")
     objects = []
-    for document in _documents(decode(data)):
+    documents = _documents(decode(data))
+    for document in documents:
         listed = isinstance(document, dict) and "items" in document
         items = (document["items"] or []) if listed else document
         # The API's own lists name the kind once, not on each item.
@@ -83,7 +89,7 @@ def read_objects(data: bytes) -> list[dict[str, Any]]:
                     "this is not Kubernetes output; save `kubectl get nodes,pods -A -o json` and pass that"
                 )
             objects.append({"kind": kind, **item})
-    return objects
+    return objects, len(objects) == 1 and "items" not in documents[0]
 
 
 def _documents(text: str) -> list[Any]:

@@ -58,7 +58,7 @@ class GpuType:
         share = Fraction(1, self.replicas or 1)
         if match := _MIG_PROFILE.match(self.mig_profile or ""):
             slices = int(match[1] or match[2])
-            share *= min(1, Fraction(slices, self._slices_per_card(int(match[2]), int(match[3]))))
+            share *= min(Fraction(1), Fraction(slices, self._slices_per_card(int(match[2]), int(match[3]))))
         return share
 
     def _slices_per_card(self, slices: int, memory_gb: int) -> int:

@@ -8,7 +8,7 @@ from datetime import datetime
 from .gpu_types import is_gpu
 from .labels import Offer, read_gpus
 from .scheduling import Json, amounts, claim_names, pod_requests
-from .stamps import ADOPTION, Lease, Owner, parse_time, read_lease, read_owner
+from .stamps import ADOPTION, KUBESPAWNER_SERVER, Lease, Owner, parse_time, read_lease, read_owner
 
 Key = tuple[str, str]  # namespace and name
 
@@ -80,7 +80,11 @@ def read_pod(manifest: Json) -> Pod | None:
     metadata, spec, status = manifest["metadata"], manifest.get("spec") or {}, manifest.get("status") or {}
     finished = status.get("phase") in ("Succeeded", "Failed")
     notebook = None
-    if owner := read_owner(metadata):
+    owner, labels = read_owner(metadata), metadata.get("labels") or {}
+    # Other tools, such as Dask Gateway, also name hub users on their pods.
+    if owner and (
+        owner.account or KUBESPAWNER_SERVER in labels or labels.get("component") == "singleuser-server"
+    ):
         notebook = Notebook(
             owner,
             read_lease(metadata, owner),

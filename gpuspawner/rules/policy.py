@@ -239,4 +239,4 @@ class Policy(Section):
     gpu_taints: list[Name] = []
     """Keys of further taints that mark GPU nodes, besides the vendors' own and AKS's sku=gpu."""
     check_availability: bool = True
-    """Set false where an autoscaler adds GPU nodes on demand: limits hold, and the scheduler decides the rest."""
+    """Set false where an autoscaler adds GPU nodes: limits hold, and the scheduler decides the rest."""

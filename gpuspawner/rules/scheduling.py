@@ -47,7 +47,7 @@ def expression(key: str, operator: str, *values: str) -> Json:
 
 
 def _holds(rule: Json, value: str | None) -> bool:
-    values = rule.get("values") or ()
+    values = rule.get("values") or []
     match rule.get("operator"):
         case "In":
             return value in values

@@ -29,11 +29,14 @@ class Snapshot:
     def of(cls, manifests: Iterable[Json]) -> "Snapshot":
         snapshot = cls()
         for manifest in manifests:
-            if manifest.get("kind") == "Node":
-                snapshot.set_node(key_of(manifest), read_node(manifest))
-            elif manifest.get("kind") == "Pod":
-                snapshot.set_pod(key_of(manifest), read_pod(manifest))
+            snapshot.add(manifest)
         return snapshot
+
+    def add(self, manifest: Json) -> None:
+        if manifest.get("kind") == "Node":
+            self.set_node(key_of(manifest), read_node(manifest))
+        elif manifest.get("kind") == "Pod":
+            self.set_pod(key_of(manifest), read_pod(manifest))
 
     def set_node(self, key: Key, node: Node | None) -> None:
         name = key[1]

@@ -70,6 +70,16 @@ class Owner:
         return bool(other and other.hub == self.hub and self.account and self.account.is_same(other.account))
 
 
+@dataclass(frozen=True)
+class HubIdentity:
+    name: str
+    labelled: str  # what KubeSpawner's labels call it
+    namespace: str | None  # None where each user has their own
+
+    def made(self, owner: Owner) -> bool:
+        return owner.hub == (self.name if owner.account else self.labelled)
+
+
 def hub_of_labels(labels: Mapping[str, str]) -> str:
     """zero-to-jupyterhub labels everything with its release's name."""
     return labels.get("app.kubernetes.io/instance") or labels.get("release") or DEFAULT_HUB
@@ -97,6 +107,7 @@ class Lease:
     type: GpuType
     profile: str = ""
     groups: frozenset[str] = frozenset()  # the limited groups that its owner was in when it was granted
+    hub_namespace: str = ""  # hubs in different namespaces may share a name
 
     def annotation(self) -> str:
         return json.dumps(
@@ -108,6 +119,7 @@ class Lease:
                 "memory_mib": self.type.memory_mib,
                 "profile": self.profile,
                 "groups": sorted(self.groups),
+                "hub_namespace": self.hub_namespace,
             }
         )
 
@@ -116,8 +128,7 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
     try:
         data = json.loads(metadata["annotations"][LEASE])
         gpu = GpuType(data["resource"], data["model"], data["memory_mib"])
-        return Lease(
-            data["id"], owner, Fraction(data["cards"]), gpu, data["profile"], frozenset(data["groups"])
-        )
+        cards, groups = Fraction(data["cards"]), frozenset(data["groups"])
+        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, data["hub_namespace"])
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

@@ -1,0 +1,45 @@
+"""`gpuspawner check`."""
+
+from importlib.metadata import entry_points
+from typing import BinaryIO
+
+import click
+
+from ..rules.availability import unusable_because
+from ..rules.limits import Person
+from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
+from ..rules.request import Request
+from ..rules.snapshot import Snapshot
+from ..rules.stamps import Owner
+
+
+def _spawner_settings() -> list[str]:
+    (spawner,) = entry_points(group="jupyterhub.spawners", name="gpuspawner")
+    return dir(spawner.load())
+
+
+@click.command("check")
+@click.argument("policy", type=click.File("rb"))
+def command(policy: BinaryIO) -> None:
+    """Find the mistakes in the policy file POLICY, each with its line and its fix.
+
+    Exits with 1 if there are any. Warnings do not change the exit status.
+    """
+    data = policy.read(MAX_POLICY_BYTES + 1)
+    try:
+        reading = read_policy(data, policy.name, _spawner_settings())
+    except PolicyError as error:
+        click.echo(str(error), err=True)
+        raise SystemExit(1) from None
+    warnings = [str(warning) for warning in reading.warnings]
+    for profile in reading.policy.profiles:
+        match = profile.gpu
+        # Without a cluster, only a whole card's share of a limit is known.
+        if match and not match.mig_profile and (match.sharing == "none" or min(match.counts) > 1):
+            request = Request(
+                Person(Owner("", "")), profile, min(match.counts), {"containers": [{}]}, ("", "")
+            )
+            warnings += filter(None, [unusable_because(request, reading.policy, Snapshot(knows_nodes=False))])
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    click.echo(f"{policy.name} is valid.")

@@ -1,0 +1,103 @@
+"""`gpuspawner inventory`."""
+
+import json
+from collections.abc import Iterable
+from itertools import chain
+from typing import BinaryIO
+
+import click
+
+from ..rules.availability import inventory, why_not_free
+from ..rules.documents import MAX_DUMP_BYTES, Unreadable, read_dump
+from ..rules.scheduling import Json
+from ..rules.snapshot import Snapshot
+from .tables import print_table, printable
+
+
+def _live() -> Snapshot:
+    from kubernetes.client import ApiException
+
+    from .kube import cluster, listed
+
+    with cluster() as (core, _):
+        nodes = list(listed(core.list_node))
+        try:
+            return Snapshot.of(chain(nodes, listed(core.list_pod_for_all_namespaces)))
+        except ApiException as error:
+            if error.status != 403:
+                raise
+    click.echo("You may not list the pods of all namespaces, so what is free is unknown.", err=True)
+    return _without_pods(nodes)
+
+
+def _without_pods(nodes: Iterable[Json]) -> Snapshot:
+    snapshot = Snapshot.of(nodes)
+    snapshot.knows_all_pods = False
+    return snapshot
+
+
+def _saved(file: BinaryIO) -> Snapshot:
+    try:
+        manifests, is_single = read_dump(file.read(MAX_DUMP_BYTES + 1))
+    except Unreadable as error:
+        raise click.ClickException(f"{file.name}:{error.line}: {error}") from None
+    kinds = [manifest["kind"] for manifest in manifests]
+    if "Node" not in kinds:
+        raise click.ClickException(f"{file.name} has no nodes; save `kubectl get nodes,pods -A -o json`.")
+    snapshot = Snapshot(knows_all_pods=not is_single)
+    for manifest in manifests:
+        try:
+            snapshot.add(manifest)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            name = f"{manifest['kind']} {printable(manifest['metadata'].get('name', 'with no name'))}"
+            raise click.ClickException(f"{file.name}: {name} is damaged ({error}); save it again.") from None
+    if "Pod" not in kinds and not is_single:
+        click.echo(f"{file.name} has no pods, so no GPU is counted as in use.", err=True)
+    return snapshot
+
+
+def _report(snapshot: Snapshot) -> Json:
+    types = [
+        {
+            "resource": gpu.resource,
+            "model": gpu.model,
+            "memory_mib": gpu.memory_mib,
+            "sharing": gpu.sharing,
+            "total": total,
+            "free": free if snapshot.knows_all_pods or not free else None,
+            "replicas": gpu.replicas,
+            "mig_profile": gpu.mig_profile,
+            "profile": gpu.slug,
+        }
+        for gpu, total, free in inventory(snapshot)
+    ]
+    problems = [
+        {"node": name, "message": message}
+        for name, node in sorted(snapshot.nodes.items())
+        for message in (*node.problems, *why_not_free(node))
+    ]
+    return {"types": types, "problems": problems}
+
+
+@click.command("inventory")
+@click.option(
+    "--from",
+    "file",
+    type=click.File("rb"),
+    help="Read saved `kubectl get nodes,pods -A -o json` (or yaml) output, or one Node. Up to 1 GiB.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with null for what is unknown.")
+def command(file: BinaryIO | None, as_json: bool) -> None:
+    """List a cluster's GPU types, how many are free, and nodes with problems. Uses KUBECONFIG."""
+    report = _report(_saved(file) if file else _live())
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+        return
+    if report["types"]:
+        columns = ("profile", "model", "memory_mib", "sharing", "resource", "free", "total")
+        headings = ("PROFILE", "MODEL", "MEMORY (MiB)", "SHARING", "RESOURCE", "FREE", "TOTAL")
+        print_table(headings, ([row[column] for column in columns] for row in report["types"]))
+    else:
+        click.echo("No node offers a GPU.")
+    for problem in report["problems"]:
+        click.echo(printable(f"{problem['node']}: {problem['message']}"))

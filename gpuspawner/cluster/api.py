@@ -1,0 +1,90 @@
+"""Raw requests to the API server. Typed models cost too much: a large list stalls the hub for seconds."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from ..rules.scheduling import Json
+
+NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(f"{status} {message}")
+        self.status = status
+        self.reason = reason
+        self.message = message
+
+    @classmethod
+    def of(cls, status: Json) -> "ApiError":
+        return cls(status.get("code", 500), status.get("reason", ""), status.get("message", ""))
+
+
+def path_of(plural: str, namespace: str | None = None, name: str | None = None) -> str:
+    group = "/apis/storage.k8s.io/v1" if plural == "storageclasses" else "/api/v1"
+    return "/".join(filter(None, [group, namespace and f"namespaces/{namespace}", plural, name]))
+
+
+class Api:
+    def __init__(self, client: Any) -> None:
+        """`client` is a kubernetes_asyncio ApiClient, which brings the address and the credentials."""
+        self._client = client
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, path: str, *, timeout: float, query: Json | None = None, body: Json | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        response = await self._client.call_api(
+            path,
+            method,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+            _preload_content=False,
+            _request_timeout=timeout,
+        )
+        async with response:
+            if response.status >= 400:
+                text = await response.text()
+                try:
+                    status = {**json.loads(text), "code": response.status}
+                except (ValueError, TypeError):
+                    status = {"code": response.status, "message": text[:200]}
+                raise ApiError.of(status)
+            yield response
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        timeout: float = 30,
+        query: Json | None = None,
+        body: Json | None = None,
+    ) -> Json:
+        async with self.open(method, path, timeout=timeout, query=query, body=body) as response:
+            return dict(json.loads(await response.read()))
+
+    async def get(self, path: str, timeout: float = 30) -> Json | None:
+        try:
+            return await self.call("GET", path, timeout=timeout)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(self, path: str, size: int = 100) -> AsyncIterator[Json]:
+        """Small pages, so that parsing one never holds the event loop for long."""
+        query: Json = {"limit": size}
+        while True:
+            page = await self.call("GET", path, query=query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token

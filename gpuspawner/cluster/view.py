@@ -1,0 +1,110 @@
+"""The hub's live view of the cluster: one snapshot, fed by one watch for each kind of object."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..rules import objects
+from ..rules.objects import Key, Pod
+from ..rules.snapshot import Snapshot
+from ..rules.wording import listing
+from .api import Api, path_of
+from .watching import Watch
+
+_LOST = {
+    "nodes": "GPU availability reads as unknown",
+    "pods": "GPU availability reads as unknown",
+    "persistentvolumes": "homes are not kept near GPUs",
+    "storageclasses": "homes are not kept near GPUs",
+}
+
+
+class View:
+    def __init__(self, api: Api, namespace: str | None, log: logging.Logger) -> None:
+        """`namespace` holds the hub's pods and claims; it is None where each user has their own."""
+        self.snapshot = snapshot = Snapshot(knows_nodes=False, knows_all_pods=False)
+        self.on_notebook: Callable[[Key, Pod | None], None] = lambda key, pod: None
+        self.missing_rights: str | None = None
+        self._log = log
+        self._waiting: dict[Key, set[asyncio.Event]] = defaultdict(set)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._watches: dict[str, Watch[Any]] = {}
+        kinds: list[tuple[str, list[str | None], Any, Any]] = [
+            ("nodes", [None], objects.read_node, snapshot.set_node),
+            ("pods", [None, namespace] if namespace else [None], objects.read_pod, self._set_pod),
+            ("persistentvolumeclaims", [namespace], objects.read_claim, snapshot.set_claim),
+            ("persistentvolumes", [None], objects.read_volume, snapshot.set_volume),
+            ("storageclasses", [None], objects.read_storage_class, snapshot.set_storage_class),
+        ]
+        for plural, scopes, read, store in kinds:
+            paths = [path_of(plural, scope) for scope in scopes]
+            self._watches[plural] = Watch(api, paths, read, store, log, self._note_rights)
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(watch.run()) for watch in self._watches.values()]
+
+    async def settled(self, timeout: float | None, *plurals: str) -> bool:
+        """Wait for the first list of these kinds, or of all."""
+        events = [self._watches[plural].settled for plural in plurals or self._watches]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                for event in events:
+                    await event.wait()
+        return all(event.is_set() for event in events)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the snapshot cannot be trusted with a limit."""
+        needed = [self._watches["nodes"], self._watches["pods"]]
+        if not all(watch.settled.is_set() for watch in needed):
+            return "The hub is still reading the cluster, so it cannot grant a GPU yet; try again shortly."
+        if any(watch.is_stale for watch in needed):
+            return "The hub has lost touch with the cluster, so it cannot grant a GPU; try again shortly."
+        if self._watches["pods"].path is None:
+            return "The hub may not list pods, so it cannot count GPUs; tell your administrator."
+        return None
+
+    async def until(
+        self, key: Key, condition: Callable[[Pod | None], object], timeout: float | None = None
+    ) -> None:
+        """Wait until a notebook's pod meets the condition, or the time is up."""
+        changed = asyncio.Event()
+        self._waiting[key].add(changed)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while not condition(self.snapshot.notebooks.get(key)):
+                        changed.clear()
+                        await changed.wait()
+        finally:
+            self._waiting[key].remove(changed)
+            if not self._waiting[key]:
+                del self._waiting[key]
+
+    def _set_pod(self, key: Key, pod: Pod | None) -> None:
+        was_notebook = key in self.snapshot.notebooks
+        self.snapshot.set_pod(key, pod)
+        if was_notebook or (pod and pod.notebook):
+            self.on_notebook(key, pod)
+            for changed in self._waiting.get(key, ()):
+                changed.set()
+
+    def _note_rights(self) -> None:
+        denied = [plural for plural in _LOST if self._watches[plural].path != path_of(plural)]
+        self.snapshot.knows_nodes = "nodes" not in denied
+        self.snapshot.knows_all_pods = "pods" not in denied
+        if not all(watch.settled.is_set() for watch in self._watches.values()):
+            return
+        message = None
+        if denied:
+            lost = listing(dict.fromkeys(_LOST[plural] for plural in denied))
+            message = (
+                f"{lost[0].upper()}{lost[1:]}; grant the hub's service account list and watch "
+                f"on {listing(denied)} in a ClusterRole."
+            )
+        if message and message != self.missing_rights:
+            self._log.warning(message)
+        self.missing_rights = message

@@ -1,0 +1,54 @@
+"""The spawn form."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader
+from jupyterhub.app import JupyterHub
+from jupyterhub.utils import url_path_join
+
+from ..rules.profiles import InheritedProfile, title
+from ..rules.scheduling import Json
+from .cards import describe
+from .menu import Menu
+from .notices import admin_notices
+
+PROFILES_PATH = "/api/gpu/profiles"
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+async def current_menu(spawner: Any) -> Menu:
+    await spawner.runtime.view.settled(2)
+    return await Menu.of(spawner, spawner.runtime, spawning=False)
+
+
+def render_parts(content: Json) -> str:
+    """Everything that a refresh can change."""
+    return _templates.get_template("parts.html").render(content)
+
+
+async def render_form(spawner: Any) -> str:
+    menu = await current_menu(spawner)
+    if spawner.profile_form_template or spawner.additional_profile_form_template_paths:
+        entries = [
+            profile.entry
+            if isinstance(profile, InheritedProfile) and profile.entry
+            else {"slug": profile.slug, "display_name": title(profile), "description": profile.description}
+            for profile in menu.profiles
+        ]
+        return str(spawner._render_options_form(entries))
+    content = describe(menu) | {"notices": admin_notices(spawner.handler, menu.runtime)}
+    url = None
+    if JupyterHub.initialized() and any(
+        route[0] == PROFILES_PATH for route in JupyterHub.instance().extra_handlers
+    ):
+        query = urlencode({"user": spawner.user.name, "server": spawner.name, "html": 1})
+        url = f"{url_path_join(spawner.hub.base_url, PROFILES_PATH)}?{query}"
+    return _templates.get_template("form.html").render(content, refresh_url=url)

@@ -1,0 +1,135 @@
+"""Create a launch's pod, notice at once if it cannot start, and leave none behind."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
+from ..rules import failures
+from ..rules.availability import ask
+from ..rules.objects import Pod
+from ..rules.scheduling import Json
+from ..rules.stamps import read_owner
+from ..rules.wording import Refusal
+from .accounts import user_of
+from .launch import Launch
+from .runtime import Runtime
+
+
+class PodStart:
+    def __init__(self, spawner: Any, runtime: Runtime, launch: Launch) -> None:
+        self._spawner, self._runtime, self._launch = spawner, runtime, launch
+        self._creating: asyncio.Future[Json] | None = None
+        self.created = asyncio.Event()
+        self.uid: str | None = None
+        self.running = False
+
+    async def create(self, pod: Any, timeout: float) -> bool:
+        """False asks KubeSpawner to call again."""
+        spawner, launch = self._spawner, self._launch
+        manifest = await launch.final_manifest(pod)
+        namespace, name = launch.request.pod
+        reservation = launch.reservation
+        if reservation:
+            reservation.in_flight = True
+        spawner.log.info("Creating pod %s", name)
+        self._creating = asyncio.ensure_future(
+            self._runtime.api.call(
+                "POST", path_of("pods", namespace), body=manifest, timeout=max(timeout, 30)
+            )
+        )
+        try:
+            # Shielded, so that a cancelled spawn still learns which pod it has to remove.
+            self.uid = (await asyncio.shield(self._creating))["metadata"]["uid"]
+        except NETWORK_ERRORS:
+            return False
+        except ApiError as error:
+            if reservation and error.status < 500:
+                reservation.in_flight = False
+            if error.reason == "AlreadyExists":
+                await self._remove_earlier_pod()
+            elif error.status < 500 and error.status not in (409, 429):
+                spawner.log.warning("The cluster rejected pod %s: %s", name, error.message)
+                raise failures.rejection("server", error.message) from None
+            return False
+        self.created.set()
+        return True
+
+    async def _remove_earlier_pod(self) -> None:
+        """KubeSpawner would end whichever pod has the name, even one that is someone else's."""
+        request, db = self._launch.request, self._spawner.user.db
+        earlier = await self._runtime.api.get(path_of("pods", *request.pod))
+        if earlier is None:
+            return
+        owner, me = read_owner(earlier["metadata"]), request.person.owner
+        if owner and not (
+            self._runtime.hub.made(owner)
+            and owner.server == me.server
+            and (
+                me.is_account(owner)
+                or (owner.user == me.user and not (owner.account and user_of(db, owner.account)))
+            )
+        ):
+            raise Refusal(
+                "pod",
+                f"Another server already has the pod name {request.pod[1]}; "
+                "use a different server name, or tell your administrator.",
+            )
+        await self._delete(earlier["metadata"]["uid"], grace_seconds=0)
+
+    async def _delete(self, uid: str, grace_seconds: int) -> None:
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}
+        try:
+            await self._runtime.api.call("DELETE", path_of("pods", *self._launch.request.pod), body=options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def watch(self, timeout: float) -> None:
+        """Raises Refusal once the pod is known not to start. Otherwise it runs until it is cancelled."""
+        # Just before the hub's own timeout, which gives no reason and counts towards exiting the hub.
+        deadline = time.monotonic() + timeout - min(1, timeout / 4)
+        await self.created.wait()
+        view, key = self._runtime.view, self._launch.request.pod
+
+        def is_mine(pod: Pod | None) -> bool:
+            return pod is not None and pod.uid == self.uid
+
+        def needs_attention(pod: Pod | None) -> object:
+            notebook = pod.notebook if pod and is_mine(pod) else None
+            return notebook is None or notebook.terminating or notebook.failure or notebook.unschedulable
+
+        await view.until(key, is_mine)
+        while True:
+            await view.until(key, needs_attention)
+            pod = view.snapshot.notebooks.get(key)
+            notebook = pod.notebook if pod and is_mine(pod) else None
+            if notebook and notebook.failure:
+                raise failures.pod_failure(*notebook.failure, self._spawner.image)
+            if notebook is None or notebook.terminating:
+                raise Refusal("pod", "Your server's pod was removed while it was starting; try again.")
+            if time.monotonic() >= deadline:
+                raise failures.never_scheduled(notebook.unschedulable or "")
+            self._refuse_if_overtaken()
+            await asyncio.sleep(min(0.5, deadline - time.monotonic()))
+
+    def _refuse_if_overtaken(self) -> None:
+        """Another tenant can take the GPU between our grant and the scheduler."""
+        request = self._launch.request
+        answer = ask(request, self._runtime.situation(request.person, request.pod))
+        if isinstance(answer, Refusal) and answer.reason in ("busy", "none", "home"):
+            raise answer
+
+    async def finish(self) -> None:
+        """The hub skips `stop` for a pod that failed, or that its reflector has not seen yet."""
+        if self._creating and not self.running:
+            self._runtime.in_background(self._remove_unwanted(self._creating))
+        if self.uid and self._launch.reservation:
+            # So that the user's very next request does not find this pod still counted.
+            key = self._launch.request.pod
+            await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, timeout=0.5)
+
+    async def _remove_unwanted(self, creating: "asyncio.Future[Json]") -> None:
+        with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
+            await self._delete((await creating)["metadata"]["uid"], self._spawner.delete_grace_period)

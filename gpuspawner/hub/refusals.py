@@ -1,0 +1,35 @@
+"""Hand a refusal to JupyterHub so that it reads cleanly and is not taken for a broken hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jupyterhub
+from tornado.web import HTTPError
+
+from ..rules.wording import Refusal
+
+_STATUS = {"options": 400, "access": 403, "limit": 403}
+
+
+class SpawnRefused(HTTPError):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(_STATUS.get(refusal.reason, 409), "%s", refusal.sentence)
+        self.jupyterhub_message = refusal.sentence
+
+    def __str__(self) -> str:
+        return self.jupyterhub_message
+
+
+@contextmanager
+def refusing(spawner: Any) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if jupyterhub.version_info < (6,):
+            # JupyterHub 5 counts every refusal as a failure, and exits after a few in a row.
+            spawner.consecutive_failure_limit = 0
+            if spawner.handler:
+                settings = spawner.handler.settings
+                settings["failure_count"] = settings.get("failure_count", 0) - 1
+        raise SpawnRefused(refusal) from None

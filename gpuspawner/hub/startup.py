@@ -1,0 +1,76 @@
+"""Start reading the cluster when the hub starts, and log what its admin should know.
+
+JupyterHub gives spawners no start-up hook, and makes the first one only when a user arrives.
+"""
+
+import asyncio
+from collections import defaultdict
+from typing import Any
+
+from jupyterhub.app import JupyterHub
+
+from ..rules.availability import unusable_because
+from ..rules.limits import Person
+from ..rules.request import Request
+from ..rules.stamps import Owner
+from .accounts import orphans
+from .drafts import as_list
+from .menu import Menu
+from .notices import orphan_text
+
+_POLICY_SECONDS = 1
+_ORPHAN_TICKS = 60
+_running: set["asyncio.Task[None]"] = set()
+
+
+def start_with_hub(spawner_class: type) -> None:
+    """Does nothing unless a hub is loading its configuration."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    if JupyterHub.initialized():
+        _running.add(loop.create_task(_attend(JupyterHub.instance(), spawner_class)))
+
+
+async def _attend(app: Any, spawner_class: type) -> None:
+    while getattr(app, "tornado_application", None) is None:
+        await asyncio.sleep(0.05)
+    if not issubclass(app.spawner_class, spawner_class):
+        return
+    try:
+        spawner = app.spawner_class(_mock=True, config=app.config, log=app.log)
+    except Exception as error:
+        app.log.warning(
+            "gpuspawner will start with the first user, as it cannot start without one: %r", error
+        )
+        return
+    runtime, reported, tick = spawner.runtime, None, 0
+    while True:
+        try:
+            await runtime.source.refresh()
+            if await runtime.view.settled(_POLICY_SECONDS):
+                if runtime.policy is not reported:
+                    reported = runtime.policy
+                    await _report_unusable(spawner)
+                if tick % _ORPHAN_TICKS == 0:
+                    for key, lease in orphans(app.db, runtime):
+                        runtime.warn_once(orphan_text(key, lease))
+                tick += 1
+        except Exception:
+            app.log.exception("gpuspawner could not check its policy")
+        await asyncio.sleep(_POLICY_SECONDS)
+
+
+async def _report_unusable(spawner: Any) -> None:
+    runtime = spawner.runtime
+    # A callable profile_list has an answer only for a real user.
+    entries = [] if callable(spawner.profile_list) else as_list(spawner, spawner.profile_list)
+    by_slug: dict[str, list[Request]] = defaultdict(list)
+    for request in Menu(spawner, runtime, Person(Owner("", "")), entries, []).gpu_requests():
+        by_slug[request.profile.slug].append(request)
+    for requests in by_slug.values():
+        smallest = min(requests, key=lambda request: request.count)
+        if sentence := unusable_because(smallest, runtime.policy, runtime.view.snapshot):
+            spawner.log.warning("%s", sentence)
+        await asyncio.sleep(0)

@@ -1,0 +1,127 @@
+"""What the form and `inventory` say about GPUs, worked out by asking admission."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from .admission import Situation, decide
+from .capacity import Room, free_units, gpu_tolerations, survey, untolerated
+from .gpu_types import GpuType
+from .limits import Person
+from .objects import Node
+from .policy import Image, Policy
+from .profiles import ANY_GPU, matching_types, may_use, title
+from .quantities import cards_text
+from .request import Grant, Request
+from .snapshot import Snapshot
+from .stamps import Owner
+from .wording import Refusal
+
+State = Literal["free", "busy", "none", "unknown"]
+Answer = Grant | Refusal
+
+
+@dataclass(frozen=True)
+class Availability:
+    request: Request
+    state: State | None  # None for a profile without GPUs
+    free: int | None
+    total: int | None
+    types: tuple[GpuType, ...]
+    counts: dict[int, Answer]
+    images: list[tuple[Image, Answer]]
+
+    @property
+    def answer(self) -> Answer:
+        """For the first count that can be had, or else for the smallest."""
+        grants = (answer for answer in self.counts.values() if isinstance(answer, Grant))
+        return next(grants, self.counts[min(self.counts)])
+
+
+def ask(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Answer:
+    try:
+        return decide(request, now, rooms)
+    except Refusal as refusal:
+        return refusal
+
+
+def availability(request: Request, now: Situation) -> Availability:
+    profile, snapshot = request.profile, now.snapshot
+    counts = profile.gpu.counts if profile.gpu else [0]
+    smallest = replace(request, count=min(counts))
+    rooms = survey(smallest, snapshot, now.reserved, now.policy)
+    answers = {count: ask(replace(request, count=count), now, rooms) for count in counts}
+    images = [(image, ask(replace(smallest, images=(image,)), now)) for image in profile.images]
+    types = tuple(dict.fromkeys(room.offer.type for room in rooms))
+    if profile.gpu is None:
+        return Availability(request, None, None, None, (), answers, images)
+    if now.doubt or not snapshot.knows_nodes:
+        return Availability(request, "unknown", None, None, types, answers, images)
+    total = sum(room.offer.units for room in rooms)
+    free = free_units(rooms, smallest, snapshot.knows_all_pods)
+    # Other tenants can only take more, so "none free" is known even where their pods are not.
+    if (free and not snapshot.knows_all_pods) or (not free and not now.policy.check_availability):
+        return Availability(request, "unknown", None, total or None, types, answers, images)
+    never = not free and not _could_ever_fit(smallest, now, rooms)
+    return Availability(
+        request, "free" if free else "none" if never else "busy", free, total, types, answers, images
+    )
+
+
+def _could_ever_fit(request: Request, now: Situation, rooms: Sequence[Room]) -> bool:
+    generous = now.policy.model_copy(update={"limits": _UNLIMITED})
+    open_to_all = replace(request, profile=request.profile.model_copy(update={"groups": None, "users": None}))
+    answer = ask(open_to_all, Situation(generous, now.snapshot), rooms)
+    return isinstance(answer, Grant) or answer.reason == "busy"
+
+
+_UNLIMITED = Policy.model_validate({"limits": {"default": {"gpus": 10**6}}}).limits
+_NOBODY = Person(Owner("", ""))
+
+
+def inventory(snapshot: Snapshot) -> list[tuple[GpuType, int, int]]:
+    """Each type with its total and its free units, as a default profile would find them."""
+    rows = []
+    for gpu in matching_types(ANY_GPU, snapshot):
+        request = Request(_NOBODY, ANY_GPU, 1, {"containers": [{}]}, ("", ""), only=gpu)
+        rooms = survey(request, snapshot, {}, Policy())
+        rows.append((gpu, sum(room.offer.units for room in rooms), free_units(rooms, request)))
+    return rows
+
+
+def why_not_free(node: Node) -> list[str]:
+    """What keeps a default profile from a node's GPUs, apart from their being in use."""
+    if not node.offers:
+        return []
+    if node.closed:
+        return [f"It is {node.closed}, so its GPUs are not free."]
+    taint = untolerated(node, gpu_tolerations([offer.type.resource for offer in node.offers], Policy()))
+    return [f"Its GPUs are only for pods that tolerate the taint {taint['key']}."] if taint else []
+
+
+def unusable_because(request: Request, policy: Policy, snapshot: Snapshot) -> str | None:
+    """A sentence for the admin, if the limits let nobody start this request."""
+    profile, limits = request.profile, policy.limits
+    groups = {*limits.groups, *(profile.groups or ())}
+    memberships = [frozenset(), *(frozenset({group}) for group in groups)]
+    memberships += [frozenset({a, b}) for a in profile.groups or () for b in limits.groups]
+    people = [Person(Owner("", ""), membership) for membership in memberships]
+    for user in {*limits.users, *(profile.users or ())}:
+        people += [
+            Person(Owner("", user), m)
+            for m in (memberships if user in (profile.users or ()) else [frozenset()])
+        ]
+        people += [Person(Owner("", user), frozenset({group})) for group in profile.groups or ()]
+    people = [person for person in people if may_use(profile, person)]
+    if not people:
+        return f"Nobody may use the profile {title(profile)}; list some groups or users for it."
+    now = Situation(policy, snapshot)
+    rooms = survey(request, snapshot, {}, policy)
+    for person in people:
+        answer = ask(replace(request, person=person), now, rooms)
+        if isinstance(answer, Grant) or answer.reason != "limit":
+            return None
+    return (
+        f"Nobody can start the profile {title(profile)}, as its smallest request, "
+        f"{cards_text(request.count)}, is above every limit; raise one under `limits`."
+    )

@@ -1,0 +1,148 @@
+"""Where a pod would really fit."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from .gpu_types import GpuType, vendor
+from .images import cannot_run
+from .labels import Offer
+from .objects import Node
+from .policy import Image, Policy
+from .profiles import matching_types
+from .request import Grant, Request
+from .scheduling import Json, matches_any, selects, tolerates
+from .sizing import Sizer
+from .snapshot import Snapshot
+
+Reserved = Mapping[str, Mapping[str, int]]  # by node: requests that its pods do not show yet
+
+_GPU_TAINTS = {
+    "NVIDIA": ("nvidia.com/gpu",),
+    "AMD": ("amd.com/gpu",),
+    "Intel": ("gpu.intel.com/i915", "gpu.intel.com/xe"),
+}
+
+
+class Obstacle(IntEnum):
+    """In the order they are checked, so the highest is the one that came closest."""
+
+    TAINT = 1
+    IMAGE = 2
+    VOLUME = 3
+    TOO_SMALL = 4
+    CLOSED = 5
+    NO_GPUS = 6
+    NO_ROOM = 7
+
+
+def gpu_tolerations(resources: Iterable[str], policy: Policy) -> list[Json]:
+    # Real taints carry the value "present", "true" or none, so only the key is matched.
+    keys = [key for resource in resources for key in (*_GPU_TAINTS[vendor(resource)], resource)]
+    tolerations = [{"key": key, "operator": "Exists"} for key in dict.fromkeys([*keys, *policy.gpu_taints])]
+    tolerations.append({"key": "sku", "operator": "Equal", "value": "gpu"})  # AKS
+    return [{**toleration, "effect": "NoSchedule"} for toleration in tolerations]
+
+
+def untolerated(node: Node, tolerations: Sequence[Json]) -> Json | None:
+    return next((taint for taint in node.taints if not tolerates(tolerations, taint)), None)
+
+
+def free_on(node: Node, snapshot: Snapshot, reserved: Reserved) -> dict[str, int]:
+    free = dict(node.allocatable)
+    for taken in (snapshot.requested.get(node.name), reserved.get(node.name)):
+        for name, value in (taken or {}).items():
+            free[name] = free.get(name, 0) - value
+    return free
+
+
+def lacking(needs: Mapping[str, int], free: Mapping[str, int]) -> list[str]:
+    return [name for name, value in needs.items() if value and value > free.get(name, 0)]
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """One node's offer, as one request sees it whatever its count."""
+
+    node: Node
+    offer: Offer
+    free: Mapping[str, int]
+    image: Image | None
+    obstacle: Obstacle | None
+    detail: str = ""
+
+    @property
+    def free_units(self) -> int:
+        return max(0, self.free[self.offer.type.resource])
+
+
+def survey(request: Request, snapshot: Snapshot, reserved: Reserved, policy: Policy) -> list[Room]:
+    """The nodes that have the request's GPU and pass its selectors, best first.
+
+    Within a type, the fullest node comes first, so that whole nodes stay free.
+    """
+    rooms: list[Room] = []
+    for gpu in matching_types(request.profile, snapshot):
+        if request.only not in (None, gpu):
+            continue
+        tolerations = [*(request.spec.get("tolerations") or ()), *gpu_tolerations([gpu.resource], policy)]
+        nodes = ((snapshot.nodes[name], offer) for name, offer in snapshot.offers[gpu].items())
+        found = [
+            _room(request, node, offer, tolerations, free_on(node, snapshot, reserved))
+            for node, offer in nodes
+            if selects(request.spec, node.name, node.labels)
+        ]
+        rooms += sorted(found, key=lambda r: (r.free_units == r.offer.units, r.free_units, r.node.name))
+    return rooms
+
+
+def _room(request: Request, node: Node, offer: Offer, tolerations: list[Json], free: dict[str, int]) -> Room:
+    taint = untolerated(node, tolerations)
+    # Kubernetes's own taints, and a departing node's, come and go with the node's state.
+    passing = taint and taint["key"].startswith(("node.kubernetes.io/", "karpenter.sh/", "ToBeDeleted"))
+    image = next((image for image in request.images if not cannot_run(image, offer)), None)
+    if taint and not passing:
+        return Room(node, offer, free, image, Obstacle.TAINT, taint["key"])
+    if request.images and image is None:
+        return Room(node, offer, free, image, Obstacle.IMAGE, cannot_run(request.images[0], offer) or "")
+    for reach in request.reach:
+        if not matches_any(reach.terms, node.name, node.labels):
+            return Room(node, offer, free, image, Obstacle.VOLUME, reach.fact)
+    if node.closed or taint:
+        return Room(node, offer, free, image, Obstacle.CLOSED, node.closed or "not taking new work")
+    return Room(node, offer, free, image, None)
+
+
+def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tuple[Obstacle, str]:
+    gpu, node = room.offer.type, room.node
+    if room.obstacle and room.obstacle < Obstacle.TOO_SMALL:
+        return room.obstacle, room.detail
+    if count > room.offer.units:
+        return Obstacle.TOO_SMALL, gpu.resource
+    size = sizer.on(node, gpu, room.free, sees_all)
+    needs = sizer.needs(size, gpu)
+    if short := lacking(needs, node.allocatable):
+        return Obstacle.TOO_SMALL, short[0]
+    if room.obstacle:
+        return room.obstacle, room.detail
+    if short := lacking(needs, room.free):
+        return (Obstacle.NO_GPUS, gpu.resource) if gpu.resource in short else (Obstacle.NO_ROOM, short[0])
+    return Grant(size, room.image, gpu, count, node.name, room.offer, needs)
+
+
+def free_units(rooms: Iterable[Room], request: Request, sees_all: bool = True) -> int:
+    """How many GPUs servers like this one could take, if they started one after another."""
+    sizer, total = Sizer(request), 0
+    for room in rooms:
+        if room.obstacle or (request.count > 1 and room.offer.type.is_replica and not request.sized):
+            continue
+        gpu: GpuType = room.offer.type
+        free = dict(room.free)
+        while free[gpu.resource] >= request.count:
+            needs = sizer.needs(sizer.on(room.node, gpu, free, sees_all), gpu)
+            if lacking(needs, free):
+                break
+            total += request.count
+            for name, value in needs.items():
+                free[name] = free.get(name, 0) - value
+    return total

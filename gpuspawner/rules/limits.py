@@ -1,0 +1,141 @@
+"""How many cards someone may hold, and whether a request would pass that."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from .gpu_types import GpuType
+from .models import is_model
+from .policy import Limit, Limits
+from .quantities import cards_text, number_text
+from .stamps import Lease, Owner
+from .wording import Refusal
+
+DEFAULT_GPUS = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Person:
+    owner: Owner
+    groups: frozenset[str] = frozenset()
+    members: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of their groups that have a total
+
+    def holds(self, lease: Lease) -> bool:
+        # By account for someone renamed since; by name for a pod that outlived the hub's database.
+        return self.owner.is_account(lease.owner) or lease.owner.user == self.owner.user
+
+
+@dataclass(frozen=True)
+class Cap:
+    """One limit that binds a person, with what counts against it."""
+
+    cards: Fraction
+    used: Fraction
+    group: str | None = None
+    model: str | None = None
+
+    @property
+    def noun(self) -> str:
+        return f"{self.model} GPU" if self.model else "GPU"
+
+
+def own_entry(limits: Limits, user: str) -> Limit | None:
+    # The hub lower-cases names at login, which whoever writes the policy may not.
+    return limits.users.get(user) or next((v for k, v in limits.users.items() if k.lower() == user), None)
+
+
+def groups_with_totals(limits: Limits, groups: frozenset[str]) -> list[str]:
+    entries = ((name, limits.groups.get(name)) for name in sorted(groups))
+    return [
+        name
+        for name, entry in entries
+        if entry and (entry.total_gpus is not None or entry.total_gpus_by_model)
+    ]
+
+
+def personal_limits(limits: Limits, person: Person) -> dict[str | None, Fraction]:
+    """By model, with None for all together. Whatever an entry leaves out comes from the next level."""
+    entries = [limits.groups[name] for name in sorted(person.groups) if name in limits.groups]
+    own = own_entry(limits, person.owner.user)
+    default = {None: DEFAULT_GPUS} | _stated(limits.default)
+    by_group = [_override(default, _stated(entry)) for entry in entries if _stated(entry)]
+    best = default
+    if by_group:
+        # A model that one of the groups does not limit is not limited.
+        found = {
+            model: [_find(stated, model) for stated in by_group] for stated in by_group for model in stated
+        }
+        best = {
+            model: max(filter(None, cards), default=Fraction())
+            for model, cards in found.items()
+            if None not in cards
+        }
+    return _override(best, _stated(own)) if own else best
+
+
+def _stated(limit: Limit) -> dict[str | None, Fraction]:
+    overall: dict[str | None, Fraction] = {} if limit.gpus is None else {None: limit.gpus}
+    return overall | limit.gpus_by_model
+
+
+def _find(stated: dict[str | None, Fraction], model: str | None) -> Fraction | None:
+    for other, cards in stated.items():
+        if other == model or (other and model and is_model(other, model) and is_model(model, other)):
+            return cards
+    return None
+
+
+def _override(
+    base: dict[str | None, Fraction], stated: dict[str | None, Fraction]
+) -> dict[str | None, Fraction]:
+    return {model: cards for model, cards in base.items() if _find(stated, model) is None} | stated
+
+
+def _counts_as(gpu: GpuType, model: str | None, blind: bool) -> bool:
+    # A hub that cannot see its nodes must assume that an unnamed GPU is the limited model.
+    return model is None or gpu.is_model(model) or (blind and gpu.model is None)
+
+
+def caps(limits: Limits, person: Person, leases: Sequence[Lease], blind: bool = False) -> Iterator[Cap]:
+    def used(held: list[Lease], model: str | None) -> Fraction:
+        return sum((lease.cards for lease in held if _counts_as(lease.type, model, blind)), Fraction())
+
+    held = [lease for lease in leases if person.holds(lease)]
+    for model, cards in sorted(personal_limits(limits, person).items(), key=lambda item: item[0] or ""):
+        yield Cap(cards, used(held, model), model=model)
+    for group in groups_with_totals(limits, person.groups):
+        entry, members = limits.groups[group], person.members.get(group, frozenset())
+        held = [x for x in leases if group in x.groups or x.owner.user in members or person.holds(x)]
+        for model, total in [(None, entry.total_gpus), *entry.total_gpus_by_model.items()]:
+            if total is not None:
+                yield Cap(total, used(held, model), group, model)
+
+
+def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = False) -> Refusal | None:
+    wanted = gpu.cards * count
+    passed = [cap for cap in binding if _counts_as(gpu, cap.model, blind) and cap.used + wanted > cap.cards]
+    if not passed:
+        return None
+    # Stopping a server helps only if no limit is simply too small.
+    cap = min(passed, key=lambda cap: wanted <= cap.cards)
+    limit = cards_text(cap.cards, cap.noun)
+    whose = (
+        f"your group {cap.group} has a limit of {limit} in total" if cap.group else f"your limit is {limit}"
+    )
+    if not cap.cards:
+        sentence = f"{whose[0].upper()}{whose[1:]}; ask your administrator for access."
+    elif wanted > cap.cards:
+        sentence = (
+            f"This needs {cards_text(wanted)} but {whose}; choose less, or ask your administrator for more."
+        )
+    elif cap.group:
+        sentence = (
+            f"This needs {cards_text(wanted)} but {whose} and already holds {number_text(cap.used)}; "
+            "try again when a member has stopped a server."
+        )
+    else:
+        sentence = (
+            f"This needs {cards_text(wanted)} but {whose} and you already hold {number_text(cap.used)}; "
+            "stop one of your GPU servers first."
+        )
+    return Refusal("limit", sentence)

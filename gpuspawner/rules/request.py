@@ -1,0 +1,58 @@
+"""What is asked for, and what is granted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from .gpu_types import GpuType
+from .labels import Offer
+from .limits import Person
+from .objects import Key
+from .policy import Image, Profile
+from .scheduling import Json
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The nodes on which one of a pod's volumes can be mounted."""
+
+    terms: tuple[Json, ...]
+    fact: str  # such as "your home is stored in zone a"
+    advice: str
+    attached: bool = False  # the scheduler does not know about this kind, so the pod must say it
+
+
+@dataclass(frozen=True)
+class Request:
+    person: Person
+    profile: Profile
+    count: int
+    spec: Json  # the pod as the hub's settings make it, with the notebook as its first container
+    pod: Key  # an earlier pod of this name is replaced, so it does not count
+    images: tuple[Image, ...] = ()  # any one will do; none leaves the image in `spec`
+    reach: tuple[Reach, ...] = ()
+    sized: bool = False  # whether `spec` already has its GPUs, CPU and memory
+    only: GpuType | None = None
+
+
+@dataclass(frozen=True)
+class Size:
+    """The notebook container's CPU and memory, where they differ from the hub's settings."""
+
+    requests: Mapping[str, int] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Grant:
+    size: Size
+    image: Image | None = None
+    type: GpuType | None = None
+    count: int = 0
+    node: str | None = None  # None where the scheduler alone decides
+    offer: Offer | None = None
+    needs: Mapping[str, int] = field(default_factory=dict)  # the whole pod's requests
+
+    @property
+    def cards(self) -> Fraction:
+        return self.type.cards * self.count if self.type else Fraction()

@@ -1,0 +1,150 @@
+"""Volumes tie a pod to zones and nodes. Find those ties, and keep a new home near its owner's GPUs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from .admission import Situation
+from .capacity import Obstacle, free_on, gpu_tolerations, lacking, survey, untolerated
+from .limits import caps, over_limit
+from .objects import Claim, Key, Node
+from .placement import HOSTNAME, require, tolerate
+from .profiles import may_use
+from .request import Reach, Request
+from .scheduling import Json, expression, matches_any, pod_requests, selects
+from .snapshot import Snapshot
+from .wording import Refusal, listing
+
+ZONE = "topology.kubernetes.io/zone"
+_ZONAL = ("ebs", "pd.csi", "gce-pd", "disk.csi", "azure-disk", "cinder", "vsphere", "zonal")
+_MOST_NAMES = 200
+
+
+def reach_of(claims: Iterable[Claim], home: str | None, pod: Key, snapshot: Snapshot) -> Iterator[Reach]:
+    for claim in claims:
+        what = "your home" if claim.name == home else f"the volume {claim.name}"
+        volume = snapshot.volumes.get(claim.volume or "")
+        if volume and volume.terms:
+            advice = "choose another profile, or ask your administrator to move it"
+            yield Reach(volume.terms, f"{what} is stored {_where(volume.terms)}", advice)
+        # Shared claims are often marked ReadWriteOnce on storage that ignores it, so only homes are tied.
+        if claim.name == home and set(claim.access_modes) <= {"ReadWriteOnce", "ReadWriteOncePod"}:
+            yield from _attached(claim, pod, snapshot)
+
+
+def _where(terms: Sequence[Json]) -> str:
+    rules = [rule for term in terms for part in term.values() for rule in part or ()]
+    places = sorted({value for rule in rules for value in rule.get("values") or ()})
+    zonal = all(rule["key"].endswith(("zone", "region")) for rule in rules)
+    return f"{'in zone' if zonal else 'on node'} {listing(places, 'or', most=3)}"
+
+
+def _attached(claim: Claim, pod: Key, snapshot: Snapshot) -> Iterator[Reach]:
+    for key, other in snapshot.notebooks.items():
+        notebook = other.notebook
+        if key == pod or key[0] != pod[0] or not notebook or claim.name not in notebook.claims:
+            continue
+        server = f"your server {notebook.owner.server}" if notebook.owner.server else "your default server"
+        if "ReadWriteOnce" not in claim.access_modes:
+            raise Refusal(
+                "home", f"Your home can serve one server at a time and {server} has it; stop that first."
+            )
+        if other.node:
+            term = {"matchFields": [expression("metadata.name", "In", other.node)]}
+            yield Reach(
+                (term,), f"{server} has your home attached to node {other.node}", "stop it first", True
+            )
+            return
+
+
+def let_cpu_pod_reach(spec: Json, reach: Sequence[Reach], now: Situation) -> None:
+    """A home on a GPU node is of no use to a pod that the node's taint keeps away."""
+    if not reach:
+        return
+    nodes = [
+        node
+        for node in now.snapshot.nodes.values()
+        if all(matches_any(tie.terms, node.name, node.labels) for tie in reach)
+        and selects(spec, node.name, node.labels)
+    ]
+    if all(untolerated(node, spec.get("tolerations") or ()) for node in nodes):
+        _tolerate_gpu_nodes(spec, nodes, now)
+
+
+def _tolerate_gpu_nodes(spec: Json, nodes: Iterable[Node], now: Situation) -> None:
+    if resources := sorted({offer.type.resource for node in nodes for offer in node.offers}):
+        tolerate(spec, gpu_tolerations(resources, now.policy))
+
+
+def binds_to_first_pod(claim: Claim, snapshot: Snapshot) -> bool:
+    storage_class = snapshot.storage_classes.get(claim.storage_class or "")
+    return bool(
+        storage_class and storage_class.follows_first_pod and not claim.volume and not claim.selected_node
+    )
+
+
+def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], now: Situation) -> bool:
+    """Steer the CPU pod that will bind `claim`. False if it should be steered, but nowhere has room."""
+    snapshot = now.snapshot
+    label = _binding_label(claim.storage_class or "", snapshot)
+    served = _profiles_served(gpu_requests, now, label) if label else {}
+    if label is None or not served:
+        return True
+    needs, own = pod_requests(spec), spec.get("tolerations") or []
+    roomy = [
+        node
+        for node in snapshot.nodes.values()
+        if node.labels.get(label) in served
+        and not node.closed
+        and selects(spec, node.name, node.labels)
+        and not untolerated(
+            node, [*own, *gpu_tolerations([o.type.resource for o in node.offers], now.policy)]
+        )
+        and not lacking(needs, free_on(node, snapshot, now.reserved))
+    ]
+    if not roomy:
+        return False
+    most = max(served[node.labels[label]] for node in roomy)
+    best = [node for node in roomy if served[node.labels[label]] == most]
+    require(
+        spec,
+        [
+            {
+                "matchExpressions": [
+                    expression(label, "In", *sorted({n.labels[label] for n in best})[:_MOST_NAMES])
+                ]
+            }
+        ],
+    )
+    if all(untolerated(node, own) for node in best):
+        _tolerate_gpu_nodes(spec, best, now)
+    return True
+
+
+def _binding_label(storage_class: str, snapshot: Snapshot) -> str | None:
+    """The label that this class's volumes are tied to. In doubt the node's, which is safe for both kinds."""
+    for volume in snapshot.volumes.values():
+        if volume.storage_class == storage_class:
+            if not volume.terms:
+                return None
+            return ZONE if _where(volume.terms).startswith("in zone") else HOSTNAME
+    provisioner = snapshot.storage_classes[storage_class].provisioner
+    return ZONE if any(word in provisioner for word in _ZONAL) and "openebs" not in provisioner else HOSTNAME
+
+
+def _profiles_served(requests: Iterable[Request], now: Situation, label: str) -> Mapping[str, int]:
+    """For each zone or node, how many of the user's GPU profiles it could ever run."""
+    served: Counter[str] = Counter()
+    for request in requests:
+        if may_use(request.profile, request.person):
+            binding = list(caps(now.policy.limits, request.person, ()))
+            served.update(
+                {
+                    room.node.labels[label]
+                    for room in survey(request, now.snapshot, {}, now.policy)
+                    if room.obstacle in (None, Obstacle.CLOSED)
+                    and label in room.node.labels
+                    and room.offer.units >= request.count
+                    and not over_limit(binding, room.offer.type, request.count)
+                }
+            )
+    return served
