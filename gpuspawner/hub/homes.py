@@ -1,6 +1,8 @@
 """A server's home: found and stamped before each mount, and deleted only if it is provably theirs."""
 
+import asyncio
 import string
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +21,7 @@ from .drafts import as_json
 from .runtime import Runtime
 
 DEFAULT_SIZE = "10Gi"
+_BIND_SECONDS = 5
 _JUPYTER_GROUP = 100  # `users`, in Jupyter's images
 
 
@@ -132,8 +135,20 @@ class Homes:
             else:
                 self.remembered = claim.name
                 self.verified_uid = None if self._search().owner.is_account(claim.owner) else claim.uid
+                await self._until_bound(claim)
                 return claim
         raise Refusal("home", f"Your home {home.name} changed while your server was starting; try again.")
+
+    async def _until_bound(self, claim: Claim) -> None:
+        """The scheduler turns down a pod that precedes its volume, and may not look again for minutes."""
+        snapshot, key = self._runtime.view.snapshot, (self._spawner.namespace, claim.name)
+        storage_class = snapshot.storage_classes.get(claim.storage_class or "")
+        if claim.volume or (storage_class and storage_class.follows_first_pod):
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BIND_SECONDS if storage_class else _BIND_SECONDS / 10):
+                while not ((seen := snapshot.claims.get(key)) and seen.uid == claim.uid and seen.volume):
+                    await asyncio.sleep(0.005)
 
     async def _create_or_stamp(self, home: Home) -> Claim:
         spawner, owner = self._spawner, self._search().owner

@@ -88,8 +88,8 @@ class PodStart:
 
     async def watch(self, timeout: float) -> None:
         """Raises Refusal once the pod is known not to start. Otherwise it runs until it is cancelled."""
-        # Just before the hub's own timeout, which gives no reason and counts towards exiting the hub.
-        deadline = time.monotonic() + timeout - min(1, timeout / 4)
+        # Ahead of KubeSpawner's timeout, which gives no reason, can be 10% early, and counts as a failure.
+        deadline = time.monotonic() + timeout * 0.85
         await self.created.wait()
         view, key = self._runtime.view, self._launch.request.pod
 

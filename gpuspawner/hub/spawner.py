@@ -21,7 +21,6 @@ from .menu import asks_for_gpus
 from .pods import PodStart
 from .refusals import refusing
 from .runtime import Runtime
-from .startup import start_with_hub
 
 
 class GPUSpawner(KubeSpawner):
@@ -183,6 +182,3 @@ class GPUSpawner(KubeSpawner):
     async def delete_forever(self) -> None:
         if self.delete_pvc:
             await self.homes.delete()
-
-
-start_with_hub(GPUSpawner)

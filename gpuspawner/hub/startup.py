@@ -17,26 +17,27 @@ from .accounts import orphans
 from .drafts import as_list
 from .menu import Menu
 from .notices import orphan_text
+from .spawner import GPUSpawner
 
 _POLICY_SECONDS = 1
 _ORPHAN_TICKS = 60
 _running: set["asyncio.Task[None]"] = set()
 
 
-def start_with_hub(spawner_class: type) -> None:
+def start_with_hub() -> None:
     """Does nothing unless a hub is loading its configuration."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
         return
-    if JupyterHub.initialized():
-        _running.add(loop.create_task(_attend(JupyterHub.instance(), spawner_class)))
+    if JupyterHub.initialized() and not _running:
+        _running.add(loop.create_task(_attend(JupyterHub.instance())))
 
 
-async def _attend(app: Any, spawner_class: type) -> None:
+async def _attend(app: Any) -> None:
     while getattr(app, "tornado_application", None) is None:
         await asyncio.sleep(0.05)
-    if not issubclass(app.spawner_class, spawner_class):
+    if not issubclass(app.spawner_class, GPUSpawner):
         return
     try:
         spawner = app.spawner_class(_mock=True, config=app.config, log=app.log)

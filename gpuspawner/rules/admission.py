@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .capacity import Obstacle, Reserved, Room, survey, try_room
+from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
 from .limits import caps, over_limit
 from .models import nominal_gb
 from .policy import GpuMatch, Policy
-from .profiles import InheritedProfile, check_access, image_title, matching_types, selected_model, title
+from .profiles import check_access, image_title, matching_types, selected_model, title
 from .quantities import size_text
 from .request import Grant, Request
 from .sizing import Sizer
@@ -69,10 +69,9 @@ def _presumed_type(request: Request, snapshot: Snapshot) -> GpuType:
 def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: Sizer) -> Grant:
     if not rooms:
         raise _no_such_gpu(request, now.snapshot)
-    if request.count > 1 and not isinstance(request.profile, InheritedProfile):
-        rooms = [room for room in rooms if not room.offer.type.is_replica]
-        if not rooms:
-            raise Refusal("options", "A server can hold only one share of a shared GPU; ask for 1.")
+    rooms = for_count(rooms, request)
+    if not rooms:
+        raise Refusal("options", "A server can hold only one share of a shared GPU; ask for 1.")
     binding = list(caps(now.policy.limits, request.person, now.leases))
     types = dict.fromkeys(room.offer.type for room in rooms)
     too_many = {gpu: over_limit(binding, gpu, request.count) for gpu in types}

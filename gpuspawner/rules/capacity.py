@@ -9,7 +9,7 @@ from .images import cannot_run
 from .labels import Offer
 from .objects import Node
 from .policy import Image, Policy
-from .profiles import matching_types
+from .profiles import InheritedProfile, matching_types
 from .request import Grant, Request
 from .scheduling import Json, matches_any, selects, tolerates
 from .sizing import Sizer
@@ -113,6 +113,14 @@ def _room(request: Request, node: Node, offer: Offer, tolerations: list[Json], f
     return Room(node, offer, free, image, None)
 
 
+def for_count(rooms: Sequence[Room], request: Request) -> Sequence[Room]:
+    """Several GPUs never means several replicas, unless the hub's own settings can mean nothing else."""
+    if request.count <= 1:
+        return rooms
+    unshared = [room for room in rooms if not room.offer.type.is_replica]
+    return unshared or (rooms if isinstance(request.profile, InheritedProfile) else [])
+
+
 def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tuple[Obstacle, str]:
     gpu, node = room.offer.type, room.node
     if room.obstacle and room.obstacle < Obstacle.TOO_SMALL:
@@ -130,11 +138,11 @@ def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tu
     return Grant(size, room.image, gpu, count, node.name, room.offer, needs)
 
 
-def free_units(rooms: Iterable[Room], request: Request, sees_all: bool = True) -> int:
+def free_units(rooms: Sequence[Room], request: Request, sees_all: bool = True) -> int:
     """How many GPUs servers like this one could take, if they started one after another."""
     sizer, total = Sizer(request), 0
-    for room in rooms:
-        if room.obstacle or (request.count > 1 and room.offer.type.is_replica and not request.sized):
+    for room in for_count(rooms, request):
+        if room.obstacle:
             continue
         gpu: GpuType = room.offer.type
         free = dict(room.free)

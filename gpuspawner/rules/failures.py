@@ -30,6 +30,7 @@ def rejection(what: str, message: str) -> Refusal:
             "try again later, or ask your administrator to raise it.",
         )
     cause = re.sub(r'^\w+ "[^"]*" is (forbidden|invalid): ', "", message)
+    cause = re.sub(r"Invalid value: \{.*\}: ", "", cause)  # a whole object, before the actual complaint
     return Refusal("pod", f"The cluster would not create your {what} ({_brief(cause)}); {_ADMIN}.")
 
 

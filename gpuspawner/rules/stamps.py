@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
@@ -114,9 +114,7 @@ class Lease:
             {
                 "id": self.id,
                 "cards": str(self.cards),
-                "resource": self.type.resource,
-                "model": self.type.model,
-                "memory_mib": self.type.memory_mib,
+                "type": asdict(self.type),
                 "profile": self.profile,
                 "groups": sorted(self.groups),
                 "hub_namespace": self.hub_namespace,
@@ -127,7 +125,7 @@ class Lease:
 def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
     try:
         data = json.loads(metadata["annotations"][LEASE])
-        gpu = GpuType(data["resource"], data["model"], data["memory_mib"])
+        gpu = GpuType(**data["type"])
         cards, groups = Fraction(data["cards"]), frozenset(data["groups"])
         return Lease(data["id"], owner, cards, gpu, data["profile"], groups, data["hub_namespace"])
     except (KeyError, TypeError, ValueError, ZeroDivisionError):

@@ -87,7 +87,9 @@ class ControlPlane:
         )
 
     def start_scheduler(self) -> Process:
-        return self._start("kube-scheduler", self._client_flags())
+        # It can miss the event that makes a pod schedulable, and would then wait five minutes.
+        flags = {**self._client_flags(), "pod-max-in-unschedulable-pods-duration": "5s"}
+        return self._start("kube-scheduler", flags)
 
     def start_controller_manager(self) -> Process:
         return self._start(

@@ -1,0 +1,79 @@
+"""The spawn form in a real browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.manifests import GPU, add_tenant, gpus_of, pod_of, stop_all, wait_for_card
+from tests.support.pages import log_in
+
+MARKUP = "<img src=x onerror=alert(1)>"
+IMAGES = [
+    {"name": "example.org/torch:1", "display_name": "Torch"},
+    {"name": "example.org/jax:1", "display_name": "JAX"},
+]
+POLICY = {
+    "limits": {"default": {"gpus": 2}, "groups": {MARKUP: {"total_gpus": 8}}},
+    "profiles": [
+        {"slug": "cpu", "display_name": "No GPU", "description": MARKUP},
+        {"slug": "closed", "display_name": "Closed", "gpu": {}, "groups": ["others"]},
+        {
+            "slug": "a100",
+            "display_name": "A100",
+            "gpu": {"model": "A100", "counts": [1, 2, 4]},
+            "images": IMAGES,
+        },
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def shared_hub(start_module_hub):
+    return start_module_hub(POLICY)
+
+
+@pytest.fixture
+def hub(shared_hub, start_hub):  # start_hub's teardown removes tenants
+    wait_for_card(shared_hub, "ada", "a100", free=8)
+    yield shared_hub
+    stop_all(shared_hub)
+
+
+def test_it_works_by_keyboard_without_javascript(browser, hub):
+    page = log_in(browser, hub, "typist", java_script_enabled=False)
+    expect(page.get_by_role("option", name="4 (over the limit)")).to_be_disabled()
+    page.get_by_role("radio", name="No GPU").focus()
+    # The first arrow skips the disabled card.
+    for key in ("ArrowDown", "Tab", "ArrowDown", "Tab", "ArrowDown", "Tab", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url(lambda url: not url.endswith("/hub/spawn"))
+    assert hub.follow("typist").ready
+    pod = pod_of(hub, "typist")
+    assert (gpus_of(pod), pod["spec"]["containers"][0]["image"]) == (2, "example.org/jax:1")
+
+
+def test_it_refreshes_itself_and_keeps_what_the_user_chose(browser, hub, cluster):
+    page = log_in(browser, hub, "watcher")
+    count = page.get_by_role("combobox", name="GPUs")
+    count.select_option("2")
+    count.focus()
+    expect(page.get_by_role("radio", name="A100")).to_be_checked()
+    add_tenant(cluster, "one", "a100-1", {GPU: 4})
+    expect(page.get_by_text("4 of 8 free")).to_be_visible(timeout=30_000)
+    expect(count).to_have_value("2")
+    expect(count).to_be_focused()
+    expect(page.get_by_role("radio", name="A100")).to_be_checked()
+
+    try:
+        hub.set_policy({**POLICY, "limits": {"default": {"gpus": 0}}})
+        expect(page.get_by_role("radio", name="A100")).to_be_disabled(timeout=30_000)
+        expect(page.locator("[name=profile]:checked")).to_have_count(0)
+    finally:
+        hub.set_policy(POLICY)
+
+
+def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
+    hub.add_user("mobile", [MARKUP])
+    page = log_in(browser, hub, "mobile", viewport={"width": 340, "height": 700}, color_scheme="dark")
+    expect(page.locator("#gpu-usage")).to_contain_text(f"Your group {MARKUP} holds 0")
+    expect(page.locator("#gpu-form img")).to_have_count(0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340

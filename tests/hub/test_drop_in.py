@@ -1,0 +1,175 @@
+"""A hub's own KubeSpawner settings keep working, and the GPUs they ask for fall under the limits."""
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.manifests import card, env_of, gpus_of, mounts_of, offered, pod_of, stop_all
+
+ONE_LINE = """
+c.JupyterHub.extra_handlers = []
+c.JupyterHub.spawner_class = "gpuspawner"
+"""
+PROFILE_LIST = """
+def gpus(count):
+    return {"extra_resource_limits": {"nvidia.com/gpu": count}}
+c.KubeSpawner.image = "example.org/lab:1"
+c.KubeSpawner.mem_guarantee = "1G"
+c.KubeSpawner.profile_list = [
+    {"display_name": "Small one", "description": "<em>Two</em> cores", "kubespawner_override": {"mem_limit": "2G"}},
+    {
+        "display_name": "GPU",
+        "kubespawner_override": {"node_selector": {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB"}},
+        "profile_options": {
+            "gpus": {
+                "display_name": "Cards",
+                "choices": {
+                    "two": {"display_name": "Two", "kubespawner_override": gpus(2)},
+                    "one": {"display_name": "One", "kubespawner_override": gpus("1")},
+                },
+            },
+            "image": {
+                "display_name": "Image",
+                "choices": {"torch": {"display_name": "Torch", "kubespawner_override": {"image": "example.org/torch:1"}}},
+                "unlisted_choice": {
+                    "enabled": True,
+                    "display_name": "Own image",
+                    "validation_regex": "^example.org/",
+                    "validation_message": "use one from example.org",
+                    "kubespawner_override": {"image": "{value}"},
+                },
+            },
+        },
+    },
+    {"display_name": "Huge", "kubespawner_override": gpus(4)},
+    {"display_name": "Hooked", "kubespawner_override": {"privileged": True, "allow_privilege_escalation": True}},
+]
+def before(spawner):
+    spawner.environment["GREETING"] = "hello " + spawner.user.name
+def modify(spawner, pod):
+    if spawner.user_options.get("profile") == "hooked":
+        pod.spec.containers[0].resources.limits["nvidia.com/gpu"] = spawner.user_options["n"]
+    return pod
+c.KubeSpawner.pre_spawn_hook = before
+c.KubeSpawner.modify_pod_hook = modify
+c.KubeSpawner.post_stop_hook = lambda spawner: spawner.log.warning("goodbye %s", spawner.user.name)
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_hub(start_module_hub):
+    return start_module_hub(config=PROFILE_LIST + ONE_LINE)
+
+
+@pytest.fixture
+def hub(shared_hub):
+    yield shared_hub
+    stop_all(shared_hub)
+
+
+def test_start_up_logs_the_profile_that_the_limits_leave_unusable(hub):
+    wait_for(lambda: "Nobody can start the profile Huge" in hub.log(), 30)
+    assert hub.log().count("Nobody can start") == 1
+
+
+def test_profiles_hooks_and_settings_apply_as_before(hub):
+    assert hub.spawn("ada").ready
+    container = pod_of(hub, "ada")["spec"]["containers"][0]
+    assert (container["image"], env_of(container)["GREETING"]) == ("example.org/lab:1", "hello ada")
+    assert container["resources"]["limits"] == {"memory": "2147483648"}
+    hub.stop("ada")
+    assert "goodbye ada" in hub.log()
+    assert "unhandled user_options" not in hub.log()
+
+
+def test_the_form_keeps_the_options_and_disables_the_choice_that_is_over_the_limit(hub):
+    page = hub.login("ada").get(f"{hub.url}/hub/spawn").text
+    assert "<em>Two</em> cores" in page
+    assert 'name="profile-option-gpu--gpus"' in page and ">Two (over the limit)<" in page
+    assert "8 of 8 free" in page
+    assert "data-refresh=" not in page  # without configure(c) there is no API to ask
+
+
+def test_gpus_from_profile_options_fall_under_the_limit(hub):
+    assert "This needs 2 GPUs but your limit is 1 GPU" in hub.spawn("ada", {"profile": "gpu"}).message
+    session = hub.login("ada")
+    fields = {
+        "profile": "gpu",
+        "profile-option-gpu--gpus": "one",
+        "profile-option-gpu--image": "unlisted-choice",
+        "profile-option-gpu--image--unlisted-choice": "example.org/mine:2",
+    }
+    session.post(f"{hub.url}/hub/spawn", data={**fields, "_xsrf": session.cookies["_xsrf"]})
+    assert hub.follow("ada").ready
+    pod = pod_of(hub, "ada")
+    assert (gpus_of(pod), pod["spec"]["containers"][0]["image"]) == (1, "example.org/mine:2")
+    assert "you already hold 1" in hub.spawn("ada", {"profile": "gpu", "gpus": "one"}, "more").message
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [
+        ({"gpus": "ten"}, "Cards cannot be 'ten'; choose two or one."),
+        ({"gpus": ["one"]}, "Cards cannot be ['one']; choose two or one."),
+        ({"image--unlisted-choice": "evil/x"}, "Image cannot be 'evil/x'; use one from example.org."),
+        ({"gpus--unlisted-choice": "9"}, "Cards cannot be typed in; choose from its list."),
+    ],
+)
+def test_bad_profile_options_are_refused_in_a_sentence(hub, options, sentence):
+    assert hub.spawn("ada", {"profile": "gpu", **options}).message.endswith(sentence)
+
+
+def test_gpus_that_a_hook_adds_are_allowed_up_to_the_limit(hub):
+    assert "your limit is 1 GPU" in hub.spawn("ada", {"profile": "hooked", "n": 2}).message
+    assert hub.spawn("ada", {"profile": "hooked", "n": 1}).ready
+    assert not hub.spawn("ada", {"profile": "hooked", "n": 1}, "more").ready
+    assert "The container notebook is privileged, so it sees every GPU" in hub.log()
+
+
+OWN_TEMPLATE = """
+async def profiles(spawner):
+    return [{"display_name": "For " + spawner.user.name, "slug": "mine",
+             "kubespawner_override": {"extra_resource_limits": lambda s: {"nvidia.com/gpu": 1}}}]
+c.KubeSpawner.profile_list = profiles
+c.KubeSpawner.profile_form_template = "{% for p in profile_list %}<p id=own>{{ p.display_name }}</p>{% endfor %}"
+c.KubeSpawner.volumes = {}
+"""
+
+
+def test_a_callable_list_its_own_template_and_no_storage_are_respected(start_hub):
+    hub = start_hub(config=OWN_TEMPLATE)
+    assert "<p id=own>For ada</p>" in hub.login("ada").get(f"{hub.url}/hub/spawn").text
+    assert hub.spawn("ada", {"profile": "mine"}).ready
+    assert "/home/jovyan" not in mounts_of(pod_of(hub, "ada")) and not hub.claims()
+    assert "you already hold 1" in hub.spawn("ada", {"profile": "mine"}, "more").message
+
+
+OWN_FORM = """
+c.Spawner.options_form = "<input name=cards>"
+c.Spawner.options_from_form = lambda form: {"cards": int(form["cards"][0])}
+def before(spawner):
+    spawner.extra_resource_limits = {"nvidia.com/gpu": spawner.user_options["cards"]}
+c.Spawner.pre_spawn_hook = before
+"""
+
+
+def test_a_hand_made_form_works_under_the_limits(start_hub):
+    hub = start_hub(config=OWN_FORM)
+    assert "your limit is 1 GPU" in hub.spawn("ada", {"cards": 2}).message
+    assert hub.spawn("ada", {"cards": 1}).ready
+    assert gpus_of(pod_of(hub, "ada")) == 1
+
+
+BY_GROUP = """
+c.Spawner.group_overrides = {
+    "gpu": {"groups": ["lab"], "spawner_override": {"extra_resource_limits": {"nvidia.com/gpu": 2}}},
+}
+"""
+
+
+def test_the_form_foresees_gpus_from_group_overrides(start_hub):
+    hub = start_hub(config=BY_GROUP)
+    hub.add_user("ada", ["lab"])
+    assert offered(hub, "bob")["profiles"][0]["slug"] == "cpu"
+    assert card(hub, "ada", "default")["reason"] in hub.spawn("ada").message
+    assert hub.spawn("ada", {"profile": "cpu"}).ready
+    assert gpus_of(pod_of(hub, "ada")) == 0

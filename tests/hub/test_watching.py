@@ -1,0 +1,80 @@
+"""The list-and-watch, against a real API server."""
+
+import asyncio
+import contextlib
+import logging
+
+from kubernetes_asyncio import config
+
+from gpuspawner.cluster import watching
+from gpuspawner.cluster.api import Api, path_of
+
+
+@contextlib.asynccontextmanager
+async def watch_of(cluster, namespace):
+    """Yields the watch, what it has stored, and the name of each object as it is read."""
+    stored, reads = {}, []
+
+    def read(manifest):
+        reads.append(manifest["metadata"]["name"])
+        return manifest.get("data", {})
+
+    def store(key, value):
+        stored.pop(key[1], None) if value is None else stored.update({key[1]: value})
+
+    async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+        watch = watching.Watch(
+            Api(client), [path_of("configmaps", namespace)], read, store, logging.getLogger()
+        )
+        task = asyncio.create_task(watch.run())
+        try:
+            await watch.settled.wait()
+            yield watch, stored, reads
+        finally:
+            task.cancel()
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def add(cluster, namespace, name):
+    cluster.core.create_namespaced_config_map(namespace, {"metadata": {"name": name}, "data": {"name": name}})
+
+
+def test_it_lists_in_pages_and_resumes_a_closed_watch_without_listing_again(cluster, monkeypatch):
+    monkeypatch.setattr(watching, "WATCH_SECONDS", 1)
+    cluster.add_namespace("paged")
+    for n in range(230):
+        add(cluster, "paged", f"item-{n}")
+
+    async def scenario():
+        async with watch_of(cluster, "paged") as (watch, stored, reads):
+            assert {f"item-{n}" for n in range(230)} <= stored.keys()
+            await asyncio.sleep(2.5)  # the server closes the watch twice
+            add(cluster, "paged", "late")
+            cluster.core.delete_namespaced_config_map("item-0", "paged")
+            await until(lambda: "late" in stored and "item-0" not in stored)
+            assert reads.count("item-1") == 1
+            assert not watch.is_stale
+
+    asyncio.run(scenario())
+
+
+def test_an_expired_watch_is_listed_again_and_forgets_what_went_meanwhile(cluster):
+    cluster.add_namespace("expired")
+    add(cluster, "expired", "kept")
+    add(cluster, "expired", "removed")
+
+    async def scenario():
+        async with watch_of(cluster, "expired") as (_, stored, reads):
+            # These calls block the loop, so the watch sees none of it, and the restart drops its history.
+            cluster.restart_api_server()
+            cluster.core.delete_namespaced_config_map("removed", "expired")
+            cluster.restart_api_server()
+            await until(lambda: "removed" not in stored)
+            assert reads.count("kept") == 2
+
+    asyncio.run(scenario())

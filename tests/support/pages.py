@@ -1,0 +1,12 @@
+"""Use a hub's pages in a browser."""
+
+
+def log_in(browser, hub, user, **context):
+    """A page in a browser profile of its own, just after logging in."""
+    page = browser.new_context(**context).new_page()
+    page.goto(f"{hub.url}/hub/login")
+    page.get_by_label("Username").fill(user)
+    page.get_by_label("Password").fill(hub.password)
+    page.get_by_label("Password").press("Enter")
+    page.wait_for_url(lambda url: "/hub/login" not in url)
+    return page
