@@ -1,0 +1,25 @@
+{{- $z2jh := .Subcharts.jupyterhub }}
+{{- $addOn := .Subcharts.gpuspawner }}
+{{- $hub := $z2jh.Values.hub }}
+
+{{- if eq $hub.image.name "quay.io/jupyterhub/k8s-hub" }}
+{{- fail "The stock hub image lacks gpuspawner; build one with `make images` and set jupyterhub.hub.image to it." }}
+{{- end }}
+
+{{- $mounted := false }}
+{{- range $volume := $hub.extraVolumes }}
+  {{- if eq (dig "configMap" "name" "" $volume) $addOn.Values.policyConfigMap }}
+    {{- range $hub.extraVolumeMounts }}
+      {{- if and (eq .name $volume.name) (not .subPath) }}{{ $mounted = true }}{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if not $mounted }}
+{{- fail (printf "The hub would not mount the ConfigMap %s; Helm does not merge lists, so copy the entries of jupyterhub.hub.extraVolumes and extraVolumeMounts from this chart's values into yours." $addOn.Values.policyConfigMap) }}
+{{- end }}
+
+{{- if not $addOn.Values.hub.bind }}
+{{- $account := include "jupyterhub.hub-serviceaccount.fullname" $z2jh }}
+{{- $secrets := include "jupyterhub.imagePullSecrets" (dict "root" $z2jh "image" $hub.image) | default "[]" }}
+{{- include "gpuspawner.forHub" (dict "addOn" $addOn "account" $account "image" $hub.image "pullSecrets" $secrets) }}
+{{- end }}

@@ -1,0 +1,10 @@
+# What gpuspawner needs beyond KubeSpawner's own rights. The roles and `helm test` both read this.
+namespace:
+  # To stamp a home that predates gpuspawner with its owner.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+cluster:
+  # To find the GPUs, and the nodes that can reach each home.
+  - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+allPods:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

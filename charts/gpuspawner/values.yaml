@@ -1,0 +1,49 @@
+# Profiles, limits and mounts, as in docs/policy.md. The hub picks up a change without a restart.
+# Empty, there is a CPU profile and one for each GPU type, and everyone may hold one GPU.
+policy: {}
+
+# The ConfigMap that holds the policy. hub.extraVolumes in the hub's own values names it too.
+policyConfigMap: gpuspawner-policy
+
+hub:
+  # zero-to-jupyterhub calls it "hub", or "NAME-hub" when its fullnameOverride is NAME.
+  serviceAccount: hub
+  # Your hub's image, in which `helm test` runs. The test fails on this stock one, which lacks gpuspawner.
+  image:
+    name: quay.io/jupyterhub/k8s-hub
+    tag: "4.4.0"
+    pullSecrets: []
+  # False leaves the role bindings and the test to a parent chart that knows the account and the image.
+  bind: true
+
+rbac:
+  create: true
+  # Lets the hub count the GPUs that other namespaces hold. It can then read every pod's
+  # specification, with any password written in plain `env`. Without it, what is free shows as unknown.
+  readAllPods: true
+
+# Keeps the GPU profiles' images on the GPU nodes.
+prePuller:
+  enabled: true
+  # For GPU profiles that name no image. Empty is the spawner's own first choice.
+  # Set it to your singleuser.image if you have one, since those profiles then use that.
+  defaultImage: ""
+  extraImages: []
+  # GPU nodes that no vendor or cloud has labelled, each as a set of labels: [{gpu: "true"}]
+  extraNodes: []
+  extraTolerations: []
+  pullSecrets: []
+  priorityClassName: ""
+  # For each image's container, which only sleeps.
+  resources:
+    requests: {cpu: 1m, memory: 4Mi}
+    limits: {cpu: 100m, memory: 32Mi}
+
+# A ResourceQuota on the whole namespace, by GPU resource: {nvidia.com/gpu: 8}
+quota: {}
+
+# A ValidatingAdmissionPolicy on every new pod in the namespace. It needs Kubernetes 1.30.
+# It also rejects a pod that chooses its own GPUs with NVIDIA_VISIBLE_DEVICES.
+admissionPolicy:
+  enabled: false
+  maxGpusPerPod: 8

@@ -1,0 +1,25 @@
+# A class on time-sliced T4 cards, each split in four by the device plugin.
+profiles:
+  - slug: cpu
+    display_name: Reading and exercises
+    cpu: 0.5
+    memory: 2Gi
+  - slug: assignment
+    display_name: Assignments, with a shared GPU
+    description: Others use the same card, so keep your batches small.
+    gpu: {model: T4, sharing: time-slicing}
+    cpu: 1
+    memory: 6Gi
+    shm: 1Gi
+    groups: [students, teachers]
+  - slug: preparation
+    display_name: A whole GPU, for teachers
+    gpu: {sharing: none}
+    groups: [teachers]
+
+limits:
+  # Nobody outside the course gets a GPU.
+  default: {gpus: 0}
+  groups:
+    students: {gpus: 1/4}
+    teachers: {gpus: 1}
