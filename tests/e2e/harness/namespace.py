@@ -51,6 +51,17 @@ class Namespace:
             spec["volumes"] = [{"name": "home", "persistentVolumeClaim": {"claimName": home}}]
         self.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
 
+    def rejection(self, gpus: int = 0, **spec: Any) -> str:
+        """Why the API server would not create such a pod, or "" if it would. Nothing is created."""
+        container = {"name": "main", "image": "unused", "resources": {"limits": {"nvidia.com/gpu": gpus}}}
+        spec = {"containers": [container], **spec}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}, "spec": spec}
+        try:
+            self.kubectl("create", "--dry-run=server", "--filename=-", input=json.dumps(pod))
+        except HarnessError as error:
+            return str(error)
+        return ""
+
     def create_claim(self, name: str) -> None:
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
         self.apply(

@@ -1,0 +1,13 @@
+fullnameOverride: ""
+hub:
+  baseUrl: /
+  image: {name: quay.io/jupyterhub/k8s-hub, tag: "4.4.0"}
+  concurrentSpawnLimit: 64
+  consecutiveFailureLimit: 5
+  config: {}
+  extraConfig: {}
+  extraVolumes: []
+  extraVolumeMounts: []
+  services: {}
+singleuser:
+  image: {}

@@ -1,0 +1,192 @@
+"""Real servers on a hub that runs as a pod, under the chart's rights.
+
+One hub serves all the tests, and the last of them removes it.
+"""
+
+import re
+import secrets
+from copy import deepcopy
+
+import pytest
+
+from tests.e2e import charts
+from tests.e2e.harness import HarnessError
+from tests.e2e.harness.images import Images
+from tests.e2e.harness.namespace import Namespace
+from tests.e2e.hubs import ExistingHub, NewHub
+from tests.support import wait_for
+from tests.support.manifests import claims_of, home_of, offered, pod_of
+
+CPU, GPU, TWO_GPUS = {"profile": "cpu"}, {"profile": "gpu"}, {"profile": "gpu", "gpus": 2}
+VALUES = {
+    "policy": {
+        "profiles": [
+            {"slug": "cpu"},
+            {"slug": "gpu", "gpu": {"counts": [1, 2]}, "cpu": 0.1, "memory": "1Gi", "shm": "192Mi"},
+        ],
+        "limits": {"default": {"gpus": 1}, "users": {"boss": {"gpus": 2}}},
+    },
+    "prePuller": {"defaultImage": Images.notebook},
+}
+ROUTES = {"z2jh": ExistingHub, "umbrella": NewHub} if charts.Z2JH else {"small-hub": ExistingHub}
+
+
+@pytest.fixture(scope="module", params=ROUTES)
+def installed(request, tmp_path_factory):
+    space = Namespace(f"e2e-{secrets.token_hex(3)}")
+    space.create()
+    request.addfinalizer(space.delete)
+    hub = ROUTES[request.param](space, tmp_path_factory.mktemp("charts"))
+    if isinstance(hub, ExistingHub):
+        hub.install_stock()
+        hub.start(veteran=None)
+        hub.shell("veteran", "echo thesis > ~/work.txt")
+        hub.veteran_pod = pod_of(hub, "veteran")["metadata"]["uid"]
+        hub.apply(VALUES)
+        hub.first_notes = hub.notes
+        hub.plug_in()
+    else:
+        hub.install(VALUES)
+    return hub
+
+
+@pytest.fixture
+def hub(installed):
+    yield installed
+    print(*installed.log().splitlines()[-60:], sep="\n")  # shown under a failure
+    installed.stop_all()
+
+
+@pytest.fixture
+def existing_hub(installed):
+    if not isinstance(installed, ExistingHub):
+        pytest.skip("The umbrella has no hub before or after gpuspawner.")
+    return installed
+
+
+def is_one_sentence(message):
+    text = message.removeprefix("Spawn failed: ")
+    return bool(re.fullmatch(r"[A-Z][^\n{}]{20,300}\.", text)) and ". " not in text
+
+
+def test_adding_gpuspawner_keeps_running_servers_homes_and_the_admins_settings(existing_hub, hub):
+    assert "helm upgrade campus" in hub.first_notes
+    assert "WARNING" not in hub.first_notes
+    assert hub.server("veteran")["ready"]
+    assert pod_of(hub, "veteran")["metadata"]["uid"] == hub.veteran_pod
+
+    hub.stop("veteran")
+    hub.start(veteran=GPU)
+
+    assert hub.shell("veteran", "cat ~/work.txt; echo $MINE").split() == ["thesis", "kept"]
+
+
+def test_the_hub_runs_our_spawner_with_every_right_and_helm_test_agrees(hub):
+    report = hub.space.helm("test", hub.release, "--logs")
+    gpu = next(card for card in offered(hub, "alice")["profiles"] if card["slug"] == "gpu")
+
+    assert report.count("ok: ") == 3
+    assert (gpu["free"], gpu["total"]) == (2, 2)
+    assert "Using Spawner: gpuspawner.hub.spawner.GPUSpawner" in hub.log()
+    assert "grant the hub's service account" not in hub.log()
+
+
+def test_two_users_get_different_gpus_and_a_third_gets_no_pod(hub):
+    hub.start(alice=GPU, bob=GPU)
+    devices = {hub.shell(user, "echo $NVIDIA_VISIBLE_DEVICES") for user in ("alice", "bob")}
+    assert devices == {"GPU-0", "GPU-1"}
+    assert hub.shell("alice", "df --output=size --block-size=1M /dev/shm").split()[-1] == "192"
+
+    assert hub.begin_spawn("carol", GPU).ok
+    assert "in use" in hub.progress_until("carol", "in use")
+    assert pod_of(hub, "carol") is None
+    hub.stop("carol")
+    assert pod_of(hub, "carol") is None
+    assert "Creating pod jupyter-alice" in hub.log()
+    assert "Creating pod jupyter-carol" not in hub.log()
+
+
+def test_a_cpu_server_sees_no_gpu_and_a_home_is_private_and_survives_a_restart(hub):
+    hub.start(alice=CPU, bob=CPU)
+    # The image itself says "all".
+    assert hub.shell("alice", "echo $NVIDIA_VISIBLE_DEVICES") == "void"
+    hub.shell("alice", "echo results > ~/private.txt; touch /tmp/scratch")
+    assert "private.txt" not in hub.shell("bob", "ls ~")
+    assert home_of(hub, "alice") != home_of(hub, "bob")
+
+    hub.stop("alice")
+    hub.start(alice=GPU)
+
+    assert hub.shell("alice", "cat ~/private.txt; test ! -e /tmp/scratch") == "results"
+
+
+def test_an_over_limit_request_gets_no_pod_until_helm_raises_the_limit_with_no_restart(hub):
+    def process():
+        pod = hub.hub_pod()
+        return pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]
+
+    refused = hub.spawn("dave", TWO_GPUS)
+    assert "your limit is 1 GPU" in refused.message
+    assert pod_of(hub, "dave") is None
+
+    before, raised = process(), deepcopy(VALUES)
+    raised["policy"]["limits"]["users"]["dave"] = {"gpus": 2}
+    hub.apply(raised)
+    wait_for(lambda: offered(hub, "dave")["limits"][0]["limit"] == 2, 120, "the new limit")
+    hub.start(dave=TWO_GPUS)
+
+    assert set(hub.shell("dave", "echo $NVIDIA_VISIBLE_DEVICES").split(",")) == {"GPU-0", "GPU-1"}
+    assert process() == before
+    assert "restart" in hub.notes
+    assert "plug it into the hub" not in hub.notes
+
+
+@pytest.mark.parametrize(
+    ("backstop", "cause"),
+    [
+        ({"quota": {"nvidia.com/gpu": 1}}, "quota"),
+        ({"admissionPolicy": {"enabled": True, "maxGpusPerPod": 1}}, "at most 1 GPU"),
+    ],
+    ids=["quota", "admission-policy"],
+)
+def test_a_backstop_rejects_what_the_policy_allows_and_the_user_reads_one_sentence(hub, backstop, cause):
+    hub.apply(VALUES | backstop)
+    wait_for(lambda: cause in hub.space.rejection(gpus=2), 60, "the backstop to take effect")
+
+    refused = hub.spawn("boss", TWO_GPUS)
+
+    assert not refused.ready
+    assert cause in refused.message
+    assert is_one_sentence(refused.message), refused.message
+    assert pod_of(hub, "boss") is None
+    hub.start(boss=GPU)
+
+
+def test_uninstalling_deletes_no_home(installed):
+    hub, space = installed, installed.space
+    hub.start(erin=CPU)
+    hub.shell("erin", "echo results > ~/kept.txt")
+    home = home_of(hub, "erin")
+    hub.stop("erin")
+    homes = {name for name in claims_of(hub) if name.startswith("claim-")}
+
+    if isinstance(hub, ExistingHub):
+        hub.unplug()
+        space.helm("uninstall", hub.release)
+        hub.start(erin={})
+        assert hub.shell("erin", "cat ~/kept.txt") == "results"
+        hub.stop("erin")
+    space.helm("uninstall", "campus")
+
+    assert homes <= claims_of(hub).keys()
+    space.create_pod("reader", Images.notebook, home=home)
+    space.wait_ready("reader")
+    assert space.shell("reader", "cat ~/kept.txt") == "results"
+    with pytest.raises(HarnessError, match="NotFound"):
+        space.get("clusterrolebinding", f"{hub.release}.{space.name}.gpuspawner")
+
+    if isinstance(hub, NewHub):
+        # Its database is kept too, so the accounts that own the homes come back.
+        hub.install(VALUES)
+        hub.start(erin=CPU)
+        assert hub.shell("erin", "cat ~/kept.txt") == "results"
