@@ -1,4 +1,4 @@
-"""The sole owner of reservations.
+"""The sole owner of reservations and waiters.
 
 Usage is the live pods plus the reservations not yet seen as pods, so it rebuilds itself after a
 restart. No method awaits, which on the hub's one event loop makes each of them atomic.
@@ -8,20 +8,25 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 
-from .rules.admission import Situation, decide
-from .rules.gpu_types import GpuType
+from .rules.admission import Holding, Situation, decide
+from .rules.availability import ask
+from .rules.capacity import survey
+from .rules.leases import lease_of
 from .rules.limits import Person
 from .rules.objects import Key, Pod
 from .rules.policy import Policy
+from .rules.queue import Outcome, Standing, least_lease, serve
 from .rules.request import Grant, Request
 from .rules.snapshot import Snapshot
 from .rules.stamps import HubIdentity, Lease
+from .rules.waiters import Hold, Waiter
+from .rules.wording import Refusal
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
 IN_FLIGHT_SECONDS = 90
+_RESTORING = "The hub has just restarted and is putting everyone back in line; wait a moment."
 
 
 @dataclass
@@ -33,71 +38,193 @@ class Reservation:
     lapses_at: float | None = None
 
 
+@dataclass
+class Place:
+    """One request's time in the queue, which may be none at all."""
+
+    waiter: Waiter
+    changed: Callable[[], None]
+    standing: Standing | None = None
+    outcome: Reservation | Refusal | None = None
+
+
 class Allocator:
     def __init__(
-        self, snapshot: Snapshot, hub: HubIdentity, clock: Callable[[], float] = time.monotonic
+        self,
+        snapshot: Snapshot,
+        hub: HubIdentity,
+        conditions: Callable[[], tuple[Policy, str | None]],
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self._snapshot, self._hub, self._clock = snapshot, hub, clock
+        """`conditions` gives the policy in force, and any doubt that forbids new GPU work."""
+        self._snapshot, self._hub, self._conditions, self._clock = snapshot, hub, conditions, clock
         self._reservations: dict[str, Reservation] = {}
+        self._holds: dict[str, Hold] = {}
+        self._last_pass = Outcome()
+        self.places: dict[str, Place] = {}  # in order, as of the last pass
+        self.restoring = False  # grants nothing until those who waited before a restart are back
+        self.on_room: Callable[[], None] = lambda: None  # asks for `serve` to be called soon
 
     def pod_leases(self) -> Iterator[tuple[Key, Lease]]:
         """This hub's pods that hold GPUs, whether starting, running, terminating or forgotten."""
         for key, pod in self._snapshot.notebooks.items():
-            notebook = pod.notebook
-            if notebook and self._hub.made(notebook.owner) and pod.gpus:
-                home = notebook.lease.hub_namespace if notebook.lease else key[0]
-                if self._hub.namespace in (None, home):
-                    yield key, notebook.lease or self._presumed_lease(pod)
+            if pod.gpus and (lease := lease_of(key, pod, self._hub, self._snapshot)):
+                yield key, lease
 
-    def _presumed_lease(self, pod: Pod) -> Lease:
-        """For a pod that KubeSpawner started before this spawner was installed."""
-        assert pod.notebook
-        node = self._snapshot.nodes.get(pod.node or "")
-        types = {
-            offer.type if node and (offer := node.offer(resource)) else GpuType.of_resource(resource): units
-            for resource, units in pod.gpus.items()
-        }
-        cards = sum((gpu.cards * units for gpu, units in types.items()), Fraction())
-        return Lease(pod.uid, pod.notebook.owner, cards, next(iter(types)))
-
-    def situation(
-        self, policy: Policy, doubt: str | None, person: Person, replacing: Key | None
-    ) -> Situation:
-        """As things will stand once `person`'s earlier pod or reservation of that name has gone."""
+    def granted(self) -> Situation:
+        """Counting what has been granted, but not what is held for waiters."""
         now = self._clock()
-        for lease_id in [
-            i for i, r in self._reservations.items() if r.lapses_at is not None and r.lapses_at <= now
-        ]:
-            del self._reservations[lease_id]
-        leases: dict[str, Lease] = {}
+        for lease_id, held in list(self._reservations.items()):
+            if held.lapses_at is not None and held.lapses_at <= now:
+                del self._reservations[lease_id]
+        leases: list[Lease] = []
+        by_pod: dict[Key, list[Holding]] = defaultdict(list)
         reserved: dict[str, Counter[str]] = defaultdict(Counter)
         for key, lease in self.pod_leases():
             pod = self._snapshot.notebooks[key]
-            if key != replacing or not person.holds(lease):
-                # By uid as well, since a pod copied from another carries the same lease.
-                leases[pod.uid if lease.id in leases else lease.id] = lease
-            elif pod.node:
-                reserved[pod.node].subtract(pod.requests)
+            leases.append(lease)
+            by_pod[key].append(Holding(lease, pod.node, pod.requests))
+        seen = {lease.id for lease in leases}
         for held in self._reservations.values():
-            if held.pod != replacing or not person.holds(held.lease):
-                leases.setdefault(held.lease.id, held.lease)
-                if held.grant.node:
-                    reserved[held.grant.node].update(held.grant.needs)
-        return Situation(policy, self._snapshot, list(leases.values()), reserved, doubt)
+            if held.lease.id not in seen:
+                leases.append(held.lease)
+            if held.grant.node:
+                reserved[held.grant.node].update(held.grant.needs)
+            by_pod[held.pod].append(Holding(held.lease, held.grant.node, held.grant.needs))
+        policy, doubt = self._conditions()
+        return Situation(policy, self._snapshot, leases, reserved, doubt, by_pod=dict(by_pod))
 
-    def admit(self, request: Request, policy: Policy, doubt: str | None) -> tuple[Grant, Reservation | None]:
-        """Decide and reserve, or raise Refusal. A request without GPUs needs no reservation."""
+    def situation(self, person: Person, replacing: Key | None) -> Situation:
+        """As a newcomer finds things: what is held for waiters is not free."""
+        now, held = self.granted(), self._last_pass
+        reserved = {node: Counter(needs) for node, needs in now.reserved.items()}
+        for node, needs in held.held_room.items():
+            reserved.setdefault(node, Counter()).update(needs)
+        waiting = [place.waiter.least for place in self.places.values()]
+        now = replace(now, leases=[*now.leases, *held.held_cards], reserved=reserved, waiting=waiting)
+        return now.replacing(replacing, person)
+
+    @property
+    def held_nodes(self) -> list[str]:
+        return sorted(self._last_pass.held_room)
+
+    def closed(self, refusal: Refusal) -> Refusal | None:
+        """Why a newcomer with this answer cannot wait."""
+        queue = self._conditions()[0].queue
+        if not refusal.passes or not queue.enabled:
+            return refusal
+        if len(self.places) >= queue.max_length:
+            return Refusal("queue", f"{refusal.fact[:-1]}, and the queue is full; try again later.")
+        return None
+
+    def join(
+        self,
+        request: Request,
+        changed: Callable[[], None],
+        arrived: float,
+        returning: bool = False,
+        front: bool = False,
+        not_before: float = 0,
+    ) -> Place:
+        """Every request for GPUs comes this way, so none can jump the queue. Raises Refusal.
+
+        One that is `returning` has been let in before, so a full queue or a moment of doubt does not stop it.
+        """
+        now = self.situation(request.person, request.pod)
+        answer = ask(request, now)
+        returning &= now.policy.queue.enabled
+        if (
+            isinstance(answer, Refusal)
+            and not answer.passes
+            and not (returning and answer.reason == "unknown")
+        ):
+            raise answer
+        waiter = Waiter(uuid.uuid4().hex, request, least_lease(request, now), arrived, front, not_before)
+        turned_away = None if returning else self.closed(answer) if isinstance(answer, Refusal) else None
+        self.places[waiter.id] = place = Place(waiter, changed)
+        if self.serve() is not None:
+            self.on_room()  # so that whoever keeps the timer learns of it
+        if turned_away and place.outcome is None:
+            self.leave(place)
+            raise turned_away
+        return place
+
+    def update(self, place: Place, request: Request) -> None:
+        """The policy, or the user's groups or budget, may have changed."""
+        if place.outcome is None:
+            least = least_lease(request, Situation(self._conditions()[0], self._snapshot))
+            place.waiter = replace(place.waiter, request=request, least=least)
+            self.on_room()
+
+    def leave(self, place: Place) -> None:
+        """Give up the place, and the grant if it has just come. Safe to repeat."""
+        if isinstance(place.outcome, Reservation):
+            self.release(place.outcome)
+        if self.places.pop(place.waiter.id, None):
+            self.on_room()
+
+    def serve(self) -> float | None:
+        """Grant whatever fits, in order. Returns when to call again if nothing happens meanwhile."""
+        now, clock = self.granted(), self._clock()
+        if self.restoring and now.policy.queue.enabled:
+            now = replace(now, doubt=now.doubt or _RESTORING)
+        self._last_pass = outcome = serve([p.waiter for p in self.places.values()], self._holds, now, clock)
+        ended: list[tuple[Waiter, Reservation | Refusal]] = [
+            (waiter, self._reserve(waiter.request, grant, now.policy)) for waiter, grant in outcome.grants
+        ]
+        for waiter, result in [*ended, *outcome.refusals]:
+            self.places[waiter.id].outcome = result
+            self.places[waiter.id].changed()
+        self.places = {waiter_id: self.places[waiter_id] for waiter_id in outcome.standings}
+        # A hold's clock is kept while its waiter is not at the front, so that it cannot start afresh.
+        self._holds = {
+            i: hold for i, s in outcome.standings.items() if (hold := s.hold or self._holds.get(i))
+        }
+        times = [clock + 1] if now.doubt and self.places else []
+        for waiter_id, standing in outcome.standings.items():
+            place = self.places[waiter_id]
+            before, place.standing = place.standing, standing
+            if before is None or _summary(before) != _summary(standing):
+                place.changed()
+            times += [place.waiter.arrived + now.policy.queue.max_wait, place.waiter.not_before]
+            times += [standing.hold.until] if standing.hold else []
+        times += [held.lapses_at for held in self._reservations.values() if held.lapses_at and self.places]
+        return min((moment for moment in times if moment > clock), default=None)
+
+    def confirm(self, request: Request, earlier: Reservation | None) -> tuple[Grant, Reservation | None]:
+        """Admit a request again as it now is, in place of `earlier`. Raises Refusal.
+
+        While others wait it must fit the node that it was granted, as any other may be theirs.
+        """
+        now = self.granted().replacing(request.pod, request.person)
+        now = replace(now, waiting=[place.waiter.least for place in self.places.values()])
+        answer: Grant | Refusal | None = None
+        if earlier and earlier.grant.node:
+            rooms = survey(request, now.snapshot, now.reserved, now.policy, only_node=earlier.grant.node)
+            answer = ask(request, now, rooms)
+        if not isinstance(answer, Grant):
+            answer = decide(request, now)
+            if answer.type and self.places and (answer.node or not earlier):
+                raise Refusal("busy", "Others are waiting for GPUs; try again later.")
+        reservation = self._reserve(request, answer, now.policy) if answer.type else None
+        self.release(earlier)
+        return answer, reservation
+
+    def _reserve(self, request: Request, grant: Grant, policy: Policy) -> Reservation:
+        assert grant.type
         person = request.person
-        grant = decide(request, self.situation(policy, doubt, person, request.pod))
-        if grant.type is None:
-            return grant, None
-        groups = person.groups.intersection(policy.limits.groups)
-        home = self._hub.namespace or ""
         lease = Lease(
-            uuid.uuid4().hex, person.owner, grant.cards, grant.type, request.profile.slug, groups, home
+            id=uuid.uuid4().hex,
+            owner=person.owner,
+            cards=grant.cards,
+            type=grant.type,
+            profile=request.profile.slug,
+            groups=person.groups.intersection(policy.limits.groups),
+            hub_namespace=self._hub.namespace or "",
+            charged_group=person.charged_group,
         )
         self._reservations[lease.id] = reservation = Reservation(lease, request.pod, grant)
-        return grant, reservation
+        return reservation
 
     def release(self, reservation: Reservation | None) -> None:
         """Safe to repeat. What may still turn into a pod keeps counting until it does, or cannot."""
@@ -107,8 +234,9 @@ class Allocator:
             self._reservations.pop(reservation.lease.id, None)
         elif reservation.lapses_at is None:
             reservation.lapses_at = self._clock() + IN_FLIGHT_SECONDS
+        self.on_room()
 
-    def saw(self, key: Key, pod: Pod | None) -> None:
+    def saw(self, pod: Pod | None) -> None:
         """Called for each change to a notebook's pod, after the snapshot has it."""
         lease = pod and pod.notebook and pod.notebook.lease
         if pod and lease and (reservation := self._reservations.get(lease.id)):
@@ -116,3 +244,9 @@ class Allocator:
             # Until the pod has a node, only the reservation keeps its room.
             if pod.node or reservation.lapses_at is not None:
                 del self._reservations[lease.id]
+                if pod.node != reservation.grant.node:
+                    self.on_room()
+
+
+def _summary(standing: Standing) -> object:
+    return standing.place, standing.refusal.sentence, standing.hold

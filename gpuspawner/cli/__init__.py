@@ -10,6 +10,8 @@ COMMANDS = {
     "demo": "Run a hub on a local cluster with simulated GPUs.",
     "gpu-check": "Test the GPUs that this notebook can see.",
     "inventory": "List a cluster's GPU types and how many are free.",
+    "status": "Show your GPUs, your place in line and your budget.",
+    "usage": "Report GPU-hours.",
     "volumes": "List homes, and give them back to their owners.",
 }
 

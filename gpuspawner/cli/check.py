@@ -7,7 +7,7 @@ import click
 
 from ..rules.availability import unusable_because
 from ..rules.limits import Person
-from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
+from ..rules.policy_text import MAX_POLICY_BYTES, Host, PolicyError, read_policy
 from ..rules.request import Request
 from ..rules.snapshot import Snapshot
 from ..rules.stamps import Owner
@@ -27,7 +27,7 @@ def command(policy: BinaryIO) -> None:
     """
     data = policy.read(MAX_POLICY_BYTES + 1)
     try:
-        reading = read_policy(data, policy.name, _spawner_settings())
+        reading = read_policy(data, policy.name, Host(_spawner_settings()))
     except PolicyError as error:
         click.echo(str(error), err=True)
         raise SystemExit(1) from None

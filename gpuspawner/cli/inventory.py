@@ -11,6 +11,7 @@ from ..rules.availability import inventory, why_not_free
 from ..rules.documents import MAX_DUMP_BYTES, Unreadable, read_dump
 from ..rules.scheduling import Json
 from ..rules.snapshot import Snapshot
+from ..rules.wording import listing
 from .tables import print_table, printable
 
 
@@ -51,6 +52,8 @@ def _saved(file: BinaryIO) -> Snapshot:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             name = f"{manifest['kind']} {printable(manifest['metadata'].get('name', 'with no name'))}"
             raise click.ClickException(f"{file.name}: {name} is damaged ({error}); save it again.") from None
+    if others := sorted({printable(kind) for kind in kinds} - {"Node", "Pod"}):
+        click.echo(f"Objects of kind {listing(map(repr, others))} are ignored.", err=True)
     if "Pod" not in kinds and not is_single:
         click.echo(f"{file.name} has no pods, so no GPU is counted as in use.", err=True)
     return snapshot

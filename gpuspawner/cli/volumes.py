@@ -117,7 +117,8 @@ def adopt(
             )
             patch = {"metadata": {"uid": claim.uid, "annotations": {ADOPTION: adoption.annotation()}}}
             core.patch_namespaced_persistent_volume_claim(claim.name, namespace, patch)
-            click.echo(printable(f"{claim.name} goes to {adoption.user} at their next start."))
+            click.echo(printable(f"{claim.name} is marked for {adoption.user}."))
+    click.echo("Each user gets it at their next start, unless it belongs to an account that still exists.")
 
 
 def _named(claims: dict[str, Claim], name: str, namespace: str) -> Claim:

@@ -79,9 +79,9 @@ class Api:
                 return None
             raise
 
-    async def pages(self, path: str, size: int = 100) -> AsyncIterator[Json]:
+    async def pages(self, path: str, size: int = 100, fields: str | None = None) -> AsyncIterator[Json]:
         """Small pages, so that parsing one never holds the event loop for long."""
-        query: Json = {"limit": size}
+        query: Json = {"limit": size} | ({"fieldSelector": fields} if fields else {})
         while True:
             page = await self.call("GET", path, query=query)
             yield page

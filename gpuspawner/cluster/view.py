@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..rules import objects
-from ..rules.objects import Key, Pod
+from ..rules.objects import Key, Node, Pod
 from ..rules.snapshot import Snapshot
 from ..rules.wording import listing
 from .api import Api, path_of
@@ -27,13 +27,14 @@ class View:
         """`namespace` holds the hub's pods and claims; it is None where each user has their own."""
         self.snapshot = snapshot = Snapshot(knows_nodes=False, knows_all_pods=False)
         self.on_notebook: Callable[[Key, Pod | None], None] = lambda key, pod: None
+        self.on_room: Callable[[], None] = lambda: None  # something changed that may let a waiter start
         self.missing_rights: str | None = None
         self._log = log
         self._waiting: dict[Key, set[asyncio.Event]] = defaultdict(set)
         self._tasks: list[asyncio.Task[None]] = []
         self._watches: dict[str, Watch[Any]] = {}
         kinds: list[tuple[str, list[str | None], Any, Any]] = [
-            ("nodes", [None], objects.read_node, snapshot.set_node),
+            ("nodes", [None], objects.read_node, self._set_node),
             ("pods", [None, namespace] if namespace else [None], objects.read_pod, self._set_pod),
             ("persistentvolumeclaims", [namespace], objects.read_claim, snapshot.set_claim),
             ("persistentvolumes", [None], objects.read_volume, snapshot.set_volume),
@@ -84,7 +85,17 @@ class View:
             if not self._waiting[key]:
                 del self._waiting[key]
 
+    def _set_node(self, key: Key, node: Node | None) -> None:
+        if node != self.snapshot.nodes.get(key[1]):  # most updates are heartbeats
+            self.snapshot.set_node(key, node)
+            self.on_room()
+
     def _set_pod(self, key: Key, pod: Pod | None) -> None:
+        old = self.snapshot.pods.get(key)
+        if old and (pod is None or (pod.uid, pod.requests) != (old.uid, old.requests)):
+            node = self.snapshot.nodes.get(old.node or "")
+            if old.gpus or (node and node.offers):
+                self.on_room()
         was_notebook = key in self.snapshot.notebooks
         self.snapshot.set_pod(key, pod)
         if was_notebook or (pod and pod.notebook):

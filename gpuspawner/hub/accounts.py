@@ -1,13 +1,17 @@
 """What the hub's database says about users and their servers."""
 
+import time
 from datetime import UTC, datetime
 from typing import Any
 
 from jupyterhub import orm
+from sqlalchemy import Text, cast
 
+from ..rules.budgets import with_usage
 from ..rules.limits import Person, groups_with_totals
-from ..rules.objects import Key
-from ..rules.stamps import Account, Lease, Owner
+from ..rules.objects import Claim, Key
+from ..rules.ownership import was_made_for
+from ..rules.stamps import Account, HubIdentity, Lease, Owner
 from .runtime import Runtime
 
 
@@ -16,19 +20,22 @@ def account_of(user: Any) -> Account:
     return Account(user.id, (user.created or datetime(1970, 1, 1)).replace(tzinfo=UTC))
 
 
-def person_of(spawner: Any, runtime: Runtime) -> Person:
-    user = spawner.user
+def person_of(user: Any, server: str, runtime: Runtime) -> Person:
     groups = {group.name: group for group in user.groups}
     totalled = groups_with_totals(runtime.policy.limits, frozenset(groups))
     members = {name: frozenset(member.name for member in groups[name].users) for name in totalled}
-    return Person(
-        Owner(runtime.hub.name, user.name, account_of(user), spawner.name), frozenset(groups), members
-    )
+    person = Person(Owner(runtime.hub.name, user.name, account_of(user), server), frozenset(groups), members)
+    return with_usage(person, runtime.policy, runtime.books.usage, time.time())
 
 
 def user_of(db: Any, account: Account) -> Any | None:
     user = db.get(orm.User, account.id) if account.id < 2**63 else None
     return user if user and account_of(user).is_same(account) else None
+
+
+def holder_of(db: Any, owner: Owner) -> Any | None:
+    """The user whom a pod names, if they still exist."""
+    return user_of(db, owner.account) if owner.account else orm.User.find(db, owner.user)
 
 
 def homes_of_other_servers(spawner: Any) -> frozenset[str]:
@@ -40,10 +47,21 @@ def homes_of_other_servers(spawner: Any) -> frozenset[str]:
     )
 
 
+def is_anothers_unstamped(user: Any, claim: Claim, hub: HubIdentity) -> bool:
+    """Whether another living user has this claim although the hub has not stamped it, or may not."""
+    named = orm.User.find(user.db, claim.owner.user) if claim.owner and hub.made(claim.owner) else None
+    if named and named.id != user.id and was_made_for(claim, Owner(hub.name, named.name, account_of(named))):
+        return True
+    mentions_it = cast(orm.Spawner.state, Text).contains(claim.uid)
+    return (
+        user.db.query(orm.Spawner.id).filter(orm.Spawner.user_id != user.id, mentions_it).first() is not None
+    )
+
+
 def is_orphan(db: Any, lease: Lease) -> bool:
     """Whether the hub has no server for this pod."""
     owner = lease.owner
-    user = user_of(db, owner.account) if owner.account else orm.User.find(db, owner.user)
+    user = holder_of(db, owner)
     record = user and user.orm_spawners.get(owner.server)
     return not record or record.server is None
 

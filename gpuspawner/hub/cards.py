@@ -1,27 +1,32 @@
 """One user's profiles and limits as plain data, for both the form and the API."""
 
+import time
+from dataclasses import replace
 from typing import Any
 
 from ..rules.admission import Situation
-from ..rules.availability import Answer, Availability, availability
-from ..rules.limits import Cap, caps
+from ..rules.availability import Answer, Availability, availability, best
 from ..rules.ownership import Home
 from ..rules.policy import Profile
 from ..rules.profiles import InheritedProfile, default_of, image_title, title
-from ..rules.quantities import cards_text, cpu_text, number_text, size_text
-from ..rules.request import Grant
+from ..rules.quantities import cards_text, cpu_text, size_text
+from ..rules.queue import usable_spots
+from ..rules.request import Grant, Request, Size
 from ..rules.scheduling import Json
 from ..rules.wording import Refusal, listing
 from .accounts import is_orphan
 from .menu import Menu
+from .status import allowances
 
-_SHORT = {"limit": "over the limit", "busy": "not free now", "unknown": "unknown"}
+_SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
 
 
 def describe(menu: Menu) -> Json:
     spawner, runtime = menu.spawner, menu.runtime
     # The hub redraws a failed form with the default server's spawner, whose running pod must still count.
-    now = runtime.situation(menu.person, None if spawner.active else (spawner.namespace, spawner.pod_name))
+    now = runtime.allocator.situation(
+        menu.person, None if spawner.active else (spawner.namespace, spawner.pod_name)
+    )
     home: Home | Refusal
     try:
         home = spawner.homes.expected()
@@ -31,10 +36,11 @@ def describe(menu: Menu) -> Json:
     saved = spawner.orm_spawner.user_options if spawner.orm_spawner else None
     _preselect(cards, saved if isinstance(saved, dict) else {}, default_of(menu.profiles, menu.person).slug)
     uses_home = any([card.pop("has_home") for card in cards])  # noqa: C419
-    binding = caps(now.policy.limits, menu.person, now.leases, blind=not now.snapshot.knows_nodes)
+    _mention_free(cards)
     return {
         "profiles": cards,
-        "limits": [] if now.doubt else [_limit(cap) for cap in binding],
+        **allowances(menu.person, now, runtime),
+        "queue_length": len(runtime.allocator.places),
         "held": [
             {
                 "server": lease.owner.server,
@@ -45,30 +51,45 @@ def describe(menu: Menu) -> Json:
             for lease in now.leases
             if menu.person.holds(lease)
         ],
-        "note": home.note if uses_home and isinstance(home, Home) else None,
+        "notes": _notes(menu, home.note if uses_home and isinstance(home, Home) else None),
     }
 
 
-def _limit(cap: Cap) -> Json:
-    who = f"Your group {cap.group} holds" if cap.group else "You hold"
-    text = f"{who} {number_text(cap.used)} of the {cards_text(cap.cards, cap.noun)} allowed."
-    return {
-        "group": cap.group,
-        "model": cap.model,
-        "used": float(cap.used),
-        "limit": float(cap.cards),
-        "text": text,
-    }
+def _notes(menu: Menu, about_home: str | None) -> list[str]:
+    spawner, books, now = menu.spawner, menu.runtime.books, time.time()
+    notes = [spawner.last_stop, about_home]
+    if spawner.ticket and not spawner.active:
+        notes.append(
+            f"Your place in line is being kept; start {spawner.ticket.profile or 'your server'} to go on."
+        )
+    for _, pod, record in books.running() if books.deadlines else ():
+        if record.id in books.deadlines and pod.notebook and menu.person.owner.is_account(pod.notebook.owner):
+            name = f"Your server {record.server}" if record.server else "Your default server"
+            notes.append(books.deadlines[record.id].warning(now).replace("This server", name, 1))
+    return [note for note in notes if note]
 
 
-def _verdict(answer: Answer) -> Json:
-    if isinstance(answer, Refusal):
-        return {
-            "available": False,
-            "reason": answer.sentence,
-            "brief": _SHORT.get(answer.reason, "not available"),
-        }
-    return {"available": True, "reason": None, "brief": None}
+def _verdict(answer: Answer, menu: Menu) -> Json:
+    if isinstance(answer, Grant):
+        return {"available": True, "waits": False, "reason": None, "brief": None}
+    if closed := menu.runtime.allocator.closed(answer):
+        brief = _SHORT.get(closed.reason, "not available")
+        return {"available": False, "waits": False, "reason": closed.sentence, "brief": brief}
+    return {"available": True, "waits": True, "reason": answer.fact, "brief": "waits"}
+
+
+def _line_length(request: Request, now: Situation, menu: Menu) -> int:
+    spots = usable_spots(request, now)
+    places = menu.runtime.allocator.places.values()
+    return sum(1 for place in places if place.standing and not place.standing.spots.isdisjoint(spots))
+
+
+def _mention_free(cards: list[Json]) -> None:
+    free = [
+        card["display_name"] for card in cards if card["free"] and card["available"] and not card["waits"]
+    ]
+    for card in cards:
+        card["free_instead"] = listing(free, most=4) if card["waits"] else None
 
 
 def _card(menu: Menu, profile: Profile, home: Home | Refusal, now: Situation) -> Json:
@@ -77,10 +98,10 @@ def _card(menu: Menu, profile: Profile, home: Home | Refusal, now: Situation) ->
         "display_name": title(profile),
         "description": profile.description,
         "inherited": isinstance(profile, InheritedProfile),
-        **dict.fromkeys(["state", "free", "total", "size"]),
+        **dict.fromkeys(["state", "free", "total", "size", "line"]),
         **{"types": [], "counts": [], "images": [], "options": [], "has_home": False},
     }
-    outcomes: list[tuple[Json, Availability | Refusal]] = []
+    outcomes: list[tuple[Json, Availability | Refusal | None]] = []
     for options in menu.variants(profile) or [{}]:
         try:
             pick = menu.pick(profile, options)
@@ -91,17 +112,24 @@ def _card(menu: Menu, profile: Profile, home: Home | Refusal, now: Situation) ->
             outcomes.append((options, availability(request, now)))
         except Refusal as refusal:
             outcomes.append((options, refusal))
+        except Exception as error:  # such as a callable override that needs what a hook will set
+            menu.runtime.warn_once(f"The form cannot foresee the profile {profile.slug}: {error!r}")
+            outcomes.append((options, None))
     answers = [
-        (options, found if isinstance(found, Refusal) else found.answer) for options, found in outcomes
+        (options, found.answer if isinstance(found, Availability) else found or Grant(Size()))
+        for options, found in outcomes
     ]
-    shown = next((i for i, (_, answer) in enumerate(answers) if isinstance(answer, Grant)), 0)
-    card |= _verdict(answers[shown][1])
+    hopeful = best([answer for _, answer in answers], otherwise=answers[0][1])
+    shown = next(index for index, (_, answer) in enumerate(answers) if answer is hopeful)
+    card |= _verdict(hopeful, menu)
     if isinstance(found := outcomes[shown][1], Availability):
-        card |= _facts(found, card["inherited"])
+        card |= _facts(found, card["inherited"], menu)
+        if card["waits"]:
+            card["line"] = _line_length(replace(found.request, count=min(found.counts)), now, menu)
     if isinstance(profile, InheritedProfile) and profile.entry:
         written = profile.entry.get("profile_options", {})
         card["options"] = [
-            _option(name, option, answers, answers[shown][0]) for name, option in written.items()
+            _option(name, option, answers, answers[shown][0], menu) for name, option in written.items()
         ]
         if any(not option.get("choices") for option in written.values()) and isinstance(found, Refusal):
             card |= {
@@ -112,10 +140,12 @@ def _card(menu: Menu, profile: Profile, home: Home | Refusal, now: Situation) ->
     return card
 
 
-def _facts(found: Availability, inherited: bool) -> Json:
+def _facts(found: Availability, inherited: bool, menu: Menu) -> Json:
     answer = found.answer
     types = found.types or ((answer.type,) if isinstance(answer, Grant) and answer.type else ())
-    counts = [] if found.state is None else [{"gpus": n, **_verdict(a)} for n, a in found.counts.items()]
+    counts = (
+        [] if found.state is None else [{"gpus": n, **_verdict(a, menu)} for n, a in found.counts.items()]
+    )
     return {
         "state": found.state,
         "free": found.free,
@@ -134,7 +164,9 @@ def _facts(found: Availability, inherited: bool) -> Json:
             for gpu in types
         ],
         "counts": counts,
-        "images": [{"name": i.name, "display_name": image_title(i), **_verdict(a)} for i, a in found.images],
+        "images": [
+            {"name": i.name, "display_name": image_title(i), **_verdict(a, menu)} for i, a in found.images
+        ],
         "size": _size_text(answer) if isinstance(answer, Grant) and not inherited else None,
     }
 
@@ -148,18 +180,18 @@ def _size_text(grant: Grant) -> str | None:
     return (text and (f"{text} with {cards_text(grant.count)}" if grant.count > 1 else text)) or None
 
 
-def _option(name: str, option: Json, answers: list[tuple[Json, Answer]], shown: Json) -> Json:
+def _option(name: str, option: Json, answers: list[tuple[Json, Answer]], shown: Json, menu: Menu) -> Json:
     choices = []
     for key, choice in (option.get("choices") or {}).items():
         with_it = [answer for options, answer in answers if options.get(name, key) == key]
-        answer = next((answer for answer in with_it if isinstance(answer, Grant)), with_it[0])
+        answer = best(with_it, otherwise=with_it[0])
         selected = shown[name] == key if name in shown else bool(choice.get("default"))
         choices.append(
             {
                 "key": key,
                 "display_name": choice.get("display_name", key),
                 "selected": selected,
-                **_verdict(answer),
+                **_verdict(answer, menu),
             }
         )
     unlisted = option["unlisted_choice"]
@@ -178,9 +210,11 @@ def _preselect(cards: list[Json], saved: Json, default: str) -> None:
 
     def choose(items: list[Json], key: str, *wanted: Any) -> None:
         able = [item for item in items if item["available"]]
-        best = next((item for value in wanted for item in able if item[key] == value), next(iter(able), None))
+        chosen = next(
+            (item for value in wanted for item in able if item[key] == value), next(iter(able), None)
+        )
         for item in items:
-            item["selected"] = item is best
+            item["selected"] = item is chosen
 
     choose(cards, "slug", saved.get("profile"), default)
     for card in cards:

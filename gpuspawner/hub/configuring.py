@@ -1,21 +1,48 @@
 """`configure(c)`: everything that one line of spawner_class cannot set."""
 
+import logging
+import sys
+from collections.abc import Callable
 from typing import Any
 
-from .api import ProfilesHandler
-from .form import PROFILES_PATH
+from tornado.log import access_log
+
+from .api import routes
+from .runtime import KEEPER
 from .spawner import GPUSpawner
 
 
 def configure(c: Any) -> None:
-    """Use GPUSpawner, add its API, and keep servers running through a restart of the hub."""
+    """Use GPUSpawner, add its API and its keeper, and keep servers running through a restart of the hub.
+
+    Call it after anything that assigns `services`, `load_roles` or `extra_handlers`.
+    """
     hub = c.JupyterHub
     chosen = hub.get("spawner_class")
     if not (isinstance(chosen, type) and issubclass(chosen, GPUSpawner)):
         hub.spawner_class = GPUSpawner
     hub.cleanup_servers = False
-    routes = hub.get("extra_handlers", [])
-    routes = routes if isinstance(routes, (list, tuple)) else routes.get_value([])  # after .append(...)
-    hub.extra_handlers = [route for route in routes if route[0] != PROFILES_PATH] + [
-        (PROFILES_PATH, ProfilesHandler)
-    ]
+    _extend(hub, "extra_handlers", routes(), lambda route: route[0])
+    command = [sys.executable, "-P", "-m", "gpuspawner.keeper"]
+    _extend(
+        hub,
+        "services",
+        [{"name": KEEPER, "command": command, "display": False}],
+        lambda entry: entry.get("name"),
+    )
+    role = {"name": KEEPER, "scopes": ["servers"], "services": [KEEPER]}
+    _extend(hub, "load_roles", [role], lambda entry: entry.get("name"))
+    access_log.addFilter(_is_news)
+
+
+def _extend(hub: Any, setting: str, ours: list[Any], name: Callable[[Any], object]) -> None:
+    theirs = hub.get(setting, [])
+    theirs = theirs if isinstance(theirs, (list, tuple)) else theirs.get_value([])  # after .append(...)
+    hub[setting] = [entry for entry in theirs if name(entry) not in map(name, ours)] + ours
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The keeper and every open form ask every few seconds, which would drown the hub's log."""
+    message = record.getMessage()
+    polled = "/api/gpu/duties" in message or ("/api/gpu/profiles" in message and "html=1" in message)
+    return not (polled and message.startswith("200 "))

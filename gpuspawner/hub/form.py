@@ -4,18 +4,17 @@ from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader
-from jupyterhub.app import JupyterHub
 from jupyterhub.utils import url_path_join
 
 from ..rules.profiles import InheritedProfile, title
 from ..rules.scheduling import Json
 from .cards import describe
 from .menu import Menu
-from .notices import admin_notices
+from .problems import admin_problems
 
 PROFILES_PATH = "/api/gpu/profiles"
 
-_templates = Environment(
+templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
     trim_blocks=True,
@@ -31,7 +30,7 @@ async def current_menu(spawner: Any) -> Menu:
 
 def render_parts(content: Json) -> str:
     """Everything that a refresh can change."""
-    return _templates.get_template("parts.html").render(content)
+    return templates.get_template("parts.html").render(content)
 
 
 async def render_form(spawner: Any) -> str:
@@ -44,11 +43,9 @@ async def render_form(spawner: Any) -> str:
             for profile in menu.profiles
         ]
         return str(spawner._render_options_form(entries))
-    content = describe(menu) | {"notices": admin_notices(spawner.handler, menu.runtime)}
+    content = describe(menu) | {"problems": admin_problems(spawner.handler, menu.runtime)}
     url = None
-    if JupyterHub.initialized() and any(
-        route[0] == PROFILES_PATH for route in JupyterHub.instance().extra_handlers
-    ):
+    if menu.runtime.has_keeper:
         query = urlencode({"user": spawner.user.name, "server": spawner.name, "html": 1})
         url = f"{url_path_join(spawner.hub.base_url, PROFILES_PATH)}?{query}"
-    return _templates.get_template("form.html").render(content, refresh_url=url)
+    return templates.get_template("form.html").render(content, refresh_url=url)

@@ -16,12 +16,13 @@ from ..rules.policy import Mount
 from ..rules.scheduling import Json, claim_names
 from ..rules.stamps import Owner
 from ..rules.wording import Refusal, listing
-from .accounts import account_of, homes_of_other_servers, user_of
+from .accounts import account_of, homes_of_other_servers, is_anothers_unstamped, user_of
 from .drafts import as_json
 from .runtime import Runtime
 
 DEFAULT_SIZE = "10Gi"
 _BIND_SECONDS = 5
+_EPHEMERAL = {"emptyDir", "secret", "configMap", "projected", "downwardAPI"}
 _JUPYTER_GROUP = 100  # `users`, in Jupyter's images
 
 
@@ -50,16 +51,27 @@ class Homes:
         return any(word in field for field in fields for word in (*words, "pod_name"))
 
     @property
+    def template_is_personal(self) -> bool:
+        return self._template_has("user") or self._spawner.enable_user_namespaces
+
+    def is_named_after_user(self, claim: Claim) -> bool:
+        slugs = self._spawner._expand_user_properties("{safe_username} {escaped_username}").split()
+        return any(f"-{slug}-" in f"-{claim.name}-" for slug in slugs)
+
+    @property
     def is_personal(self) -> bool:
         """A claim that several users share is mounted as it is, and never stamped or deleted."""
-        return not self.named_by_hook and (self._template_has("user") or self._spawner.enable_user_namespaces)
+        return self.template_is_personal and not self.named_by_hook
 
     def is_default(self, settings: Json, spec: Json) -> bool:
         """Whether no storage is configured, so that a home is ours to add."""
-        paths = [mount["mountPath"] for mount in spec["containers"][0].get("volumeMounts") or ()]
         home = self._spawner.home_mount_path.rstrip("/") + "/"
-        covered = any(home.startswith(path.rstrip("/") + "/") for path in paths)
-        return not (self._decided_by_admin or settings["storage_pvc_ensure"] or covered or claim_names(spec))
+        lasting = {volume["name"] for volume in spec.get("volumes") or () if not volume.keys() & _EPHEMERAL}
+        for mount in spec["containers"][0].get("volumeMounts") or ():
+            path = mount["mountPath"].rstrip("/") + "/"
+            if home.startswith(path) or (path.startswith(home) and mount["name"] in lasting):
+                return False
+        return not (self._decided_by_admin or settings["storage_pvc_ensure"] or claim_names(spec))
 
     def mount(self, spec: Json, name: str, is_default: bool) -> None:
         point_at_home(spec, name, {self.template_name, self._spawner.pvc_name})
@@ -83,6 +95,7 @@ class Homes:
             names=tuple(dict.fromkeys(names)),
             exists=lambda account: user_of(spawner.user.db, account) is not None,
             when_owner_is_gone=self._runtime.policy.homes.when_owner_is_gone,
+            is_anothers=lambda claim: is_anothers_unstamped(spawner.user, claim, hub),
             remembered=self.remembered,
             verified_uid=self.verified_uid,
             taken=homes_of_other_servers(spawner) if per_server else frozenset(),
@@ -159,6 +172,9 @@ class Homes:
             return await self.claims.create(manifest, owner)
         if home.claim.owner == owner and home.claim.adoption is None:
             return home.claim
+        own_name = home.name in self._search().names or self.is_named_after_user(home.claim)
+        if not (own_name or home.claim.is_stamped or home.claim.adoption):
+            return home.claim  # KubeSpawner also remembers shared claims, which name whoever came first
         if stamped := await self.claims.stamp(home.claim, owner):
             return stamped
         if home.must_stamp:

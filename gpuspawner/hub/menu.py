@@ -1,6 +1,9 @@
 """What one user can pick for one server, and the request that each pick amounts to."""
 
+import asyncio
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +31,7 @@ from .runtime import Runtime
 
 AS_CONFIGURED = InheritedProfile(slug="default", display_name="Default server")
 _MOST_VARIANTS = 64
+_LEDGER_WAIT = 3
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,18 @@ class Menu:
     @classmethod
     async def of(cls, spawner: Any, runtime: Runtime, *, spawning: bool) -> "Menu":
         await runtime.source.refresh()
+        if not runtime.books.loaded.is_set() and time.monotonic() < runtime.started + _LEDGER_WAIT:
+            # Budgets need past use, but a ledger that is down is not waited for.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    runtime.books.loaded.wait(), runtime.started + _LEDGER_WAIT - time.monotonic()
+                )
         entries = spawner.profile_list
         entries = as_list(spawner, await maybe_future(entries(spawner)) if callable(entries) else entries)
         # The hub applies group overrides only at a spawn, so the form has to foresee them.
         overrides = {} if spawning else spawner.group_overrides
         overrides = await maybe_future(overrides(spawner)) if callable(overrides) else overrides
-        person = person_of(spawner, runtime)
+        person = person_of(spawner.user, spawner.name, runtime)
         mine = [
             overrides[key]
             for key in sorted(overrides)
@@ -98,7 +108,8 @@ class Menu:
         ]
         if policy.profiles or inherited:
             return [*policy.profiles, *inherited]
-        if self.has_own_form:
+        # A callable that offers this user nothing must not end in their being offered everything.
+        if self.has_own_form or callable(self.spawner.profile_list):
             return [AS_CONFIGURED]
         found = profiles.default_profiles(self.runtime.view.snapshot, policy.check_availability)
         return [AS_CONFIGURED, *found] if asks_for_gpus(self._base[0]) else found
@@ -136,7 +147,10 @@ class Menu:
             count = profiles.pick_count(options, profile)
             images = profiles.pick_images(options, profile) or self._public_images(profile, settings["image"])
         default_home = self.spawner.homes.is_default(settings, spec)
-        has_home = default_home or bool(settings["storage_pvc_ensure"] and self.spawner.homes.is_personal)
+        personal = self.spawner.homes.is_personal and not any(
+            "pvc_name" in o for o in [*self._by_group, *overrides]
+        )
+        has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
         return Pick(profile, count, images, overrides, spec, has_home, default_home)
 
     def _adding_tolerations(self, overrides: Overrides) -> Overrides:
@@ -186,7 +200,7 @@ class Menu:
             for options in self.variants(profile) or [least]:
                 try:
                     request = self.request(self.pick(profile, options), None)
-                except Refusal:
+                except Exception:  # a refusal, or a callable override that works only during a spawn
                     continue
                 requests += [request] if request.count else []
         return requests

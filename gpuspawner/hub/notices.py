@@ -1,23 +1,48 @@
-"""What the form tells admins, and nobody else."""
+"""Tell a user something by mail, chat or webhook, at an address that the admin chose."""
 
-from typing import Any
+import asyncio
+import logging
+import re
+from collections.abc import Mapping
+from importlib.util import find_spec
+from urllib.parse import quote
 
-from ..rules.objects import Key
-from ..rules.quantities import cards_text
-from ..rules.stamps import Lease
-from .accounts import orphans
-from .runtime import Runtime
+# Anything else in a name could add a recipient to the admin's template.
+_PLAIN_NAME = re.compile(r"\w[\w.+-]*(@[\w.-]+)?")
 
 
-def orphan_text(key: Key, lease: Lease) -> str:
-    return (
-        f"The pod {key[1]} holds {cards_text(lease.cards)} for {lease.owner.user}, but the hub has no server "
-        f"for it; to free them, run `kubectl delete pod {key[1]} --namespace {key[0]}`."
+class Notices:
+    def __init__(self, template: str, by_user: Mapping[str, str], log: logging.Logger) -> None:
+        self._template, self._by_user, self._log = template, by_user, log
+        self._sending = asyncio.Semaphore(2)  # a slow mail server must not take all of the hub's threads
+        self.problem: str | None = None  # for admins
+        if (template or by_user) and find_spec("apprise") is None:
+            self.problem = (
+                "No notices are sent, because Apprise is missing; install gpuspawner's notices extra."
+            )
+            log.error("%s", self.problem)
+
+    def _address(self, user: str) -> str | None:
+        if user in self._by_user:
+            return self._by_user[user]
+        if "{user}" in self._template and not _PLAIN_NAME.fullmatch(user):
+            self._log.warning("The name %r cannot go into notice_url; give its address in notice_urls", user)
+            return None
+        return self._template.replace("{user}", quote(user, safe=""))
+
+    async def send(self, user: str, title: str, body: str) -> None:
+        if self.problem or not (address := self._address(user)):
+            return
+        async with self._sending:
+            if not await asyncio.to_thread(_deliver, address, title, body):
+                # The address is not logged, since it may hold a password.
+                self._log.warning("A notice to %r was not delivered; check notice_url and notice_urls", user)
+
+
+def _deliver(address: str, title: str, body: str) -> bool:
+    import apprise
+
+    sender = apprise.Apprise()
+    return bool(
+        sender.add(address) and sender.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT)
     )
-
-
-def admin_notices(handler: Any, runtime: Runtime) -> list[str]:
-    if handler is None or not handler.has_scope("admin:servers"):
-        return []
-    forgotten = [orphan_text(key, lease) for key, lease in orphans(handler.db, runtime)]
-    return [*filter(None, [runtime.source.problem, runtime.view.missing_rights]), *forgotten]

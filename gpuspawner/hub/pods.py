@@ -3,6 +3,8 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
+from operator import is_not
 from typing import Any
 
 from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
@@ -10,25 +12,30 @@ from ..rules import failures
 from ..rules.availability import ask
 from ..rules.objects import Pod
 from ..rules.scheduling import Json
-from ..rules.stamps import read_owner
+from ..rules.stamps import TICKET, read_owner
 from ..rules.wording import Refusal
 from .accounts import user_of
 from .launch import Launch
-from .runtime import Runtime
+from .manifests import final_manifest
+from .tickets import save_state
 
 
 class PodStart:
-    def __init__(self, spawner: Any, runtime: Runtime, launch: Launch) -> None:
-        self._spawner, self._runtime, self._launch = spawner, runtime, launch
+    """One attempt."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._spawner, self._runtime, self._launch = launch.spawner, launch.runtime, launch
         self._creating: asyncio.Future[Json] | None = None
         self.created = asyncio.Event()
         self.uid: str | None = None
         self.running = False
+        self.awaited = asyncio.Event()  # set once KubeSpawner has nothing left to do but wait for the pod
 
     async def create(self, pod: Any, timeout: float) -> bool:
         """False asks KubeSpawner to call again."""
         spawner, launch = self._spawner, self._launch
-        manifest = await launch.final_manifest(pod)
+        manifest = await final_manifest(launch, pod)
+        save_state(spawner)
         namespace, name = launch.request.pod
         reservation = launch.reservation
         if reservation:
@@ -54,6 +61,7 @@ class PodStart:
                 raise failures.rejection("server", error.message) from None
             return False
         self.created.set()
+        launch.announce()
         return True
 
     async def _remove_earlier_pod(self) -> None:
@@ -86,8 +94,8 @@ class PodStart:
             if error.status not in (404, 409):
                 raise
 
-    async def watch(self, timeout: float) -> None:
-        """Raises Refusal once the pod is known not to start. Otherwise it runs until it is cancelled."""
+    async def watch(self, timeout: float) -> str:
+        """The server's URL as soon as the pod is ready. Raises Refusal once it is known not to start."""
         # Ahead of KubeSpawner's timeout, which gives no reason, can be 10% early, and counts as a failure.
         deadline = time.monotonic() + timeout * 0.85
         await self.created.wait()
@@ -98,7 +106,13 @@ class PodStart:
 
         def needs_attention(pod: Pod | None) -> object:
             notebook = pod.notebook if pod and is_mine(pod) else None
-            return notebook is None or notebook.terminating or notebook.failure or notebook.unschedulable
+            return (
+                not notebook
+                or notebook.ready
+                or notebook.terminating
+                or notebook.failure
+                or notebook.unschedulable
+            )
 
         await view.until(key, is_mine)
         while True:
@@ -109,27 +123,63 @@ class PodStart:
                 raise failures.pod_failure(*notebook.failure, self._spawner.image)
             if notebook is None or notebook.terminating:
                 raise Refusal("pod", "Your server's pod was removed while it was starting; try again.")
+            if notebook.ready:
+                return await self._url()
             if time.monotonic() >= deadline:
                 raise failures.never_scheduled(notebook.unschedulable or "")
             self._refuse_if_overtaken()
-            await asyncio.sleep(min(0.5, deadline - time.monotonic()))
+            await view.until(key, partial(is_not, pod), min(0.5, deadline - time.monotonic()))
+
+    async def _url(self) -> str:
+        """KubeSpawner polls ever more slowly, but its reflector gets the same event as we just did."""
+        spawner, delay = self._spawner, 0.001
+        await self.awaited.wait()
+        while True:
+            pod = spawner.pod_reflector.pods.get("/".join(self._launch.request.pod))
+            if pod and pod["metadata"]["uid"] == self.uid and spawner.is_pod_running(pod):
+                spawner.pod_id = self.uid
+                return str(spawner._get_pod_url(pod))
+            await asyncio.sleep(delay := min(0.1, delay * 2))
 
     def _refuse_if_overtaken(self) -> None:
         """Another tenant can take the GPU between our grant and the scheduler."""
+        if self._launch.steered:
+            raise Refusal("busy", "No node near a GPU has room; try again.")
         request = self._launch.request
-        answer = ask(request, self._runtime.situation(request.person, request.pod))
+        answer = ask(request, self._runtime.allocator.granted().replacing(request.pod, request.person))
         if isinstance(answer, Refusal) and answer.reason in ("busy", "none", "home"):
             raise answer
 
-    async def finish(self) -> None:
-        """The hub skips `stop` for a pod that failed, or that its reflector has not seen yet."""
+    async def finish(self, patience: float = 0.5) -> None:
+        """Remove a pod that never ran: the hub skips `stop` for one that failed or is still unseen.
+
+        Then wait for our watch to lose it, so that the user's very next request does not find it counted.
+        """
+        key = self._launch.request.pod
         if self._creating and not self.running:
+            self._runtime.books.explain(key, "did not start")
             self._runtime.in_background(self._remove_unwanted(self._creating))
-        if self.uid and self._launch.reservation:
-            # So that the user's very next request does not find this pod still counted.
-            key = self._launch.request.pod
-            await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, timeout=0.5)
+        if self.uid and self._launch.grant.count:
+            await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, patience)
 
     async def _remove_unwanted(self, creating: "asyncio.Future[Json]") -> None:
         with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
             await self._delete((await creating)["metadata"]["uid"], self._spawner.delete_grace_period)
+
+
+async def poll_interrupted(spawner: Any) -> int | None:
+    """For a spawn that the last run of the hub left unfinished.
+
+    A pod that already runs is kept. Any other is removed, as its token is about to be revoked, and
+    the keeper starts the spawn again.
+    """
+    await spawner._start_watching_pods()
+    pod = spawner.pod_reflector.pods.get(f"{spawner.namespace}/{spawner.pod_name}")
+    if pod is None or pod["metadata"].get("annotations", {}).get(TICKET) != spawner.ticket.id:
+        return 0
+    if spawner.server and spawner.is_pod_running(pod):
+        spawner.ticket = None
+        save_state(spawner)
+        return None
+    await spawner.stop(now=True)
+    return 0

@@ -3,24 +3,31 @@
 import asyncio
 import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..rules.policy import Policy
-from ..rules.policy_text import MAX_POLICY_BYTES, Mistake, PolicyError, Reading, read_policy, read_policy_dict
+from ..rules.policy_text import (
+    MAX_POLICY_BYTES,
+    Host,
+    Mistake,
+    PolicyError,
+    Reading,
+    read_policy,
+    read_policy_dict,
+)
 
 
 class PolicySource:
-    def __init__(
-        self, path: str, content: Mapping[str, Any], settings: Collection[str], log: logging.Logger
-    ) -> None:
+    def __init__(self, path: str, content: Mapping[str, Any], host: Host, log: logging.Logger) -> None:
         self._path = os.path.abspath(os.path.expanduser(path)) if path else None
-        self._content, self._settings, self._log = content, settings, log
+        self._content, self._host, self._log = content, host, log
         self._lock = asyncio.Lock()
         self._read_at: object = object()
         self._good: Policy | None = None
         self._fallback = Policy()
         self.problem: str | None = None  # for admins
+        self.listeners: set[Callable[[], None]] = set()  # called when a new policy comes into force
 
     @property
     def policy(self) -> Policy:
@@ -54,6 +61,8 @@ class PolicySource:
                 if self._path:
                     self._log.info("Loaded the GPU policy from %s", self._path)
                 self._good, self.problem = reading.policy, None
+                for listener in list(self.listeners):
+                    listener()
             self._read_at = signature
 
     def _signature(self) -> object:
@@ -66,7 +75,7 @@ class PolicySource:
 
     def _read(self) -> Reading:
         if self._path is None:
-            return read_policy_dict(self._content, "GPUSpawner.policy", self._settings)
+            return read_policy_dict(self._content, "GPUSpawner.policy", self._host)
         if self._content:
             raise self._unreadable("GPUSpawner.policy is set as well as policy_file; keep one")
         try:
@@ -79,7 +88,7 @@ class PolicySource:
         if self._good and not data.strip():
             # Editors empty a file before they write it.
             raise self._unreadable("the file is empty; write {} to go back to the defaults")
-        return read_policy(data, self._path, self._settings)
+        return read_policy(data, self._path, self._host)
 
     def _unreadable(self, message: str) -> PolicyError:
         return PolicyError([Mistake(self._path or "", 0, "", message)])

@@ -9,7 +9,7 @@ from tornado.web import HTTPError
 
 from ..rules.wording import Refusal
 
-_STATUS = {"options": 400, "access": 403, "limit": 403}
+_STATUS = {"options": 400, "access": 403, "limit": 403, "group": 403, "budget": 403}
 
 
 class SpawnRefused(HTTPError):

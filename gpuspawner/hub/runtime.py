@@ -1,43 +1,69 @@
-"""What all of a hub's spawners share: the policy, the view of the cluster and the allocator."""
+"""What all of a hub's spawners share."""
 
 import asyncio
+import time
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any
+
+from jupyterhub.app import JupyterHub
 
 from ..allocator import Allocator
 from ..cluster.api import Api
 from ..cluster.view import View
-from ..rules.admission import Situation
-from ..rules.limits import Person
-from ..rules.objects import Key
+from ..ledger.store import Store
+from ..ledger.writer import Ledger
+from ..rules.objects import Key, Pod
 from ..rules.policy import Policy
+from ..rules.policy_text import Host
 from ..rules.stamps import HubIdentity, hub_of_labels
+from .bookkeeping import Bookkeeper
+from .notices import Notices
 from .policy_source import PolicySource
+from .tickets import Resumption
+
+KEEPER = "gpuspawner-keeper"
 
 _by_loop: dict[asyncio.AbstractEventLoop, "Runtime"] = {}
 
 
 class Runtime:
     def __init__(self, spawner: Any) -> None:
-        self.log = spawner.log
+        app = JupyterHub.instance() if JupyterHub.initialized() else None
+        self.has_keeper = bool(app and any(service.get("name") == KEEPER for service in app.services))
+        self.log, self.started = spawner.log, time.monotonic()
         namespace = None if spawner.enable_user_namespaces else spawner.namespace
         self.hub = HubIdentity(spawner.hub_name, hub_of_labels(spawner.common_labels), namespace)
         self.api = Api(spawner.api.api_client)
-        self.source = PolicySource(spawner.policy_file, spawner.policy, dir(spawner), self.log)
+        host = Host(dir(spawner), self.has_keeper)
+        self.source = PolicySource(spawner.policy_file, spawner.policy, host, self.log)
         self.view = View(self.api, namespace, self.log)
-        self.allocator = Allocator(self.view.snapshot, self.hub)
-        self.view.on_notebook = self.allocator.saw
+        self.allocator = Allocator(self.view.snapshot, self.hub, lambda: (self.policy, self.doubt))
+        store = Store(spawner.ledger_url, f"{namespace or ''}/{self.hub.name}")
+        self.ledger = Ledger(store, Path("gpuspawner-unsaved.json").absolute(), self.log)
+        self.books = Bookkeeper(self.ledger, self.view, self.api, self.hub, self.source)
+        self.notices = Notices(spawner.notice_url, spawner.notice_urls, self.log)
+        self.resumption = Resumption(app.db if app and self.has_keeper else None, self.allocator)
         self._said: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._room = asyncio.Event()
+        self.view.on_notebook = self._saw
+        self.view.on_room = self.allocator.on_room = self._room.set
 
     @classmethod
     def of(cls, spawner: Any) -> "Runtime":
         """Started by the first spawner that is made, before any hook has changed its settings."""
         loop = asyncio.get_running_loop()
         if loop not in _by_loop:
-            _by_loop[loop] = cls(spawner)
-            _by_loop[loop].view.start()
+            _by_loop[loop] = runtime = cls(spawner)
+            runtime.view.start()
+            for work in (runtime._serve_queue(), runtime.books.run(), runtime.ledger.keep_writing()):
+                runtime.in_background(work)
         return _by_loop[loop]
+
+    @staticmethod
+    def current() -> "Runtime | None":
+        return _by_loop.get(asyncio.get_running_loop())
 
     @property
     def policy(self) -> Policy:
@@ -47,8 +73,26 @@ class Runtime:
     def doubt(self) -> str | None:
         return self.source.doubt or self.view.doubt
 
-    def situation(self, person: Person, replacing: Key | None) -> Situation:
-        return self.allocator.situation(self.policy, self.doubt, person, replacing)
+    def _saw(self, key: Key, pod: Pod | None) -> None:
+        self.allocator.saw(pod)
+        self.books.saw(key, pod)
+
+    async def _serve_queue(self) -> None:
+        timer: asyncio.TimerHandle | None = None
+        while True:
+            await self._room.wait()
+            self._room.clear()
+            began, due = time.perf_counter(), None
+            try:
+                due = self.allocator.serve()
+            except Exception:
+                self.log.exception("The GPU queue could not be served")
+                due = time.time() + 5
+            if timer:
+                timer.cancel()
+            timer = asyncio.get_running_loop().call_later(due - time.time(), self._room.set) if due else None
+            # However busy the cluster, the queue takes no more than a fifth of the hub's time.
+            await asyncio.sleep(4 * (time.perf_counter() - began))
 
     def warn_once(self, sentence: str) -> None:
         if sentence not in self._said:

@@ -1,26 +1,34 @@
 """GPUSpawner: where our steps join KubeSpawner's."""
 
 import asyncio
+import time
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import asdict, replace
 from typing import Any
 
 from jupyterhub.utils import maybe_future
 from kubespawner import KubeSpawner
 from traitlets import Dict, Unicode, default
 
-from ..rules.failures import event_text
 from ..rules.profiles import options_from_fields
 from ..rules.scheduling import Json
 from ..rules.stamps import hub_of_labels
+from ..rules.wording import Refusal
+from . import progress
 from .drafts import settings_after
 from .form import render_form
 from .homes import Homes
-from .launch import Launch, grant_text
+from .launch import Launch
+from .manifests import apply_profile, before_hook
 from .menu import asks_for_gpus
-from .pods import PodStart
+from .pods import PodStart, poll_interrupted
 from .refusals import refusing
 from .runtime import Runtime
+from .tickets import STATE_KEY, Ticket, save_state
+
+_NO_TIMEOUT = 10**8
 
 
 class GPUSpawner(KubeSpawner):
@@ -45,6 +53,21 @@ class GPUSpawner(KubeSpawner):
         help="Where the home is mounted, on a hub with no storage settings of its own.",
     )
 
+    ledger_url = Unicode(
+        "sqlite:///gpuspawner.sqlite",
+        config=True,
+        help="Where leases are recorded: a SQLite file, or postgresql://user:password@host/database.",
+    )
+    notice_url = Unicode(
+        config=True,
+        help="""An Apprise URL for telling users that their server is ready, or will be stopped.
+
+        `{user}` stands for the user's name: mailtos://smtp.example.org?to={user}@example.org""",
+    )
+    notice_urls = Dict(Unicode(), config=True, help="Apprise URLs by user name. These win over `notice_url`.")
+
+    start_timeout: int
+
     @default("hub_name")
     def _default_hub_name(self) -> str:
         return hub_of_labels(self.common_labels)
@@ -61,10 +84,12 @@ class GPUSpawner(KubeSpawner):
         super().__init__(*args, **kwargs)
         self.runtime = Runtime.of(self)
         self.homes = Homes(self, self.runtime)
-        self._launch: Launch | None = None
-        self._pod_start: PodStart | None = None
-        self._spawn_began = False
-        self._decided = asyncio.Event()
+        self.launch: Launch | None = None
+        self.pod_start: PodStart | None = None
+        self.ticket: Ticket | None = None  # from the request until the server has started
+        self.last_stop: str | None = None  # why we stopped it, until the user has been back
+        self.last_stop_shown: str | None = None
+        self._launched = asyncio.Event()
 
     def _options_from_form(self, formdata: dict[str, list[str]]) -> Json:
         return options_from_fields(formdata)
@@ -73,111 +98,170 @@ class GPUSpawner(KubeSpawner):
         super().load_state(state)
         self.homes.remembered = state.get("pvc_name") if self.remember_pvc_name else None
         self.homes.verified_uid = state.get("gpuspawner_home_uid")
+        self.ticket = Ticket.in_state(state)
+        self.last_stop = state.get("gpuspawner_last_stop")
 
     def get_state(self) -> Json:
         state = super().get_state()
-        if self.homes.is_personal:
-            state.pop("pvc_name", None)
-            state |= {"pvc_name": self.homes.remembered} if self.homes.remembered else {}
-        return dict(state) | (
-            {"gpuspawner_home_uid": self.homes.verified_uid} if self.homes.verified_uid else {}
-        )
+        ours = {
+            "pvc_name": self.homes.remembered if self.homes.template_is_personal else state.get("pvc_name"),
+            "gpuspawner_home_uid": self.homes.verified_uid,
+            "gpuspawner_last_stop": self.last_stop,
+            STATE_KEY: self.ticket and asdict(self.ticket),
+        }
+        return {key: value for key, value in (state | ours).items() if value or key not in ours}
+
+    def clear_state(self) -> None:
+        super().clear_state()
+        if self.homes.template_is_personal:
+            # Each spawn starts from the template, so that a name chosen by a hook or an override shows.
+            self.pvc_name = self.homes.template_name
+
+    def _begin(self) -> Launch:
+        """A ticket from before a restart keeps its place, if the same profile is asked for."""
+        asked = self.user_options.get("profile") if isinstance(self.user_options, dict) else None
+        ticket = Ticket(uuid.uuid4().hex, asked if isinstance(asked, str) else None, time.time())
+        old = self.ticket
+        resumed = bool(old and old.profile == ticket.profile)
+        if old and resumed and ticket.arrived - old.arrived < self.runtime.policy.queue.max_wait:
+            ticket = replace(old, id=ticket.id)
+        self.ticket, self.last_stop_shown = ticket, self.last_stop
+        self.launch = Launch(self, self.runtime, ticket, resumed)
+        save_state(self)
+        self._launched.set()
+        return self.launch
 
     async def run_pre_spawn_hook(self) -> None:
         """Admission comes last, since the admin's hook may change the options and any setting."""
-        self._spawn_began = True
+        launch = self._begin()
         had_gpus = asks_for_gpus(settings_after(self, []))
-        if self.homes.is_personal:
-            self.pvc_name = self.homes.template_name
-        name_before = self.pvc_name
         await maybe_future(super().run_pre_spawn_hook())
-        self.homes.named_by_hook = self.pvc_name not in (name_before, self.homes.template_name)
-        await self._admit(hook_added_gpus=not had_gpus and asks_for_gpus(settings_after(self, [])))
-
-    async def _admit(self, hook_added_gpus: bool = False) -> PodStart:
+        self.homes.named_by_hook = self.pvc_name != self.homes.template_name
+        launch.hook_added_gpus = not had_gpus and asks_for_gpus(settings_after(self, []))
         with refusing(self):
-            self._launch = await Launch.admit(self, self.runtime, hook_added_gpus)
-        self._pod_start = PodStart(self, self.runtime, self._launch)
-        self._decided.set()
-        return self._pod_start
+            await launch.admit()
+
+    def start(self) -> Any:
+        # The hub reads this right after the call. A request that goes back in line must outlast it,
+        # so each attempt is timed instead.
+        self._attempt_timeout, self.start_timeout = self.start_timeout, _NO_TIMEOUT
+        return super().start()
 
     async def _start(self) -> str:
-        pod_start = self._pod_start or await self._admit()
-        watching = asyncio.ensure_future(pod_start.watch(self.start_timeout))
-        starting = asyncio.ensure_future(super()._start())
+        self.start_timeout = self._attempt_timeout
+        with refusing(self):
+            if (launch := self.launch) is None:
+                await (launch := self._begin()).admit()
+            while True:
+                self.pod_start = attempt = PodStart(launch)
+                try:
+                    url = await self._attempt(attempt)
+                    break
+                except Refusal as refusal:
+                    self.pod_start = None
+                    await attempt.finish()
+                    await launch.readmit(refusal)
+        attempt.running, self.ticket, self.last_stop = True, None, None
+        if launch.has_waited and launch.grant.count:
+            self.runtime.in_background(self._say_it_is_ready())
+        return url
+
+    async def _attempt(self, attempt: PodStart) -> str:
+        steps = [
+            asyncio.ensure_future(super()._start()),
+            asyncio.ensure_future(attempt.watch(self.start_timeout)),
+        ]
         try:
-            await asyncio.wait([starting, watching], return_when=asyncio.FIRST_COMPLETED)
-            with refusing(self):
-                url = starting.result() if starting.done() else watching.result()
+            async with asyncio.timeout(self.start_timeout):
+                done, _ = await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
+            return str(next(step for step in steps if step in done).result())
+        except TimeoutError as error:
+            raise TimeoutError(
+                f"Your server did not start within {self.start_timeout} seconds; try again."
+            ) from error
         finally:
-            starting.cancel()
-            watching.cancel()
-        pod_start.running = True
-        return str(url)
+            for step in steps:
+                step.cancel()
+
+    async def _say_it_is_ready(self) -> None:
+        if self._spawn_future:
+            await asyncio.wait([self._spawn_future])
+        if self.ready:
+            where = f" at {self.public_url}" if self.public_url else ""
+            title = f"Your server {self.name}".strip() + " is ready"
+            await self.runtime.notices.send(
+                self.user.name, title, f"{self.user.name}: your GPU server is running{where}."
+            )
+
+    def is_pod_running(self, pod: Json | None) -> bool:
+        if self.pod_start and self.pod_start.uid:
+            self.pod_start.awaited.set()
+        return bool(super().is_pod_running(pod))
 
     async def load_user_options(self) -> None:
-        launch = self._launch
+        launch = self.launch
         if launch is None or launch.is_inherited:
             await super().load_user_options()
         else:
-            launch.apply_profile()
+            apply_profile(launch)
         if launch and launch.home:
             self.pvc_name = launch.home.name
             self._pvc_exists = True  # stops KubeSpawner from looking for it under other names
 
     async def _make_create_pvc_request(self, pvc: Any, request_timeout: float) -> bool:
         # KubeSpawner takes any existing claim of that name for the user's own.
-        if self._launch and self._launch.home:
+        if self.launch and self.launch.home:
             return True
         return bool(await super()._make_create_pvc_request(pvc, request_timeout))
 
     async def get_pod_manifest(self) -> Any:
         pod = await super().get_pod_manifest()
-        if self._launch:
-            await self._launch.prepare_home()
-            self._launch.size(pod.spec.containers[0])
+        if self.launch and self.pod_start:
+            await before_hook(self.launch, pod)
         return pod
 
     async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
         """The only step that comes after `modify_pod_hook`."""
-        assert self._pod_start
-        return await self._pod_start.create(pod, request_timeout)
+        assert self.pod_start
+        return await self.pod_start.create(pod, request_timeout)
 
     async def poll(self) -> int | None:
-        # After a refusal the hub stops whatever answers to the pod's name, which is then not ours to stop.
-        if self._spawn_began and not (self._pod_start and self._pod_start.uid):
+        if self.launch is None and self.ticket:
+            return await poll_interrupted(self)
+        if self.launch and not (self.pod_start and self.pod_start.running):
+            # With no pod of its own running, whatever has the pod's name is not for the hub to stop.
             return None if self._spawn_pending and not self._stop_pending else 0
         status: int | None = await super().poll()
         return status
 
+    async def get_url(self) -> str:
+        """Asked after a restart. The hub never learnt the address of a spawn that it was killed in."""
+        pod = self.pod_reflector and self.pod_reflector.pods.get(f"{self.namespace}/{self.pod_name}")
+        return str(self._get_pod_url(pod) if pod and not self.server.port else await super().get_url())
+
+    async def stop(self, now: bool = False) -> None:
+        if deadline := self.runtime.books.explain((self.namespace, self.pod_name), "stopped"):
+            self.last_stop = deadline.afterwards
+        await super().stop(now)
+
     async def run_post_stop_hook(self) -> None:
-        launch, pod_start = self._launch, self._pod_start
-        self._launch = self._pod_start = None
-        self._decided.clear()
-        if launch and pod_start:
+        launch, attempt = self.launch, self.pod_start
+        self.launch = self.pod_start = None
+        self._launched.clear()
+        # Without a launch this is the clean-up after a restart, which must leave the ticket alone.
+        if launch:
+            self.ticket = None
             launch.release()
-            await pod_start.finish()
+            launch.announce()
+        if attempt:
+            await attempt.finish()
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:
-        await self._decided.wait()
-        launch, pod_start = self._launch, self._pod_start
-        if launch is None or pod_start is None:
-            return
-        for message in filter(None, [launch.home and launch.home.note, grant_text(launch.grant)]):
-            yield {"progress": 10, "message": message}
-        await pod_start.created.wait()
-        last = None
-        async with aclosing(super().progress()) as events:
+        await self._launched.wait()
+        async with aclosing(progress.events(self, super().progress)) as events:
             async for event in events:
-                if raw := event.get("raw_event"):
-                    mine = raw["involvedObject"].get("uid") in (None, pod_start.uid)
-                    event["message"] = (
-                        event_text(raw.get("reason", ""), raw.get("message", "")) if mine else None
-                    )
-                if event["message"] and event["message"] != last:
-                    last = event["message"]
-                    yield event
+                yield event
 
     async def delete_forever(self) -> None:
         if self.delete_pvc:

@@ -16,7 +16,7 @@ from ..rules.stamps import Owner
 from .accounts import orphans
 from .drafts import as_list
 from .menu import Menu
-from .notices import orphan_text
+from .problems import orphan_text
 from .spawner import GPUSpawner
 
 _POLICY_SECONDS = 1

@@ -1,12 +1,14 @@
 """The one decision: may this request start now, and where? The form and the spawn both ask it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
-from .limits import caps, over_limit
+from .limits import Cap, Person, caps, over_limit
 from .models import nominal_gb
+from .objects import Key
 from .policy import GpuMatch, Policy
 from .profiles import check_access, image_title, matching_types, selected_model, title
 from .quantities import size_text
@@ -20,6 +22,15 @@ _ROOM_WORDS = {"cpu": "CPU", "pods": "room for pods"}
 
 
 @dataclass(frozen=True)
+class Holding:
+    """A lease, with the room that its pod takes or is about to."""
+
+    lease: Lease
+    node: str | None
+    needs: Mapping[str, int]
+
+
+@dataclass(frozen=True)
 class Situation:
     """Everything that a decision depends on, besides the request."""
 
@@ -28,6 +39,24 @@ class Situation:
     leases: Sequence[Lease] = ()
     reserved: Reserved = field(default_factory=dict)
     doubt: str | None = None  # why no new GPU work can be granted
+    waiting: Sequence[Lease] = ()  # the least that each waiter will hold
+    by_pod: Mapping[Key, Sequence[Holding]] = field(default_factory=dict)
+
+    def replacing(self, pod: Key | None, person: Person) -> "Situation":
+        """As things will stand once the person's earlier pod or reservation of that name has gone."""
+        own = [held for held in self.by_pod.get(pod or ("", ""), ()) if person.holds(held.lease)]
+        if not own:
+            return self
+        reserved = dict(self.reserved)
+        for held in own:
+            if held.node:
+                reserved[held.node] = left = Counter(reserved.get(held.node))
+                left.subtract(held.needs)
+        leases = [lease for lease in self.leases if not any(lease is held.lease for held in own)]
+        return replace(self, leases=leases, reserved=reserved, by_pod={})
+
+    def caps(self, person: Person, blind: bool = False) -> list[Cap]:
+        return list(caps(self.policy.limits, person, self.leases, blind, self.waiting))
 
 
 def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Grant:
@@ -37,6 +66,8 @@ def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None
     if not request.count:
         # Never refused for room: an autoscaler may add a node, and we must not hold up CPU work.
         return Grant(sizer.anywhere(), next(iter(request.images), None))
+    if request.person.out_of_budget:
+        raise Refusal("budget", request.person.out_of_budget)
     if now.doubt:
         raise Refusal("unknown", now.doubt)
     if now.snapshot.knows_nodes:
@@ -47,14 +78,13 @@ def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None
         except Refusal as refusal:
             if now.policy.check_availability or refusal.reason not in ("none", "busy"):
                 raise
-    gpu = request.only or _presumed_type(request, now.snapshot)
-    binding = list(caps(now.policy.limits, request.person, now.leases, blind=True))
-    if too_many := over_limit(binding, gpu, request.count, blind=True):
+    gpu = request.only or presumed_type(request, now.snapshot)
+    if too_many := over_limit(now.caps(request.person, blind=True), gpu, request.count, blind=True):
         raise too_many
     return Grant(sizer.anywhere(), next(iter(request.images), None), gpu, request.count)
 
 
-def _presumed_type(request: Request, snapshot: Snapshot) -> GpuType:
+def presumed_type(request: Request, snapshot: Snapshot) -> GpuType:
     """With no node to look at, only the resource's name can prove that a unit is less than a card."""
     match = request.profile.gpu or GpuMatch()
     seen = matching_types(request.profile, snapshot)
@@ -72,19 +102,34 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
     rooms = for_count(rooms, request)
     if not rooms:
         raise Refusal("options", "A server can hold only one share of a shared GPU; ask for 1.")
-    binding = list(caps(now.policy.limits, request.person, now.leases))
+    binding = now.caps(request.person)
     types = dict.fromkeys(room.offer.type for room in rooms)
     too_many = {gpu: over_limit(binding, gpu, request.count) for gpu in types}
     allowed = [room for room in rooms if not too_many[room.offer.type]]
     if not allowed:
-        raise too_many[min(types, key=lambda gpu: gpu.cards)] or AssertionError()
+        refusals = [refusal for gpu in sorted(types, key=lambda gpu: gpu.cards) if (refusal := too_many[gpu])]
+        refusal = next((refusal for refusal in refusals if refusal.passes), refusals[0])
+        if refusal.passes:
+            _check_it_could_fit(request, now, rooms, sizer)
+        raise refusal
     misses = []
     for room in allowed:
         outcome = try_room(room, sizer, request.count, now.snapshot.knows_all_pods)
         if isinstance(outcome, Grant):
             return outcome
         misses.append(outcome)
-    raise _no_fit(request, allowed, misses, limited=len(allowed) < len(rooms))
+    refusal = _no_fit(request, allowed, misses, limited=len(allowed) < len(rooms))
+    refusal.personal = len(allowed) < len(rooms)
+    raise refusal
+
+
+def _check_it_could_fit(request: Request, now: Situation, rooms: Sequence[Room], sizer: Sizer) -> None:
+    """It is no use waiting for the group's total if no node could ever take the request."""
+    try:
+        _on_a_node(request, replace(now, leases=(), waiting=()), rooms, sizer)
+    except Refusal as refusal:
+        if not refusal.passes:
+            raise
 
 
 def _no_such_gpu(request: Request, snapshot: Snapshot) -> Refusal:

@@ -34,8 +34,13 @@ class Availability:
     @property
     def answer(self) -> Answer:
         """For the first count that can be had, or else for the smallest."""
-        grants = (answer for answer in self.counts.values() if isinstance(answer, Grant))
-        return next(grants, self.counts[min(self.counts)])
+        return best([*self.counts.values()], otherwise=self.counts[min(self.counts)])
+
+
+def best(answers: Sequence[Answer], otherwise: Answer) -> Answer:
+    """The first that can be had now, or else the first that can be waited for."""
+    hopeful = [answer for answer in answers if isinstance(answer, Grant) or answer.passes]
+    return min(hopeful, key=lambda answer: isinstance(answer, Refusal), default=otherwise)
 
 
 def ask(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Answer:
@@ -71,7 +76,7 @@ def availability(request: Request, now: Situation) -> Availability:
 def _could_ever_fit(request: Request, now: Situation, rooms: Sequence[Room]) -> bool:
     generous = now.policy.model_copy(update={"limits": _UNLIMITED})
     open_to_all = replace(request, profile=request.profile.model_copy(update={"groups": None, "users": None}))
-    answer = ask(open_to_all, Situation(generous, now.snapshot), rooms)
+    answer = ask(replace(open_to_all, person=_NOBODY), Situation(generous, now.snapshot), rooms)
     return isinstance(answer, Grant) or answer.reason == "busy"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from .gpu_types import GpuType, vendor
+from .gpu_types import vendor
 from .images import cannot_run
 from .labels import Offer
 from .objects import Node
@@ -76,7 +76,9 @@ class Room:
         return max(0, self.free[self.offer.type.resource])
 
 
-def survey(request: Request, snapshot: Snapshot, reserved: Reserved, policy: Policy) -> list[Room]:
+def survey(
+    request: Request, snapshot: Snapshot, reserved: Reserved, policy: Policy, only_node: str | None = None
+) -> list[Room]:
     """The nodes that have the request's GPU and pass its selectors, best first.
 
     Within a type, the fullest node comes first, so that whole nodes stay free.
@@ -86,7 +88,11 @@ def survey(request: Request, snapshot: Snapshot, reserved: Reserved, policy: Pol
         if request.only not in (None, gpu):
             continue
         tolerations = [*(request.spec.get("tolerations") or ()), *gpu_tolerations([gpu.resource], policy)]
-        nodes = ((snapshot.nodes[name], offer) for name, offer in snapshot.offers[gpu].items())
+        nodes = (
+            (snapshot.nodes[name], offer)
+            for name, offer in snapshot.offers[gpu].items()
+            if only_node in (None, name)
+        )
         found = [
             _room(request, node, offer, tolerations, free_on(node, snapshot, reserved))
             for node, offer in nodes
@@ -141,16 +147,20 @@ def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tu
 def free_units(rooms: Sequence[Room], request: Request, sees_all: bool = True) -> int:
     """How many GPUs servers like this one could take, if they started one after another."""
     sizer, total = Sizer(request), 0
+    known: dict[object, int] = {}  # a large cluster has many nodes that are alike
     for room in for_count(rooms, request):
-        if room.obstacle:
-            continue
-        gpu: GpuType = room.offer.type
-        free = dict(room.free)
-        while free[gpu.resource] >= request.count:
-            needs = sizer.needs(sizer.on(room.node, gpu, free, sees_all), gpu)
-            if lacking(needs, free):
-                break
-            total += request.count
-            for name, value in needs.items():
-                free[name] = free.get(name, 0) - value
+        if not room.obstacle and room.free_units:
+            alike = (room.offer.type, *room.node.allocatable.items(), *room.free.items())
+            if alike not in known:
+                known[alike] = _servers_that_fit(room, sizer, sees_all) * request.count
+            total += known[alike]
     return total
+
+
+def _servers_that_fit(room: Room, sizer: Sizer, sees_all: bool) -> int:
+    gpu, free, servers = room.offer.type, dict(room.free), 0
+    while not lacking(needs := sizer.needs(sizer.on(room.node, gpu, free, sees_all), gpu), free):
+        servers += 1
+        for name, value in needs.items():
+            free[name] = free.get(name, 0) - value
+    return servers

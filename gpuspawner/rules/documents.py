@@ -88,8 +88,12 @@ def read_dump(data: bytes) -> tuple[list[dict[str, Any]], bool]:
                 raise Unreadable(
                     "this is not Kubernetes output; save `kubectl get nodes,pods -A -o json` and pass that"
                 )
-            objects.append({"kind": kind, **item})
+            objects.append({**item, "kind": _spelled(str(item.get("kind") or kind).strip())})
     return objects, len(objects) == 1 and "items" not in documents[0]
+
+
+def _spelled(kind: str) -> str:
+    return kind.capitalize() if kind.lower() in ("node", "pod") else kind
 
 
 def _documents(text: str) -> list[Any]:

@@ -66,7 +66,7 @@ def no_node(message: str) -> str:
 
 def never_scheduled(message: str) -> Refusal:
     return Refusal(
-        "busy",
+        "pod",
         f"No node had room for your server in time ({no_node(message)}); try again later, or {_ADMIN}.",
     )
 

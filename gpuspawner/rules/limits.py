@@ -19,6 +19,9 @@ class Person:
     owner: Owner
     groups: frozenset[str] = frozenset()
     members: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of their groups that have a total
+    recent_use: float = 0  # GPU-hours, decayed
+    charged_group: str | None = None  # whose budget a new lease of theirs draws on
+    out_of_budget: str | None = None  # the sentence that says so
 
     def holds(self, lease: Lease) -> bool:
         # By account for someone renamed since; by name for a pod that outlived the hub's database.
@@ -33,6 +36,7 @@ class Cap:
     used: Fraction
     group: str | None = None
     model: str | None = None
+    includes_waiting: bool = False
 
     @property
     def noun(self) -> str:
@@ -96,13 +100,22 @@ def _counts_as(gpu: GpuType, model: str | None, blind: bool) -> bool:
     return model is None or gpu.is_model(model) or (blind and gpu.model is None)
 
 
-def caps(limits: Limits, person: Person, leases: Sequence[Lease], blind: bool = False) -> Iterator[Cap]:
+def caps(
+    limits: Limits,
+    person: Person,
+    leases: Sequence[Lease],
+    blind: bool = False,
+    waiting: Sequence[Lease] = (),
+) -> Iterator[Cap]:
+    """What a person is `waiting` for counts towards their own limits, but not towards group totals."""
+
     def used(held: list[Lease], model: str | None) -> Fraction:
         return sum((lease.cards for lease in held if _counts_as(lease.type, model, blind)), Fraction())
 
     held = [lease for lease in leases if person.holds(lease)]
+    awaited = [lease for lease in waiting if person.holds(lease)]
     for model, cards in sorted(personal_limits(limits, person).items(), key=lambda item: item[0] or ""):
-        yield Cap(cards, used(held, model), model=model)
+        yield Cap(cards, used(held + awaited, model), None, model, bool(awaited))
     for group in groups_with_totals(limits, person.groups):
         entry, members = limits.groups[group], person.members.get(group, frozenset())
         held = [x for x in leases if group in x.groups or x.owner.user in members or person.holds(x)]
@@ -132,6 +145,12 @@ def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = F
         sentence = (
             f"This needs {cards_text(wanted)} but {whose} and already holds {number_text(cap.used)}; "
             "try again when a member has stopped a server."
+        )
+        return Refusal("group", sentence, cap.group)
+    elif cap.includes_waiting:
+        sentence = (
+            f"This needs {cards_text(wanted)} but {whose} and you already hold or wait for "
+            f"{number_text(cap.used)}; stop or cancel one of your GPU servers first."
         )
     else:
         sentence = (

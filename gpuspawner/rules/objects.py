@@ -17,7 +17,7 @@ _HOPELESS |= {"CreateContainerConfigError", "CreateContainerError", "CrashLoopBa
 
 
 def key_of(manifest: Json) -> Key:
-    return sys.intern(manifest["metadata"].get("namespace") or ""), manifest["metadata"]["name"]
+    return sys.intern(manifest["metadata"].get("namespace") or ""), sys.intern(manifest["metadata"]["name"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,9 @@ class Notebook:
     terminating: bool
     unschedulable: str | None  # the scheduler's message
     failure: tuple[str, str] | None  # the kubelet's reason and message
+    ready: bool = False
+    started: float | None = None  # when it got its node
+    ended: float | None = None  # when it finished, or is due to be gone
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,12 +95,35 @@ def read_pod(manifest: Json) -> Pod | None:
             "deletionTimestamp" in metadata,
             _unschedulable(status),
             _failure(status),
+            status.get("phase") == "Running"
+            and all(c.get("ready") for c in status.get("containerStatuses") or ()),
+            _started(metadata, status) if spec.get("nodeName") else None,
+            _ended(metadata, status, finished),
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
-    if notebook is None and (finished or not node):
+    # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
+    if notebook is None and (finished or not node or (spec.get("priority") or 0) < 0):
         return None
     requests = {} if finished else {sys.intern(k): v for k, v in pod_requests(spec, status).items()}
     return Pod(metadata.get("uid", "") if notebook else "", node and sys.intern(node), requests, notebook)
+
+
+def _seconds(*times: str | None) -> list[float]:
+    return [time.timestamp() for time in map(parse_time, times) if time]
+
+
+def _started(metadata: Json, status: Json) -> float | None:
+    bound = [
+        c.get("lastTransitionTime") for c in status.get("conditions") or () if c.get("type") == "PodScheduled"
+    ]
+    times = _seconds(status.get("startTime"), *bound) or _seconds(metadata.get("creationTimestamp"))
+    return min(times, default=None)
+
+
+def _ended(metadata: Json, status: Json, finished: bool) -> float | None:
+    states = [(c.get("state") or {}).get("terminated") or {} for c in status.get("containerStatuses") or ()]
+    exits = _seconds(*(state.get("finishedAt") for state in states)) if finished else []
+    return max(exits or _seconds(metadata.get("deletionTimestamp")), default=None)
 
 
 def _unschedulable(status: Json) -> str | None:

@@ -50,6 +50,7 @@ class Search:
     remembered: str | None = None  # the claim that this server last had
     verified_uid: str | None = None  # that claim's uid, if it was checked here and could not be stamped
     taken: frozenset[str] = frozenset()  # the homes of the user's other servers
+    is_anothers: Callable[[Claim], bool] = lambda claim: False  # for one that no living account has stamped
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def find_home(search: Search, claims: Mapping[str, Claim]) -> Home:
     me = search.owner
     candidates = _candidates(search, claims)
     adopted = [(claim, adoption) for claim in candidates if (adoption := _adoption(search, claim))]
-    mine = [claim for claim in candidates if _is_mine(search, claim) and not _given_away(search, claim)]
+    mine = [claim for claim in candidates if _is_mine(search, claim)]
     for claim, adoption in sorted(adopted, key=lambda pair: pair[1].at, reverse=True):
         if adoption.by_name or not mine:
             # Unless the mark can be used up, any later account of this name would inherit too.
@@ -129,15 +130,13 @@ def _is_mine(search: Search, claim: Claim) -> bool:
         return False
     if claim.uid == search.verified_uid:
         return True
-    # KubeSpawner's own claim. One that is older than the account was made for an earlier user of the name.
-    return bool(
-        owner
-        and not claim.is_stamped
-        and owner.user == me.user
-        and search.hub.made(owner)
-        and claim.created
-        and claim.created >= _born(me).replace(microsecond=0)
-    )
+    return bool(owner and search.hub.made(owner) and was_made_for(claim, me))
+
+
+def was_made_for(claim: Claim, user: Owner) -> bool:
+    """For KubeSpawner's own claims. One older than the account was made for an earlier user of the name."""
+    named = claim.owner is not None and not claim.is_stamped and claim.owner.user == user.user
+    return named and claim.created is not None and claim.created >= _born(user).replace(microsecond=0)
 
 
 def _adoption(search: Search, claim: Claim) -> Adoption | None:
@@ -148,7 +147,8 @@ def _adoption(search: Search, claim: Claim) -> Adoption | None:
         return None
     if owner and owner.account and not owner.account.is_same(me.account) and search.exists(owner.account):
         return None  # an adoption never takes a home from a living account
-    return adoption if _born(me) <= adoption.at + ADOPTION_WAITS else None
+    too_late = _born(me) > adoption.at + ADOPTION_WAITS
+    return None if too_late or (not me.is_account(owner) and search.is_anothers(claim)) else adoption
 
 
 def _given_away(search: Search, claim: Claim) -> bool:
@@ -158,7 +158,7 @@ def _given_away(search: Search, claim: Claim) -> bool:
 
 def _is_someone_elses(search: Search, claim: Claim) -> bool:
     owner, me = claim.owner, search.owner
-    if _given_away(search, claim):
+    if _given_away(search, claim) or (claim.name != search.remembered and search.is_anothers(claim)):
         return True
     if owner is None:
         return False
@@ -206,11 +206,17 @@ def _unused_name(search: Search, claims: Mapping[str, Claim]) -> str:
     return name
 
 
-def check_mountable(claim: Claim, me: Owner) -> None:
+def check_mountable(claim: Claim, me: Owner, named_after_me: bool) -> None:
     """For every claim in the final pod besides its home, whoever put it there."""
-    if claim.is_stamped and not me.is_account(claim.owner):
+    adoption = Adoption.of(claim)
+    if claim.is_stamped:
+        allowed = me.is_account(claim.owner)
+    else:  # a shared claim names whoever came first, so only one with the user's name is judged
+        adopted = adoption is not None and adoption.user == me.user and _born(me) <= adoption.at
+        allowed = claim.owner is None or not named_after_me or adopted or was_made_for(claim, me)
+    if not allowed:
         raise Refusal(
             "home",
             f"This server would mount {claim.name}, which is another account's home; "
-            "ask your administrator to correct the hub's volume settings.",
+            "ask your administrator to check the hub's volume settings.",
         )

@@ -1,6 +1,6 @@
 """Write a grant into a pod's manifest. It only narrows and adds: nothing of the admin's is loosened."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .capacity import gpu_tolerations
@@ -65,6 +65,10 @@ def place(spec: Json, request: Request, grant: Grant, snapshot: Snapshot, policy
     # The device plugin mounts a /dev/shm of its own for MPS.
     if not (grant.type and grant.type.sharing == "mps"):
         _add_shm(spec, request.profile.shm)
+
+
+def avoid(spec: Json, nodes: Iterable[str]) -> None:
+    require(spec, [{"matchFields": [expression("metadata.name", "NotIn", name) for name in nodes]}])
 
 
 def _node_affinity(spec: Json) -> Json:

@@ -1,7 +1,6 @@
 """The policy: which profiles there are, who may hold how much, and what is mounted."""
 
 import re
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,84 +9,27 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
-    WithJsonSchema,
     model_validator,
 )
 
-from .gpu_types import is_gpu
-from .models import Version, parse_version
-from .quantities import amount, parse_size
-
-MAX_COUNT = 1024
-
-
-def _cards(value: object) -> Fraction:
-    if re.fullmatch(r"\d{1,7}(\.\d{1,9}|/[1-9]\d{0,3})?", str(value)):
-        return Fraction(str(value))
-    raise ValueError("write a number of GPUs that is 0 or more, such as 2, 0.5 or 1/7")
-
-
-def _millicores(value: object) -> int:
-    if re.fullmatch(r"\d{1,6}(\.\d{1,3}|m)?", str(value)) and (millicores := amount("cpu", str(value))):
-        return millicores
-    raise ValueError("write a number of CPUs above 0, such as 4, 0.5 or 500m")
-
-
-def _version(value: object) -> Version:
-    if version := parse_version(value):
-        return version
-    raise ValueError('write a version, such as "12.8"')
-
-
-def _name(value: object) -> object:
-    # YAML reads an unquoted 2024 or 4090 as a number.
-    return str(value) if type(value) is int else value
-
-
-def _shaped(pattern: str, fix: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(fix)
-        return value
-
-    return AfterValidator(check)
-
-
-def _resource(value: str) -> str:
-    if not is_gpu(value):
-        raise ValueError(
-            "write a GPU resource, such as nvidia.com/gpu, nvidia.com/mig-1g.10gb or amd.com/gpu"
-        )
-    return value
-
-
-def _folded(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
-Cards = Annotated[Fraction, PlainValidator(_cards), _NUMBER_OR_TEXT]
-Millicores = Annotated[int, PlainValidator(_millicores), _NUMBER_OR_TEXT]
-VersionNumber = Annotated[Version, PlainValidator(_version), _NUMBER_OR_TEXT]
-Size = Annotated[int, PlainValidator(parse_size), WithJsonSchema({"type": "string"})]
-Name = Annotated[
-    str,
-    Field(min_length=1, max_length=255),
-    BeforeValidator(_name),
-    WithJsonSchema({"type": ["string", "integer"]}),
-]
-ModelName = Annotated[
-    Name, _shaped(r"(?=.*[A-Za-z0-9])[ -~]{1,63}", "write a model, such as A100 or RTX 4090")
-]
-Slug = Annotated[
-    Name, _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "use letters, digits and dashes, such as a100-big")
-]
-ObjectName = Annotated[
-    Name, _shaped(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "use lower-case letters, digits and dashes")
-]
-AbsolutePath = Annotated[str, _shaped(r"/[^\n:]+", "write an absolute path, such as /data")]
-Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT)]
+from .policy_values import (
+    AbsolutePath,
+    Amount,
+    Cards,
+    Count,
+    Millicores,
+    ModelName,
+    Name,
+    ObjectName,
+    Seconds,
+    Size,
+    Slug,
+    VersionNumber,
+    folded,
+    gpu_resource,
+    shaped,
+)
+from .times import DAY, HOUR
 
 
 class Section(BaseModel):
@@ -100,14 +42,14 @@ class GpuMatch(Section):
     min_memory: Size | None = None
     """The least memory of one unit, as the card is sold: 40Gi, 40 GB and 40G are the same."""
     sharing: (
-        Annotated[Literal["any", "none", "mig", "time-slicing", "mps"], BeforeValidator(_folded)] | None
+        Annotated[Literal["any", "none", "mig", "time-slicing", "mps"], BeforeValidator(folded)] | None
     ) = None
     """Unset, a profile that names a model gets whole cards if the cluster has any of that model."""
     mig_profile: (
-        Annotated[str, _shaped(r"\d[cg]\.[a-z0-9.]+", "write a MIG profile, such as 1g.10gb")] | None
+        Annotated[str, shaped(r"\d[cg]\.[a-z0-9.]+", "write a MIG profile, such as 1g.10gb")] | None
     ) = None
     """One size of MIG slice, such as 1g.10gb."""
-    resource: Annotated[str, AfterValidator(_resource)] | None = None
+    resource: Annotated[str, AfterValidator(gpu_resource)] | None = None
     """The Kubernetes resource. Only needed where the hub may not read nodes, and it is not nvidia.com/gpu."""
     counts: list[Count] = Field(default=[1], min_length=1, max_length=64)
     """How many GPUs a user may pick. The first is the default."""
@@ -120,7 +62,7 @@ class GpuMatch(Section):
 
 
 class Image(Section):
-    name: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/@-]{0,499}", "write an image, such as registry/name:tag")]
+    name: Annotated[str, shaped(r"[A-Za-z0-9][\w.:/@-]{0,499}", "write an image, such as registry/name:tag")]
     """The image's reference."""
     display_name: Name | None = None
     """What the form calls it."""
@@ -151,6 +93,8 @@ class Profile(Section):
     """Memory for each GPU. With neither key, a GPU brings its fair share of its node."""
     shm: Size | None = None
     """The size of /dev/shm. By default half of the memory limit, or 2Gi without one."""
+    max_run_time: Seconds | None = None
+    """How long a server may hold its GPUs, such as 8h."""
     images: list[Image] = []
     """The images to choose from. The first that can run is the default."""
     groups: list[Name] | None = None
@@ -167,6 +111,8 @@ class Profile(Section):
                 raise ValueError(f"{key} and {key}_per_gpu are both set; keep one")
             if getattr(self, f"{key}_per_gpu") and self.gpu is None:
                 raise ValueError(f"{key}_per_gpu needs a gpu; add `gpu: {{}}` or use {key}")
+        if self.max_run_time and self.gpu is None:
+            raise ValueError("max_run_time needs a gpu; for other servers, use the idle culler's max age")
         return self
 
 
@@ -175,6 +121,8 @@ class Limit(Section):
     """Cards held at once, over all of a user's servers. A slice or a replica is its fraction of one."""
     gpus_by_model: dict[ModelName, Cards] = {}
     """Further limits on single models, such as {A100: 1}."""
+    gpu_hours: Amount | None = None
+    """Each user's budget, over budgets.window."""
 
 
 class GroupLimit(Limit):
@@ -182,6 +130,8 @@ class GroupLimit(Limit):
     """Cards held at once by all members together."""
     total_gpus_by_model: dict[ModelName, Cards] = {}
     """Further totals for single models."""
+    total_gpu_hours: Amount | None = None
+    """The budget of all members together, over budgets.window."""
 
 
 class Limits(Section):
@@ -193,8 +143,32 @@ class Limits(Section):
     """By user name. This wins over groups, but not over their totals."""
 
 
+class Queue(Section):
+    enabled: bool = True
+    """If false, a request that does not fit now is refused."""
+    max_length: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 200
+    """How many requests may wait."""
+    max_wait: Seconds = DAY
+    """When a request gives up. Unset, 24h."""
+    priorities: dict[Name, Annotated[int, Field(strict=True, ge=-100, le=100)]] = {}
+    """By group; higher goes first. A user has the highest of their groups, or else 0."""
+    aging: Seconds = 8 * HOUR
+    """The wait that is worth one level of priority. Unset, 8h."""
+    usage_half_life: Seconds = 7 * DAY
+    """How fast past use stops counting against a user. Unset, 7d."""
+    hold: Seconds = 4 * HOUR
+    """How long a node is first held for a large request. Unset, 4h."""
+
+
+class Budgets(Section):
+    window: Seconds = 7 * DAY
+    """The rolling period that gpu_hours and total_gpu_hours cover. Unset, 7d."""
+    weights: dict[ModelName, Amount] = {}
+    """What an hour of a model costs, such as {H100: 3}. Other models cost 1."""
+
+
 class Homes(Section):
-    when_owner_is_gone: Annotated[Literal["refuse", "reuse", "fresh"], BeforeValidator(_folded)] = "refuse"
+    when_owner_is_gone: Annotated[Literal["refuse", "reuse", "fresh"], BeforeValidator(folded)] = "refuse"
     """What a user gets when an earlier account of the same name left a home behind."""
 
 
@@ -206,7 +180,7 @@ class Mount(Section):
     host_path: AbsolutePath | None = None
     """Or a folder that exists on every node."""
     sub_path: (
-        Annotated[str, _shaped(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "write a relative path without ..")] | None
+        Annotated[str, shaped(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "write a relative path without ..")] | None
     ) = None
     """A folder within it. May hold {group}."""
     read_only: bool = False
@@ -230,6 +204,14 @@ class Policy(Section):
     """What users can pick. Unset, the hub's profile_list, or else CPU plus one profile per GPU type."""
     limits: Limits = Limits()
     """How many GPUs may be held at once."""
+    queue: Queue = Queue()
+    """How requests wait."""
+    budgets: Budgets = Budgets()
+    """How GPU-hours are counted."""
+    stop_grace: Seconds = HOUR / 4
+    """The time between a warning and the stop, for budgets and time limits. Unset, 15m."""
+    orphan_grace: Seconds = HOUR
+    """How long a GPU pod that the hub has no server for is left running. Unset, 1h."""
     homes: Homes = Homes()
     """What happens to homes whose owner is in doubt."""
     mounts: list[Mount] = []

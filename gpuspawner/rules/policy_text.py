@@ -67,8 +67,18 @@ class _Places:
         return Mistake(self.file, line, key.removeprefix("."), message)
 
 
-def read_policy(data: bytes, filename: str, settings: Collection[str] | None = None) -> Reading:
-    """`settings` are the names that `kubespawner_override` may use, where the caller knows them."""
+@dataclass(frozen=True)
+class Host:
+    """What is known of the hub that the policy is for."""
+
+    settings: Collection[str] | None = None  # the names that `kubespawner_override` may use
+    has_keeper: bool = True
+
+
+ANY_HOST = Host()
+
+
+def read_policy(data: bytes, filename: str, host: Host = ANY_HOST) -> Reading:
     places = _Places(filename)
     mistakes: list[Mistake] = []
     text = ""
@@ -84,13 +94,11 @@ def read_policy(data: bytes, filename: str, settings: Collection[str] | None = N
     except (Unreadable, yaml.YAMLError) as error:
         cause = error if isinstance(error, Unreadable) else yaml_error(error, text)
         raise PolicyError([Mistake(filename, cause.line, "", str(cause))]) from None
-    return _validate({} if content is None else content, places, mistakes, settings)
+    return _validate({} if content is None else content, places, mistakes, host)
 
 
-def read_policy_dict(
-    content: Mapping[str, Any], name: str, settings: Collection[str] | None = None
-) -> Reading:
-    return _validate(content, _Places(name), [], settings)
+def read_policy_dict(content: Mapping[str, Any], name: str, host: Host = ANY_HOST) -> Reading:
+    return _validate(content, _Places(name), [], host)
 
 
 def _build(
@@ -126,9 +134,7 @@ def _build(
     return merged | result
 
 
-def _validate(
-    content: Any, places: _Places, mistakes: list[Mistake], settings: Collection[str] | None
-) -> Reading:
+def _validate(content: Any, places: _Places, mistakes: list[Mistake], host: Host) -> Reading:
     policy = None
     try:
         policy = Policy.model_validate(content)
@@ -136,7 +142,10 @@ def _validate(
         for detail in error.errors():
             path = tuple(part for part in detail["loc"] if part != "[key]")
             mistakes.append(places.mistake(path, _explain(detail, path)))
-    mistakes += [places.mistake(*found) for found in _conflicts(content, settings)]
+    mistakes += [places.mistake(*found) for found in _conflicts(content, host.settings)]
+    if policy and not host.has_keeper:
+        fix = "only the keeper can enforce this; add gpuspawner.configure(c) to the hub's configuration"
+        mistakes += [places.mistake(path, fix) for path in _for_the_keeper(policy)]
     if mistakes or policy is None:
         raise PolicyError(sorted(set(mistakes)))
     return Reading(policy, [places.mistake(*found) for found in _risks(policy)])
@@ -229,3 +238,20 @@ def _risks(policy: Policy) -> Iterator[tuple[Path, str]]:
                 (*here, "environment"),
                 "NVIDIA_VISIBLE_DEVICES is ignored, as it would expose other GPUs; remove it",
             )
+
+
+def _for_the_keeper(policy: Policy) -> Iterator[Path]:
+    limits = policy.limits
+    sections: list[tuple[Path, Section]] = [((), policy), (("limits", "default"), limits.default)]
+    sections += [(("limits", "groups", name), entry) for name, entry in limits.groups.items()]
+    sections += [(("limits", "users", name), entry) for name, entry in limits.users.items()]
+    sections += [(("profiles", index), profile) for index, profile in enumerate(policy.profiles)]
+    for path, section in sections:
+        for key in section.model_fields_set & {
+            "gpu_hours",
+            "total_gpu_hours",
+            "max_run_time",
+            "orphan_grace",
+        }:
+            if getattr(section, key) is not None:
+                yield (*path, key)

@@ -7,7 +7,8 @@ from typing import Any
 from .gpu_types import GpuType, is_gpu
 from .labels import MODEL_LABELS
 from .limits import Person
-from .policy import MAX_COUNT, GpuMatch, Image, Profile
+from .policy import GpuMatch, Image, Profile
+from .policy_values import MAX_COUNT
 from .quantities import GIB
 from .scheduling import Json, pod_requests
 from .snapshot import Snapshot
@@ -157,7 +158,8 @@ def image_title(image: Image) -> str:
 def pick_images(options: Mapping[str, Any], profile: Profile) -> tuple[Image, ...]:
     """The image that was chosen, or all of the profile's if none was."""
     value = options.get("image")
-    if value is None or value == "":
+    # With no profiles written, the option may be meant for one of the hub's own hooks.
+    if value is None or value == "" or isinstance(profile, DefaultProfile):
         return tuple(profile.images)
     for image in profile.images:
         if value in (image.name, image.display_name):

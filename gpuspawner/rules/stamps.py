@@ -14,6 +14,7 @@ ACCOUNT = "gpuspawner/account"
 USER = "gpuspawner/user"
 SERVER = "gpuspawner/server"
 LEASE = "gpuspawner/lease"
+TICKET = "gpuspawner/request"
 ADOPTION = "gpuspawner/adoption"
 
 KUBESPAWNER_USER = "hub.jupyter.org/username"
@@ -108,6 +109,7 @@ class Lease:
     profile: str = ""
     groups: frozenset[str] = frozenset()  # the limited groups that its owner was in when it was granted
     hub_namespace: str = ""  # hubs in different namespaces may share a name
+    charged_group: str | None = None
 
     def annotation(self) -> str:
         return json.dumps(
@@ -118,6 +120,7 @@ class Lease:
                 "profile": self.profile,
                 "groups": sorted(self.groups),
                 "hub_namespace": self.hub_namespace,
+                "charged_group": self.charged_group,
             }
         )
 
@@ -127,6 +130,7 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
         data = json.loads(metadata["annotations"][LEASE])
         gpu = GpuType(**data["type"])
         cards, groups = Fraction(data["cards"]), frozenset(data["groups"])
-        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, data["hub_namespace"])
+        home, charged = data["hub_namespace"], data.get("charged_group")
+        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, home, charged)
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

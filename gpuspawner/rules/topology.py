@@ -82,13 +82,13 @@ def binds_to_first_pod(claim: Claim, snapshot: Snapshot) -> bool:
     )
 
 
-def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], now: Situation) -> bool:
-    """Steer the CPU pod that will bind `claim`. False if it should be steered, but nowhere has room."""
+def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], now: Situation) -> bool | None:
+    """Steer the CPU pod that will bind `claim`. False if nowhere has room, and None if there is no need."""
     snapshot = now.snapshot
     label = _binding_label(claim.storage_class or "", snapshot)
     served = _profiles_served(gpu_requests, now, label) if label else {}
     if label is None or not served:
-        return True
+        return None
     needs, own = pod_requests(spec), spec.get("tolerations") or []
     roomy = [
         node
@@ -99,7 +99,7 @@ def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], no
         and not untolerated(
             node, [*own, *gpu_tolerations([o.type.resource for o in node.offers], now.policy)]
         )
-        and not lacking(needs, free_on(node, snapshot, now.reserved))
+        and not lacking(needs, _spare(node, now))
     ]
     if not roomy:
         return False
@@ -118,6 +118,15 @@ def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], no
     if all(untolerated(node, own) for node in best):
         _tolerate_gpu_nodes(spec, best, now)
     return True
+
+
+def _spare(node: Node, now: Situation) -> dict[str, int]:
+    """What a CPU pod may take without leaving the node's unused GPUs too little to start with."""
+    free = free_on(node, now.snapshot, now.reserved)
+    if any(free[offer.type.resource] > 0 for offer in node.offers):
+        for name in ("cpu", "memory"):
+            free[name] = free.get(name, 0) - node.allocatable.get(name, 0) // 4
+    return free
 
 
 def _binding_label(storage_class: str, snapshot: Snapshot) -> str | None:

@@ -4,16 +4,30 @@ import difflib
 from collections.abc import Iterable
 from typing import Literal
 
-Reason = Literal["options", "access", "limit", "none", "busy", "unknown", "home", "pod"]
+Reason = Literal[
+    "options", "access", "limit", "group", "budget", "none", "busy", "queue", "unknown", "home", "pod"
+]
 
 
 class Refusal(Exception):
     """One plain sentence that says why not, and what to do next."""
 
-    def __init__(self, reason: Reason, sentence: str) -> None:
+    def __init__(self, reason: Reason, sentence: str, group: str | None = None) -> None:
         super().__init__(sentence)
         self.reason = reason
         self.sentence = sentence
+        self.group = group  # whose total is in the way
+        self.personal = False  # whether someone with other limits might get another answer
+
+    @property
+    def passes(self) -> bool:
+        """Whether it ends when other people's servers do, so that the request can wait."""
+        return self.reason in ("busy", "group")
+
+    @property
+    def fact(self) -> str:
+        """Without the advice."""
+        return self.sentence.rpartition("; ")[0] + "."
 
 
 def listing(items: Iterable[object], joiner: str = "and", most: int = 8) -> str:

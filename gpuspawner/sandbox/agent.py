@@ -53,6 +53,7 @@ class Agent:
             life.cancel()
             await asyncio.wait([life])
         try:
+            await self._event(pod, "Killing", "Stopping the containers")
             await self._api.remove_pod(pod)  # a finalizer keeps it Terminating
         except ApiError as error:
             log.warning("Pod %s was not removed: %s", pod["metadata"]["name"], error)

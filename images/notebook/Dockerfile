@@ -15,6 +15,6 @@ COPY --chown=1000:100 gpuspawner /tmp/source/gpuspawner
 # --no-deps leaves out the hub's libraries: the commands meant for a notebook need only click.
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf,mode=0444 \
     --mount=type=secret,id=pip-cert,mode=0444 \
-    python3 -m pip install --no-cache-dir 'click>=8.1' jupyterlab-nvdashboard==0.15.0 \
+    python3 -m pip install --no-cache-dir 'click>=8.1' 'rich>=13' jupyterlab-nvdashboard==0.15.0 \
  && python3 -m pip install --no-cache-dir --no-deps /tmp/source \
  && rm -r /tmp/source

@@ -25,7 +25,7 @@ PICK = {"profile": "a100-40gb"}
 
 @pytest.fixture(scope="module")
 def shared_hub(start_module_hub):
-    return start_module_hub({"limits": {"default": {"gpus": 8}}})
+    return start_module_hub({"queue": {"enabled": False}, "limits": {"default": {"gpus": 8}}})
 
 
 @pytest.fixture

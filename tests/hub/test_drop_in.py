@@ -173,3 +173,22 @@ def test_the_form_foresees_gpus_from_group_overrides(start_hub):
     assert card(hub, "ada", "default")["reason"] in hub.spawn("ada").message
     assert hub.spawn("ada", {"profile": "cpu"}).ready
     assert gpus_of(pod_of(hub, "ada")) == 0
+
+
+DEPENDS_ON_THE_USER = """
+def profiles(spawner):
+    sized = {"display_name": "Sized", "kubespawner_override": {"mem_limit": lambda s: s.quota}}
+    return [sized] if spawner.user.name == "member" else []
+c.KubeSpawner.profile_list = profiles
+c.Spawner.pre_spawn_hook = lambda spawner: setattr(spawner, "quota", "1G")
+c.KubeSpawner.volumes = [{"name": "work", "hostPath": {"path": "/srv/work"}}]
+c.KubeSpawner.volume_mounts = [{"name": "work", "mountPath": "/home/jovyan/work"}]
+"""
+
+
+def test_an_empty_list_offers_no_gpus_and_an_override_that_needs_a_hook_still_gets_a_card(start_hub):
+    hub = start_hub(config=DEPENDS_ON_THE_USER)
+    assert not hub.spawn("outsider", {"profile": "a100-40gb"}).ready
+    assert card(hub, "member", "sized")["available"]
+    assert hub.spawn("member", {"profile": "sized"}).ready
+    assert not hub.claims()  # it has storage of its own

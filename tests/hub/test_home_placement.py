@@ -1,5 +1,7 @@
 """Homes on local and zonal storage."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support import wait_for
 from tests.support.manifests import card, pod_of, wait_for_card
 
@@ -50,3 +52,10 @@ def test_a_home_that_is_attached_elsewhere_is_joined_or_explained(start_hub):
     hub.stop("ada")
     hub.api("DELETE", "users/ada/servers/editor", json={"remove": True})
     assert [claim["metadata"].get("deletionTimestamp") for claim in hub.claims()] == [None]
+
+
+def test_a_rush_of_first_logins_is_not_held_up_by_a_full_gpu_node(start_hub):
+    hub = start_hub(config='c.KubeSpawner.storage_class = "local"\nc.KubeSpawner.cpu_guarantee = 8')
+    users = [f"user{n}" for n in range(7)]
+    with ThreadPoolExecutor(len(users)) as pool:
+        assert all(pool.map(lambda user: hub.spawn(user, CPU).ready, users))

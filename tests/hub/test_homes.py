@@ -114,7 +114,7 @@ def test_an_adoption_takes_no_home_from_a_living_account(hub):
 
 def test_a_home_that_has_gone_is_replaced_and_the_user_is_told(hub):
     hub.core.delete_namespaced_persistent_volume_claim(visit(hub, "unlucky"), hub.namespace)
-    note = wait_for(lambda: offered(hub, "unlucky")["note"], 30)
+    note = wait_for(lambda: offered(hub, "unlucky")["notes"], 30)[0]
     assert note == "Your home claim-unlucky no longer exists, so you get a new, empty one."
     assert visit(hub, "unlucky") == "claim-unlucky"
     assert note in hub.log()
@@ -221,3 +221,48 @@ def test_a_shared_claim_with_a_sub_path_per_user_is_never_stamped_or_deleted(sta
     assert visit(hub, "ada") == visit(hub, "bob") == "everyone"
     delete_user(hub, "ada")
     assert "gpuspawner/account" not in claims_of(hub)["everyone"]["metadata"]["annotations"]
+
+
+TEAM_CLAIMS = """
+def before(spawner):
+    if spawner.user_options.get("team"):
+        spawner.pvc_name = "team"
+c.Spawner.pre_spawn_hook = before
+c.Spawner.group_overrides = {"lab": {"groups": ["lab"], "spawner_override": {"pvc_name": "lab-home"}}}
+"""
+
+
+def test_a_claim_that_a_hook_or_an_override_chose_never_becomes_one_members_home(start_hub):
+    hub = start_hub(config=DYNAMIC + TEAM_CLAIMS)
+    assert visit(hub, "ada", options={"team": True}) == "team"
+    assert visit(hub, "ada") == "claim-ada"
+    assert visit(hub, "bob", options={"team": True}) == "team"
+    for user in ("cy", "eve"):
+        hub.add_user(user, ["lab"])
+        assert visit(hub, user) == "lab-home"
+    for user in ("ada", "cy"):
+        delete_user(hub, user)
+    assert claims_of(hub).keys() == {"team", "lab-home"}
+
+
+def test_an_unstamped_home_is_not_taken_from_a_living_account_either(start_hub):
+    hub = start_hub(rights="stock")
+    for user in ("ada", "cy"):
+        hub.add_user(user)
+        add_claim(hub, f"claim-{user}", user)
+    visit(hub, "ada")
+    hub.api("PATCH", "users/ada", json={"name": "lovelace"})
+    time.sleep(1.1)  # a claim's age is kept in whole seconds
+    for user in ("ada", "bob"):
+        hub.add_user(user)
+    volumes(hub, "adopt", "--all", "-n", hub.namespace)
+    volumes(hub, "adopt", "claim-cy", "--user", "bob", "-n", hub.namespace)
+    assert visit(hub, "ada") != "claim-ada"
+    assert [visit(hub, user) for user in ("bob", "cy", "lovelace")] == ["claim-bob", "claim-cy", "claim-ada"]
+
+
+def test_a_named_server_cannot_mount_what_the_default_server_is_refused(start_hub):
+    hub = start_hub(config=DYNAMIC.replace("{pvc_name}", "claim-{username}"))
+    add_claim(hub, "claim-ada", "ada")
+    time.sleep(1.1)
+    assert "another account's home" in hub.spawn("ada", CPU, "extra").message

@@ -19,6 +19,7 @@ from tests.support.manifests import (
 
 A100 = {"profile": "a100"}
 POLICY = {
+    "queue": {"enabled": False},
     "profiles": [
         {"slug": "cpu"},
         {"slug": "a100", "display_name": "A100", "gpu": {"model": "A100", "counts": [1, 2, 4]}},
@@ -242,11 +243,11 @@ def test_a_bad_reload_keeps_the_last_good_policy_and_says_so(hub):
         ]:
             hub.set_policy(broken)
             assert "your limit is 2 GPUs" in hub.spawn("editor", A100, "more").message
-            assert words in offered(hub, "editor")["notices"][0]
+            assert words in offered(hub, "editor")["problems"][0]
         assert "the last good one stays in force" in hub.log()
     finally:
         hub.set_policy(POLICY)
-    assert offered(hub, "editor")["notices"] == []
+    assert offered(hub, "editor")["problems"] == []
 
 
 def test_a_hub_that_starts_with_a_bad_policy_serves_cpu_users_and_grants_no_gpu(start_hub):

@@ -232,8 +232,14 @@ c.KubeSpawner.modify_pod_hook = wait_for_the_test
 """
 
 
-def test_a_gpu_taken_by_another_tenant_after_the_grant_is_said_at_once(start_hub, cluster, tmp_path):
-    hub = start_hub(config=TAKES_A_WHILE.format(flag=str(tmp_path / "go")), nodes=[gpu_node("only", T4, 1)])
+def test_a_gpu_taken_by_another_tenant_after_the_grant_is_said_at_once_with_the_queue_off(
+    start_hub, cluster, tmp_path
+):
+    hub = start_hub(
+        {"queue": {"enabled": False}},
+        config=TAKES_A_WHILE.format(flag=str(tmp_path / "go")),
+        nodes=[gpu_node("only", T4, 1)],
+    )
     hub.begin_spawn("ada", {"profile": "t4"})
     wait_for(hub.claims, 30)
     add_tenant(cluster, "quick", "only", {GPU: 1})

@@ -85,7 +85,13 @@ class HubClient:
 
     def follow(self, user: str, server: str = "", status: int = 202) -> Spawn:
         """Read a spawn's progress to its end."""
-        with self.api("GET", f"{_server(user, server)}/progress", stream=True) as response:
+
+        def progress() -> list[requests.Response]:
+            response = self.api("GET", f"{_server(user, server)}/progress", stream=True)
+            # For the moment that the hub spends cleaning up after a failure, it has no answer yet.
+            return [] if response.status_code == 400 else [response]
+
+        with wait_for(progress, 10, f"a spawn of {user}'s to follow")[0] as response:
             if not response.ok:
                 return Spawn(False, _message(response), status)
             events = [json.loads(line[5:]) for line in response.iter_lines() if line.startswith(b"data:")]

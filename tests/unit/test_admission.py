@@ -160,3 +160,9 @@ def test_a_placed_pod_can_land_only_on_the_granted_type_and_within_the_admins_se
     assert landing == {
         r.node.name for r in rooms if r.offer.type == grant.type and not cannot_run(grant.image, r.offer)
     }
+
+
+def test_a_placeholder_that_the_scheduler_would_evict_takes_no_room():
+    placeholder = pod("placeholder", "n", {GPU: 4})
+    placeholder["spec"]["priority"] = -10
+    assert availability(request(), Situation(ROOMY, Snapshot.of([gpu_node("n"), placeholder]))).free == 4

@@ -159,3 +159,10 @@ def test_every_spelling_of_a_size_matches_a_card_sold_as_that_size(text):
 )
 def test_reported_memory_rounds_to_the_size_on_the_box(mib, gb):
     assert sold_gb(mib) == gb
+
+
+@pytest.mark.parametrize(
+    ("name", "is_gpu"), [("a100", True), ("gpu-t4", True), ("gpumem", False), ("hostdev", False)]
+)
+def test_a_renamed_gpu_resource_is_still_a_gpu(name, is_gpu):
+    assert bool(read_node(node("n", resources={N + name: 1})).offers) is is_gpu

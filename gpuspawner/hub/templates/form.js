@@ -1,7 +1,7 @@
 (() => {
   const root = document.getElementById("gpu-form");
   const offline = document.getElementById("gpu-offline");
-  const REFRESH_MS = 3000;
+  let refreshSeconds = 3;
 
   // Changing a card's count or image means that card.
   root.addEventListener("input", (event) => {
@@ -51,14 +51,16 @@
           signal: AbortSignal.timeout(10000),
         });
         if (!response.ok) throw new Error(response.statusText);
-        update((await response.json()).html);
+        const answer = await response.json();
+        update(answer.html);
+        refreshSeconds = answer.refresh_seconds;
         offline.hidden = true;
       } catch {
         offline.hidden = false;
       }
     }
-    setTimeout(refresh, REFRESH_MS);
+    setTimeout(refresh, refreshSeconds * 1000);
   }
 
-  if (root.dataset.refresh) setTimeout(refresh, REFRESH_MS);
+  if (root.dataset.refresh) setTimeout(refresh, refreshSeconds * 1000);
 })();

@@ -1,0 +1,140 @@
+"""Turn what happens to pods into the ledger's records, and keep the recent ones at hand."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from ..cluster.api import NETWORK_ERRORS, Api, ApiError, path_of
+from ..cluster.view import View
+from ..ledger.writer import Ledger
+from ..rules.deadlines import Deadline
+from ..rules.leases import lease_of
+from ..rules.objects import Key, Pod
+from ..rules.stamps import HubIdentity, parse_time
+from ..rules.times import DAY
+from ..rules.usage import Record, Usage, record_of
+from .policy_source import PolicySource
+
+_HEARTBEAT_SECONDS = 60
+_UNSEEN = "ended while the hub was down"
+
+
+class Bookkeeper:
+    def __init__(self, ledger: Ledger, view: View, api: Api, hub: HubIdentity, source: PolicySource) -> None:
+        self._ledger, self._view, self._api, self._hub, self._source = ledger, view, api, hub, source
+        self._following = False
+        self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
+        self._reasons: dict[str, str] = {}
+        self.usage = Usage()
+        self.loaded = asyncio.Event()
+        self.deadlines: dict[str, Deadline] = {}  # by lease, once its user has been warned
+
+    def running(self) -> list[tuple[Key, Pod, Record]]:
+        return [(key, pod, self.usage.records[pod.uid]) for key, pod in self._last_seen.items()]
+
+    def explain(self, key: Key, reason: str) -> Deadline | None:
+        """Say why a pod is about to go. If its deadline has come, that is the reason, and it is returned."""
+        if (pod := self._last_seen.get(key)) is None:
+            return None
+        deadline = self.deadlines.get(pod.uid)
+        due = deadline if deadline and deadline.at <= time.time() else None
+        self._reasons.setdefault(pod.uid, due.reason if due else reason)
+        return due
+
+    def saw(self, key: Key, pod: Pod | None) -> None:
+        if not self._following:
+            return
+        now = time.time()
+        earlier = self._last_seen.pop(key, None)
+        if earlier and (pod is None or pod.uid != earlier.uid):
+            self._close(self.usage.records[earlier.uid], earlier, now)
+        lease = lease_of(key, pod, self._hub, self._view.snapshot) if pod else None
+        record = record_of(key, pod, lease, now) if pod and lease else None
+        if pod is None:
+            return
+        known = self.usage.records.get(pod.uid)
+        if not pod.requests:  # it has finished, and may stay in the cluster for long
+            if (last := known or record) and last.end is None:
+                self._close(last, pod, now)
+        elif record:
+            self._last_seen[key] = pod
+            if known is None or replace(known, seen=now) != record:
+                self._put(record)
+
+    def _close(self, record: Record, pod: Pod, now: float) -> None:
+        assert pod.notebook
+        failure = pod.notebook.failure
+        reason = self._reasons.pop(record.id, None) or (
+            f"pod ended: {failure[0]}" if failure else "pod removed"
+        )
+        self.deadlines.pop(record.id, None)
+        end = max(record.start, min(now, pod.notebook.ended or now))
+        self._put(replace(record, end=end, seen=end, reason=reason))
+
+    def _put(self, record: Record) -> None:
+        self.usage.put(record)
+        self._ledger.put(record)
+
+    async def run(self) -> None:
+        await self._source.refresh()
+        for record in await self._ledger.leftovers():
+            self._put(record)
+        await self._view.settled(None, "nodes", "pods")
+        self._following = True
+        for key, pod in list(self._view.snapshot.notebooks.items()):
+            self.saw(key, pod)
+        await asyncio.gather(self._keep_loaded(), self._keep_alive())
+
+    def _span(self) -> float:
+        """How far back budgets and fair share look."""
+        policy = self._source.policy
+        return max(policy.budgets.window, 4 * policy.queue.usage_half_life, DAY)
+
+    async def _keep_loaded(self) -> None:
+        loaded_span = 0.0
+        while True:
+            if (span := self._span()) > loaded_span:
+                for count, record in enumerate(await self._ledger.recent(time.time() - span)):
+                    known = self.usage.records.get(record.id)
+                    if known is None:
+                        self.usage.put(record)
+                    elif known.end and record.end and known != record and not self.loaded.is_set():
+                        self._put(
+                            record
+                        )  # a finished pod was seen again; the first account of it is the better
+                    if count % 2000 == 1999:
+                        await asyncio.sleep(0)
+                await self._close_unseen()
+                loaded_span = span
+                self.loaded.set()
+            await asyncio.sleep(1)
+
+    async def _close_unseen(self) -> None:
+        """A pod that went while the hub was down ended at the kubelet's last event, or when last seen."""
+        live = {pod.uid for pod in self._view.snapshot.notebooks.values()}
+        gone = [
+            record for record in self.usage.records.values() if record.end is None and record.id not in live
+        ]
+        for record in gone:
+            self.usage.put(replace(record, end=record.seen, reason=_UNSEEN))
+        for record in gone:
+            times = [record.seen]
+            path = path_of("events", record.pod.partition("/")[0])
+            with suppress(ApiError, *NETWORK_ERRORS):
+                async for page in self._api.pages(
+                    path, fields=f"involvedObject.uid={record.id},reason=Killing"
+                ):
+                    stamps = (parse_time(event.get("lastTimestamp")) for event in page.get("items") or ())
+                    times += [stamp.timestamp() for stamp in stamps if stamp]
+            self._put(replace(record, end=max(times), reason=_UNSEEN))
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            now = time.time()
+            for _, _, record in [] if self._view.doubt else self.running():
+                self._put(replace(record, seen=now))
+            oldest = now - self._span()
+            for record in [r for r in self.usage.records.values() if r.end and r.end < oldest]:
+                self.usage.remove(record.id)

@@ -1,0 +1,94 @@
+"""What the keeper has to start and stop. Worked out here, where the queue and the ledger are."""
+
+import asyncio
+import time
+from functools import cache
+from typing import Any
+
+from jupyterhub import orm
+
+from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
+from ..rules.budgets import group_budget, personal_budget
+from ..rules.deadlines import deadline_for
+from ..rules.limits import Person
+from ..rules.scheduling import Json
+from ..rules.stamps import Owner
+from .accounts import account_of, holder_of, orphans, user_of
+from .runtime import Runtime
+from .tickets import forget_ticket
+
+
+class Duties:
+    def __init__(self) -> None:
+        self._orphaned_at: dict[str, float] = {}
+
+    async def due(self, runtime: Runtime, db: Any, users: Any) -> Json:
+        await runtime.source.refresh()
+        if runtime.view.doubt:
+            self._orphaned_at.clear()
+            return {"resume": [], "stop": []}
+        resume = self._to_resume(runtime, db, users)
+        if runtime.doubt:  # nothing is stopped on a policy that nobody wrote
+            return {"resume": resume, "stop": []}
+        await self._stop_orphans(runtime, db)
+        return {"resume": resume, "stop": await self._to_stop(runtime, db)}
+
+    def _to_resume(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
+        resume = []
+        for record, ticket in runtime.resumption.dormant():
+            if time.time() - ticket.arrived > runtime.policy.queue.max_wait:
+                forget_ticket(db, record, users[record.user].spawners)
+            elif runtime.resumption.is_due(record):
+                resume.append({"user": record.user.name, "server": record.name})
+        return resume
+
+    async def _to_stop(self, runtime: Runtime, db: Any) -> list[Json]:
+        books, policy, now, stop = runtime.books, runtime.policy, time.time(), []
+        limits = policy.limits
+        personal = any(
+            e.gpu_hours is not None for e in (limits.default, *limits.groups.values(), *limits.users.values())
+        )
+        of_group = cache(lambda group: group_budget(group, policy, books.usage, now))
+        for _, pod, record in books.running():
+            await asyncio.sleep(0)
+            if pod.notebook is None or pod.notebook.terminating or books.usage.records[record.id].end:
+                continue
+            owner, budgets = pod.notebook.owner, [of_group(record.group)]
+            if personal and (user := holder_of(db, owner)):
+                person = Person(
+                    Owner(owner.hub, user.name, account_of(user)), frozenset(g.name for g in user.groups)
+                )
+                budgets.append(personal_budget(person, policy, books.usage, now))
+            warned = books.deadlines.pop(record.id, None)
+            deadline = deadline_for(record, filter(None, budgets), warned, policy, now)
+            if deadline is None or (user := holder_of(db, owner)) is None:
+                continue
+            books.deadlines[record.id] = deadline
+            if deadline != warned:
+                runtime.log.info("To %r of %r: %s", owner.server, user.name, deadline.warning(now))
+                title = f"Your server {owner.server}".strip() + " will be stopped"
+                runtime.in_background(runtime.notices.send(user.name, title, deadline.warning(now)))
+            server: orm.Spawner | None = user.orm_spawners.get(owner.server)
+            if deadline.at <= now and server and server.server:
+                stop.append({"user": user.name, "server": owner.server})
+        return stop
+
+    async def _stop_orphans(self, runtime: Runtime, db: Any) -> None:
+        """Only those of living accounts: to a hub that lost its database, every pod is an orphan."""
+        now, notebooks = time.time(), runtime.view.snapshot.notebooks
+        found = {
+            notebooks[key].uid: key
+            for key, lease in orphans(db, runtime)
+            if lease.owner.account and user_of(db, lease.owner.account)
+        }
+        self._orphaned_at = {uid: self._orphaned_at.get(uid, now) for uid in found}
+        for uid, key in found.items():
+            if now - self._orphaned_at.get(uid, now) >= runtime.policy.orphan_grace:
+                runtime.log.warning("Stopping the pod %s, for which the hub has no server", key[1])
+                runtime.books.explain(key, "orphan")
+                try:
+                    await runtime.api.call(
+                        "DELETE", path_of("pods", *key), body={"preconditions": {"uid": uid}}
+                    )
+                except (ApiError, *NETWORK_ERRORS) as error:
+                    runtime.log.warning("Cannot stop the pod %s: %r", key[1], error)

@@ -1,0 +1,68 @@
+"""What the pending page shows."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from jupyterhub.utils import url_path_join
+
+from ..rules.failures import event_text
+from ..rules.scheduling import Json
+from .form import templates
+from .standings import report
+
+_REFRESH_SECONDS = 30
+
+
+async def events(spawner: Any, kubespawner_events: Any) -> AsyncGenerator[Json, None]:
+    """The place in line, then the pod's events, and round again if the pod loses its GPU."""
+    last = None
+    async for event in _all_events(spawner, kubespawner_events):
+        if event["message"] and event["message"] != last:
+            last = event["message"]
+            yield event
+
+
+async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Json]:
+    if spawner.last_stop_shown:
+        yield {"message": spawner.last_stop_shown}
+    shown = None
+    while launch := spawner.launch:
+        changed = launch.changed  # taken first, so that nothing is missed while an event is sent
+        start = spawner.pod_start
+        if standing := launch.place and report(launch.place, spawner.runtime):
+            yield _waiting(spawner, standing.lines)
+        elif start and start.uid and start is not shown:
+            shown = start
+            if launch.home and launch.home.note:
+                yield {"progress": 10, "message": launch.home.note}
+            if launch.grant.type:
+                yield {
+                    "progress": 10,
+                    "message": f"Reserved {launch.grant.count} x {launch.grant.type.name}.",
+                }
+            async for event in kubespawner_events():
+                if spawner.pod_start is not start:
+                    break
+                if raw := event.get("raw_event"):
+                    mine = raw["involvedObject"].get("uid") in (None, start.uid)
+                    event["message"] = (
+                        event_text(raw.get("reason", ""), raw.get("message", "")) if mine else None
+                    )
+                yield event
+            continue
+        with suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), _REFRESH_SECONDS)
+
+
+def _waiting(spawner: Any, lines: list[str]) -> Json:
+    server = f"servers/{quote(spawner.name, safe='')}" if spawner.name else "server"
+    base = spawner.hub.base_url
+    html = templates.get_template("waiting.html").render(
+        lines=lines,
+        server_url=url_path_join(base, "api/users", spawner.user.escaped_name, server),
+        home_url=url_path_join(base, "home"),
+    )
+    return {"progress": 5, "message": " ".join(lines), "html_message": html}

@@ -1,0 +1,137 @@
+"""Who runs and who waits, and one person's limits and budgets, as plain data."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..allocator import Place
+from ..rules.admission import Situation
+from ..rules.budgets import budgets_of
+from ..rules.deadlines import run_time_limit
+from ..rules.estimates import estimate_text
+from ..rules.limits import Cap, Person
+from ..rules.quantities import cards_text, number_text
+from ..rules.scheduling import Json
+from ..rules.stamps import Owner
+from ..rules.times import iso
+from ..rules.usage import Record
+from .accounts import account_of, person_of
+from .runtime import Runtime
+from .standings import Bounds, report
+from .tickets import Ticket
+
+
+def allowances(person: Person, now: Situation, runtime: Runtime) -> Json:
+    moment = time.time()
+    caveat = (
+        "" if runtime.books.loaded.is_set() else " Earlier use cannot be read just now, and is not counted."
+    )
+    return {
+        "limits": []
+        if now.doubt
+        else [_limit(cap) for cap in now.caps(person, blind=not now.snapshot.knows_nodes)],
+        "budgets": [
+            {
+                "group": budget.group,
+                "gpu_hours": budget.hours,
+                "used": round(budget.used, 4),
+                "left": round(budget.left, 4),
+                "recovers_at": None if budget.recovers_in is None else iso(moment + budget.recovers_in),
+                "text": budget.text + caveat,
+            }
+            for budget in budgets_of(person, runtime.policy, runtime.books.usage, moment)
+        ],
+    }
+
+
+def _limit(cap: Cap) -> Json:
+    who = (
+        f"Your group {cap.group} holds"
+        if cap.group
+        else "You hold or wait for"
+        if cap.includes_waiting
+        else "You hold"
+    )
+    text = f"{who} {number_text(cap.used)} of the {cards_text(cap.cards, cap.noun)} allowed."
+    return {
+        "group": cap.group,
+        "model": cap.model,
+        "used": float(cap.used),
+        "limit": float(cap.cards),
+        "text": text,
+    }
+
+
+def status(runtime: Runtime, db: Any, caller: Any | None, owners: Sequence[Owner] | None) -> Json:
+    """`owners` are those whom the caller may see; None is everyone."""
+
+    def visible(owner: Owner | None) -> bool:
+        if owners is None or owner is None:
+            return owners is None
+        return any(seen.is_account(owner) if owner.account else seen.user == owner.user for seen in owners)
+
+    places, kept = list(runtime.allocator.places.values()), runtime.resumption.dormant()
+    content: Json = {
+        "length": len(places),
+        "waiting": [
+            *(_waiter(place, runtime) for place in places if visible(place.waiter.least.owner)),
+            *(
+                _kept(record, ticket)
+                for record, ticket in kept
+                if visible(Owner(runtime.hub.name, record.user.name, account_of(record.user)))
+            ),
+        ],
+        "running": [
+            _running(record, runtime)
+            for _, pod, record in runtime.books.running()
+            if visible(pod.notebook.owner if pod.notebook else None)
+        ],
+        "limits": [],
+        "budgets": [],
+    }
+    if caller is not None and visible((person := person_of(caller, "", runtime)).owner):
+        content |= allowances(person, runtime.allocator.situation(person, None), runtime)
+    return content
+
+
+def _estimate(bounds: Bounds) -> Json:
+    low, high = (round(bounds[0]), round(bounds[1])) if bounds else (None, None)
+    return {"min_seconds": low, "max_seconds": high, "text": estimate_text(bounds)}
+
+
+def _waiter(place: Place, runtime: Runtime) -> Json:
+    waiter, found = place.waiter, report(place, runtime)
+    return {
+        "user": waiter.least.owner.user,
+        "server": waiter.least.owner.server,
+        "profile": waiter.request.profile.slug,
+        "units": waiter.request.count,
+        "gpu_type": waiter.least.type.name,
+        "since": iso(waiter.arrived),
+        "place": found and found.place,
+        "reason": found and found.reason,
+        "hold": found and found.hold,
+        "estimate": _estimate(found.bounds if found else None),
+    }
+
+
+def _kept(record: Any, ticket: Ticket) -> Json:
+    return {
+        "user": record.user.name,
+        "server": record.name,
+        "profile": ticket.profile,
+        **dict.fromkeys(["units", "gpu_type", "place", "hold"]),
+        "since": iso(ticket.arrived),
+        "reason": "The hub has restarted, and keeps this place until its user has logged in again.",
+        "estimate": _estimate(None),
+    }
+
+
+def _running(record: Record, runtime: Runtime) -> Json:
+    deadline, limit = runtime.books.deadlines.get(record.id), run_time_limit(record, runtime.policy)
+    return {
+        **{key: getattr(record, key) for key in ("user", "server", "profile", "units", "gpu_type", "node")},
+        "since": iso(record.start),
+        "stops_at": iso(deadline.at if deadline else limit and record.start + limit),
+        "warning": deadline.warning(time.time()) if deadline else None,
+    }

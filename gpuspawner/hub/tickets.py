@@ -1,0 +1,85 @@
+"""A spawn's ticket is saved in the hub's own database, so that it can go on after a restart."""
+
+import asyncio
+import time
+from dataclasses import dataclass, fields
+from typing import Any
+
+from jupyterhub import orm
+
+from ..allocator import Allocator
+
+STATE_KEY = "gpuspawner_request"
+
+_LONGEST_PAUSE = 60
+_RETRY_SECONDS = 10
+
+
+@dataclass
+class Ticket:
+    id: str  # also on its pod
+    profile: str | None  # as named in the options
+    arrived: float
+    granted: bool = False
+
+    @classmethod
+    def in_state(cls, state: Any) -> "Ticket | None":
+        saved = state.get(STATE_KEY) if isinstance(state, dict) else None
+        return cls(**{field.name: saved[field.name] for field in fields(cls)}) if saved else None
+
+
+def save_state(spawner: Any) -> None:
+    """The hub itself saves it only once the server has started."""
+    if spawner.orm_spawner:
+        spawner.orm_spawner.state = spawner.get_state()
+        spawner.user.db.commit()
+
+
+def forget_ticket(db: Any, record: Any, spawners: Any) -> None:
+    """For a server that is not active. `spawners` are its user's that are in memory."""
+    record.state = {key: value for key, value in record.state.items() if key != STATE_KEY}
+    if record.name in spawners:
+        spawners[record.name].ticket = None
+    db.commit()
+
+
+class Resumption:
+    """The spawns that the last run of the hub left unfinished."""
+
+    def __init__(self, db: Any | None, allocator: Allocator) -> None:
+        self._db, self._allocator = db, allocator
+        rows = db.query(orm.Spawner.id, orm.Spawner.state) if db else ()
+        self._asked_at = {spawner_id: 0.0 for spawner_id, state in rows if Ticket.in_state(state)}
+        self._awaited = set(self._asked_at)
+        allocator.restoring = bool(self._awaited)
+        asyncio.get_running_loop().call_later(_LONGEST_PAUSE, lambda: self.settle(*self._awaited))
+
+    def settle(self, *spawner_ids: int) -> None:
+        """These are back in line, or will not be soon. Nothing is granted until that is so of all."""
+        self._awaited.difference_update(spawner_ids)
+        if self._allocator.restoring and not self._awaited:
+            self._allocator.restoring = False
+            self._allocator.on_room()
+
+    def dormant(self) -> list[tuple[Any, Ticket]]:
+        """The hub's records of servers that have a ticket but are not starting, oldest first."""
+        found = []
+        for spawner_id in list(self._asked_at):
+            record = self._db.get(orm.Spawner, spawner_id) if self._db else None
+            ticket = Ticket.in_state(record.state) if record else None
+            if record is None or ticket is None:
+                del self._asked_at[spawner_id]
+                self.settle(spawner_id)
+            elif record.server is None:
+                found.append((record, ticket))
+        return sorted(found, key=lambda pair: pair[1].arrived)
+
+    def is_due(self, record: Any) -> bool:
+        """Whether the keeper should try it now. One that it has tried in vain holds nobody up any longer."""
+        asked_at, now = self._asked_at[record.id], time.time()
+        if asked_at and now - asked_at > _RETRY_SECONDS / 2:
+            self.settle(record.id)
+        if now - asked_at < _RETRY_SECONDS:
+            return False
+        self._asked_at[record.id] = now
+        return True

@@ -1,0 +1,58 @@
+"""Ask the hub what is to be started or stopped, and do it as any API client would.
+
+The hub decides; going through its API keeps its hooks, events and login checks in play.
+"""
+
+import logging
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from urllib.parse import quote
+
+from .hub_api import HubApi, HubError
+
+ASK_SECONDS = 2
+log = logging.getLogger("gpuspawner.keeper")
+
+
+def _exit_with(hub_pid: int) -> None:
+    """A hub that is killed cannot stop its services."""
+    while os.getppid() == hub_pid:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+def _act(hub: HubApi, method: str, server: dict[str, Any]) -> None:
+    name = f"servers/{quote(server['server'], safe='')}" if server["server"] else "server"
+    try:
+        hub.text(method, f"users/{quote(server['user'], safe='')}/{name}")
+    except HubError as error:
+        verb = "resume" if method == "POST" else "stop"
+        log.warning("Cannot %s the server %r of %r yet: %s", verb, server["server"], server["user"], error)
+
+
+def main() -> None:
+    logging.basicConfig(format="[%(levelname).1s %(asctime)s %(name)s] %(message)s")
+    threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+    hub = HubApi(use_proxy=False)
+    failures = 0
+    with ThreadPoolExecutor(32) as pool:
+        while True:
+            try:
+                duties = hub.json("POST", "gpu/duties")
+            except HubError as error:
+                failures += 1
+                if failures == 5:
+                    log.warning("%s", error)
+            else:
+                failures = 0
+                for method, key in (("POST", "resume"), ("DELETE", "stop")):
+                    for server in duties[key]:
+                        pool.submit(_act, hub, method, server)
+            time.sleep(ASK_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

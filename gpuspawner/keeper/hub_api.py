@@ -1,0 +1,58 @@
+"""Call the hub's API with what it puts in the environment of its services and notebooks."""
+
+import json
+import os
+import ssl
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
+
+
+class HubError(Exception):
+    """The message is fit to show."""
+
+
+class HubApi:
+    def __init__(self, use_proxy: bool = True) -> None:
+        self._url = os.environ.get("JUPYTERHUB_API_URL", "").strip().rstrip("/")
+        self._token = os.environ.get("JUPYTERHUB_API_TOKEN", "").strip()
+        if not (self._url.startswith(("http://", "https://")) and self._token):
+            raise HubError(
+                "This needs JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, as every notebook has; elsewhere, "
+                "set them to https://your.hub/hub/api and a token from the hub's Token page."
+            )
+        handlers: list[Any] = [] if use_proxy else [ProxyHandler({})]
+        if certificate := os.environ.get("JUPYTERHUB_SSL_CERTFILE"):  # the hub's internal_ssl
+            context = ssl.create_default_context(cafile=os.environ.get("JUPYTERHUB_SSL_CLIENT_CA"))
+            context.load_cert_chain(certificate, os.environ.get("JUPYTERHUB_SSL_KEYFILE"))
+            handlers.append(HTTPSHandler(context=context))
+        self._opener = build_opener(*handlers)
+
+    def text(self, method: str, path: str, query: dict[str, str] | None = None, timeout: float = 30) -> str:
+        request = Request(f"{self._url}/{path}" + (f"?{urlencode(query)}" if query else ""), method=method)
+        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with self._opener.open(request, timeout=timeout) as response:
+                return str(response.read().decode())
+        except HTTPError as error:
+            raise HubError(_explained(error, path)) from None
+        except (OSError, HTTPException, ValueError) as error:
+            cause = getattr(error, "reason", type(error).__name__)
+            raise HubError(f"Cannot reach the hub at {self._url} ({cause}); try again shortly.") from None
+
+    def json(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
+        try:
+            return json.loads(self.text(method, path, query))
+        except ValueError:
+            raise HubError(f"{self._url} is not a hub's API; it should end in /hub/api.") from None
+
+
+def _explained(error: HTTPError, path: str) -> str:
+    if error.code == 404 and path.startswith("gpu/"):
+        return "No GPU API is there; check JUPYTERHUB_API_URL, and that the hub has gpuspawner.configure(c)."
+    try:
+        return str(json.loads(error.read())["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"The hub answered {error.code} {error.reason}."

@@ -1,0 +1,1 @@
+"""The record of every lease, in SQLite or PostgreSQL."""

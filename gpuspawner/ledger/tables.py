@@ -1,0 +1,29 @@
+"""The ledger's tables, as the last migration leaves them. Times are seconds since 1970."""
+
+from sqlalchemy import Column, Double, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+leases = Table(
+    "gpuspawner_leases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hub", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("account", Text),
+    Column("server", Text, nullable=False),
+    Column("group", Text),
+    Column("profile", Text, nullable=False),
+    Column("gpu_type", Text, nullable=False),
+    Column("model", Text),
+    Column("units", Integer, nullable=False),
+    Column("cards", Double, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("pod", Text, nullable=False),
+    Column("start", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("end", Double),
+    Column("reason", Text),
+    Index("gpuspawner_leases_end", "end"),
+    Index("gpuspawner_leases_account", "account"),
+)

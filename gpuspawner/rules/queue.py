@@ -1,0 +1,186 @@
+"""One pass over the queue: grant what fits, in order, and say where everyone else stands."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .admission import Situation, presumed_type
+from .availability import ask
+from .capacity import Obstacle, for_count, survey
+from .gpu_types import GpuType
+from .limits import over_limit
+from .request import Grant, Request
+from .stamps import Lease, Owner
+from .times import duration_text
+from .waiters import GROUP, Hold, Spot, Waiter, next_hold, rank
+from .wording import Refusal
+
+# Once a request waits, a node that goes away or a moment of doubt is no reason to throw it out.
+_OUTLASTED = ("busy", "group", "none", "unknown", "home")
+_RETRYING = Refusal("busy", "Another pod took the GPU first, so you are back at the front; wait a moment.")
+
+
+@dataclass(frozen=True)
+class Standing:
+    place: int  # among those who want the same GPUs
+    refusal: Refusal  # why not yet
+    spots: frozenset[Spot]  # where it could run
+    hold: Hold | None = None
+
+
+@dataclass
+class Outcome:
+    grants: list[tuple[Waiter, Grant]] = field(default_factory=list)
+    refusals: list[tuple[Waiter, Refusal]] = field(default_factory=list)
+    standings: dict[str, Standing] = field(default_factory=dict)  # in order
+    held_room: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    held_cards: list[Lease] = field(default_factory=list)  # of groups' totals
+
+
+def least_lease(request: Request, now: Situation) -> Lease:
+    rooms = for_count(survey(request, now.snapshot, {}, now.policy), request)
+    types = {room.offer.type for room in rooms} or {presumed_type(request, now.snapshot)}
+    binding = replace(now, leases=(), waiting=()).caps(request.person)
+    gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
+    return Lease("", request.person.owner, gpu.cards * request.count, gpu, request.profile.slug)
+
+
+def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, int]]:
+    """Where it could run once others have left, each with its type and its free units."""
+    return {
+        (room.node.name, room.offer.type.resource): (
+            room.offer.type,
+            -1 if room.obstacle else room.free_units,
+        )
+        for room in for_count(survey(request, now.snapshot, now.reserved, now.policy), request)
+        if room.obstacle in (None, Obstacle.CLOSED) and room.offer.units >= request.count
+    }
+
+
+def serve(waiters: Iterable[Waiter], holds: Mapping[str, Hold], now: Situation, time: float) -> Outcome:
+    line = sorted(waiters, key=lambda waiter: rank(waiter, now.policy.queue))
+    current = _Pass(line, holds, now, time)
+    for waiter in line:
+        current.consider(waiter)
+    return current.outcome
+
+
+class _Pass:
+    """Room only shrinks during a pass, so what is learnt about one shape of request holds for the next."""
+
+    def __init__(
+        self, line: Sequence[Waiter], holds: Mapping[str, Hold], now: Situation, time: float
+    ) -> None:
+        self.outcome = Outcome()
+        self._holds, self._time = holds, time
+        self._leases = list(now.leases)
+        self._reserved = defaultdict(Counter, {node: Counter(needs) for node, needs in now.reserved.items()})
+        self._now = replace(now, leases=self._leases, reserved=self._reserved)
+        self._by_user: dict[str, list[Waiter]] = defaultdict(list)
+        for waiter in line:
+            self._by_user[waiter.least.owner.user].append(waiter)
+        self._no_room: dict[str, Refusal] = {}
+        self._spots: dict[str, frozenset[Spot]] = {}
+        self._ahead: Counter[frozenset[Spot]] = Counter()
+        self._spoken_for: set[Spot] = set()
+
+    def consider(self, waiter: Waiter) -> None:
+        answer = self._answer(waiter)
+        if isinstance(answer, Grant) and self._time >= waiter.not_before:
+            self._take(waiter, answer)
+            self.outcome.grants.append((waiter, answer))
+        elif isinstance(answer, Grant):
+            if answer.node:
+                self._hold_room(answer.node, answer.needs)
+            self._stand(waiter, _RETRYING)
+            return
+        elif answer.reason not in _OUTLASTED:
+            self.outcome.refusals.append((waiter, answer))
+        elif self._time - waiter.arrived >= self._now.policy.queue.max_wait:
+            longest = duration_text(self._now.policy.queue.max_wait)
+            sentence = f"No GPU came free in {longest}, the longest wait allowed; try again, or choose less."
+            self.outcome.refusals.append((waiter, Refusal("queue", sentence)))
+        else:
+            self._stand(waiter, answer)
+            return
+        self._by_user[waiter.least.owner.user].remove(waiter)
+
+    def _answer(self, waiter: Waiter) -> Grant | Refusal:
+        request = waiter.request
+        replaces = request.pod in self._now.by_pod
+        if waiter.shape in self._no_room and not replaces:
+            return self._no_room[waiter.shape]
+        now = self._now.replacing(request.pod, request.person)
+        own = self._by_user[waiter.least.owner.user]
+        answer = ask(request, replace(now, waiting=[other.least for other in own if other is not waiter]))
+        if isinstance(answer, Refusal) and answer.reason == "limit":
+            # The limit has been lowered, and it is the user's later requests that must go.
+            answer = ask(request, replace(now, waiting=[other.least for other in own[: own.index(waiter)]]))
+        if isinstance(answer, Refusal) and answer.reason == "busy" and not answer.personal:
+            self._no_room[waiter.shape] = answer
+        return answer
+
+    def _take(self, waiter: Waiter, grant: Grant) -> None:
+        assert grant.type
+        person = waiter.request.person
+        self._leases.append(Lease("", person.owner, grant.cards, grant.type, groups=person.groups))
+        if grant.node:
+            self._reserved[grant.node].update(grant.needs)
+
+    def _hold_room(self, node: str, needs: Mapping[str, int]) -> None:
+        self._reserved[node].update(needs)
+        self.outcome.held_room[node].update(needs)
+
+    def _stand(self, waiter: Waiter, refusal: Refusal) -> None:
+        found = None
+        if waiter.shape not in self._spots or (
+            refusal.reason == "busy" and not self._spoken_for >= self._spots[waiter.shape]
+        ):
+            found = usable_spots(waiter.request, self._now)
+            self._spots.setdefault(waiter.shape, frozenset(found))
+        spots = self._spots[waiter.shape]
+        hold = None
+        if refusal.group:
+            hold = self._hold_group(waiter, refusal.group)
+        elif found and refusal.reason == "busy" and refusal is not _RETRYING:
+            hold = self._hold_node(waiter, found)
+        place = 1 + sum(
+            n for other, n in self._ahead.items() if other == spots or not other.isdisjoint(spots)
+        )
+        self._ahead[spots] += 1
+        self.outcome.standings[waiter.id] = Standing(place, refusal, spots, hold)
+
+    def _hold_node(self, waiter: Waiter, found: Mapping[Spot, tuple[GpuType, int]]) -> Hold | None:
+        """A waiter is at the front for the nodes that nobody ahead of it could use."""
+        request = waiter.request
+        binding = self._now.replacing(request.pod, request.person).caps(request.person)
+        allowed = {
+            gpu for gpu in {gpu for gpu, _ in found.values()} if not over_limit(binding, gpu, request.count)
+        }
+        open_ = [
+            (spot, free)
+            for spot, (gpu, free) in found.items()
+            if gpu in allowed and spot not in self._spoken_for
+        ]
+        self._spoken_for.update(spot for spot, _ in open_)
+        candidates = [(spot, free) for spot, free in open_ if free >= 0]
+        # One that asks for a single GPU is simply first when one comes free.
+        if not candidates or (request.count == 1 and not any(free for _, free in candidates)):
+            return None
+        hold = next_hold(self._holds.get(waiter.id), candidates, self._now.policy.queue, self._time)
+        if hold.spot:
+            self._hold_room(hold.spot[0], {hold.spot[1]: request.count})
+        return hold
+
+    def _hold_group(self, waiter: Waiter, group: str) -> Hold | None:
+        if (GROUP, group) in self._spoken_for:
+            return None
+        self._spoken_for.add((GROUP, group))
+        hold = next_hold(
+            self._holds.get(waiter.id), [((GROUP, group), 0)], self._now.policy.queue, self._time
+        )
+        if hold.spot:
+            lease = replace(waiter.least, owner=Owner("", ""), groups=frozenset({group}))
+            self._leases.append(lease)
+            self.outcome.held_cards.append(lease)
+        return hold

@@ -1,0 +1,77 @@
+"""A waiting request, its rank, and the holds that keep a large one from being passed over."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .policy import Queue
+from .request import Request
+from .stamps import Lease
+
+Spot = tuple[str, str]  # a node and one of its GPU resources, or GROUP and a group's name
+GROUP = ""
+
+# This much recent use costs a whole level of priority. The fourth root lets small amounts tell too.
+_HEAVY_USE_HOURS = 1000
+_MOST_DOUBLINGS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Waiter:
+    id: str
+    request: Request
+    least: Lease  # what it will hold at the least, which counts towards its user's limit meanwhile
+    arrived: float
+    front: bool = False  # it had its grant, and lost it through no fault of its own
+    not_before: float = 0
+
+    @cached_property
+    def shape(self) -> str:
+        """The same for requests that fit the same nodes."""
+        request = self.request
+        spec = {key: value for key, value in request.spec.items() if key != "volumes"}
+        for key in ("containers", "initContainers"):
+            spec[key] = [(c.get("resources"), c.get("restartPolicy")) for c in spec.get(key) or ()]
+        reach = [tie.terms for tie in request.reach]
+        parts = [request.profile.slug, request.profile.gpu, request.count, request.images, request.sized]
+        return json.dumps([*parts, spec, reach], default=repr)
+
+
+def rank(waiter: Waiter, queue: Queue) -> tuple[bool, float, float]:
+    """Lowest first. Everyone ages at the same rate, so an earlier arrival is a lasting head start."""
+    person = waiter.request.person
+    priority = max((queue.priorities[g] for g in person.groups if g in queue.priorities), default=0)
+    penalty = min(0.999, (max(0, person.recent_use) / _HEAVY_USE_HOURS) ** 0.25)
+    return not waiter.front, waiter.arrived + (penalty - priority) * queue.aging, waiter.arrived
+
+
+@dataclass(frozen=True)
+class Hold:
+    spot: Spot | None  # None while it has lapsed
+    until: float
+    tried: frozenset[Spot] = frozenset()  # in this round
+    rounds: int = 0
+
+
+def next_hold(hold: Hold | None, spots: Sequence[tuple[Spot, int]], queue: Queue, now: float) -> Hold:
+    """`spots` are the candidates, each with how many of its GPUs are free.
+
+    A hold that runs out moves to a spot not yet tried. With none left it lapses, for a quarter of the
+    first hold's time, and then comes back for twice as long as before.
+    """
+    hold = hold or Hold(None, now)
+    untried = {spot: free for spot, free in spots if spot not in hold.tried}
+    best = max(untried, key=untried.__getitem__, default=None)
+    if now < hold.until:
+        if hold.spot is None or (hold.spot in untried and best and untried[hold.spot] >= untried[best]):
+            return hold
+        if best:
+            return replace(hold, spot=best)  # closer to fitting; the clock runs on
+    if hold.spot is not None:
+        untried.pop(hold.spot, None)
+        hold = replace(hold, tried=hold.tried | {hold.spot})
+    if not untried:
+        return Hold(None, now + queue.hold / 4, rounds=hold.rounds + 1)
+    length = queue.hold * 2 ** min(hold.rounds, _MOST_DOUBLINGS)
+    return replace(hold, spot=max(untried, key=untried.__getitem__), until=now + length)

@@ -1,0 +1,131 @@
+"""Budgets, time limits, and the notices that go with them and with the queue."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.manifests import card, offered, stop_all
+from tests.support.queueing import backdate, join, queue, until_ready, usage
+
+A100, SLICE = {"profile": "a100"}, {"profile": "slice"}
+POLICY = {
+    "profiles": [
+        {"slug": "cpu"},
+        {"slug": "a100", "gpu": {"model": "A100"}},
+        {"slug": "short", "gpu": {"model": "T4"}, "max_run_time": "1h"},
+        {"slug": "slice", "gpu": {"mig_profile": "3g.40gb"}},
+    ],
+    "limits": {"default": {"gpu_hours": 10}, "groups": {"poor": {"total_gpu_hours": 1}, "rich": {"total_gpu_hours": 99}}},
+    "budgets": {"window": "2d", "weights": {"A100": 2}},
+    "stop_grace": "3s",
+}
+
+
+@pytest.fixture(scope="module")
+def inbox():
+    """A webhook on loopback. Yields its port, and the notices that it has got as (path, text)."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            received.append((self.path, f"{notice['title']}: {notice['message']}"))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port, received
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def shared_hub(start_module_hub, inbox):
+    address = f"json://127.0.0.1:{inbox[0]}"
+    config = f'c.GPUSpawner.notice_url = "{address}/{{user}}"\nc.GPUSpawner.notice_urls = {{"vip": "{address}/pager"}}'
+    return start_module_hub(POLICY, config)
+
+
+@pytest.fixture
+def hub(shared_hub, inbox):
+    inbox[1].clear()
+    yield shared_hub
+    stop_all(shared_hub)
+    shared_hub.set_policy(POLICY)
+
+
+def test_the_form_shows_used_left_and_when_it_recovers(hub):
+    assert hub.spawn("thrifty", A100).ready
+    backdate(hub, "thrifty", 120)
+    hub.stop("thrifty")
+    (budget,) = offered(hub, "thrifty")["budgets"]
+    assert (round(budget["used"], 1), round(budget["left"], 1)) == (4, 6)
+    assert budget["text"].endswith("it starts to recover in 46 hours.")
+    assert "of 10 GPU-hours per 2 days" in hub.login("thrifty").get(f"{hub.url}/hub/spawn").text
+
+
+def test_running_out_gives_a_warning_then_a_stop_whose_reason_is_seen_on_return(hub, inbox):
+    assert hub.spawn("spender", A100).ready and hub.spawn("bystander", A100).ready
+    backdate(hub, "spender", 360)
+    cause = "because your budget (10 GPU-hours per 2 days) is used up"
+    path, text = wait_for(lambda: inbox[1], 30)[0]
+    assert path == "/spender" and cause in text
+    wait_for(lambda: not hub.server("spender"), 30)
+    assert hub.server("bystander")["ready"]
+    hub.restart()
+    assert cause in offered(hub, "spender")["notes"][0]
+    assert usage(hub, by="lease", user="spender")[0]["reason"] == "budget"
+    refusal = hub.spawn("spender", A100).message
+    assert "is used up; try again in 43 hours" in refusal and card(hub, "spender", "a100")["reason"] in refusal
+    assert hub.spawn("spender", {"profile": "cpu"}).ready
+
+
+def test_a_warning_is_shown_and_is_withdrawn_when_the_budget_is_raised(hub):
+    hub.set_policy({**POLICY, "stop_grace": "1h"})
+    assert hub.spawn("lucky", A100).ready
+    backdate(hub, "lucky", 360)
+    assert "will be stopped in 60 minutes" in wait_for(lambda: queue(hub)["running"][0]["warning"], 30)
+    assert offered(hub, "lucky")["notes"][0].startswith("Your default server will be stopped")
+    hub.set_policy({**POLICY, "limits": {"users": {"lucky": {"gpu_hours": 50}}}})
+    wait_for(lambda: queue(hub)["running"][0]["warning"] is None, 30)
+
+
+def test_a_lease_charges_one_group_and_its_budget_binds_every_member(hub):
+    hub.add_user("both", ["poor", "rich"])
+    for user in ("first", "second"):
+        hub.add_user(user, ["poor"])
+    assert hub.spawn("first", A100).ready
+    backdate(hub, "first", 60)
+    assert "The budget of your group poor (1 GPU-hours per 2 days) is used up" in hub.spawn("second", A100).message
+    assert hub.spawn("both", A100).ready
+    assert usage(hub, by="group", user="both")[0]["group"] == "rich"
+
+
+def test_a_profiles_time_limit_stops_the_server(hub):
+    assert hub.spawn("runner", {"profile": "short"}).ready
+    backdate(hub, "runner", 61)
+    wait_for(lambda: not hub.server("runner"), 30)
+    assert "its profile may run for 60 minutes at most" in offered(hub, "runner")["notes"][0]
+    assert usage(hub, by="lease", user="runner")[0]["reason"] == "time limit"
+
+
+def test_only_those_who_waited_are_told_that_their_server_is_ready_and_only_where_the_admin_says(hub, inbox):
+    assert hub.spawn("holder", SLICE).ready
+    users = ["holder", "a,b@evil", "vip", "patient"]
+    for user in users[1:]:
+        join(hub, user, {**SLICE, "notice_url": "json://127.0.0.1:1/mine"})
+    for leaving, next_ in zip(users, users[1:], strict=False):
+        hub.stop(leaving)
+        until_ready(hub, next_)
+    wait_for(lambda: len(inbox[1]) == 2, 30)
+    assert sorted(path for path, _ in inbox[1]) == ["/pager", "/patient"]
+    assert all(text.startswith("Your server is ready") for _, text in inbox[1])
+
+
+def test_without_the_keeper_a_key_that_only_it_can_enforce_is_a_mistake(start_hub):
+    hub = start_hub(POLICY, "c.JupyterHub.services = []\nc.JupyterHub.load_roles = []")
+    assert "policy has a mistake" in hub.spawn("ada", A100).message
+    assert "limits.default.gpu_hours: only the keeper can enforce this; add gpuspawner.configure(c)" in hub.log()

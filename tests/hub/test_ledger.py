@@ -1,0 +1,155 @@
+"""The ledger and its reports, on real SQLite and PostgreSQL."""
+
+import contextlib
+import csv
+import json
+import sqlite3
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from gpuspawner.ledger.store import Store
+from gpuspawner.ledger.tables import metadata
+from tests.support import wait_for
+from tests.support.manifests import env_of, pod_of
+from tests.support.postgresql import PostgreSQL
+from tests.support.queueing import backdate, cli, join, queue, usage
+
+POLICY = {"limits": {"default": {"gpus": 2}}}
+TWO, ONE = {"profile": "a100-40gb", "gpus": 2}, {"profile": "a100-40gb"}
+
+
+@pytest.fixture(scope="module")
+def postgresql():
+    with contextlib.closing(PostgreSQL()) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    is_sqlite = request.param == "sqlite"
+    return f"sqlite:///{tmp_path}/ledger.sqlite" if is_sqlite else request.getfixturevalue("postgresql").url
+
+
+def test_the_migrations_make_the_tables_that_the_code_uses(url):
+    assert Store(url, "nobody").recent(0) == []
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg2:"), poolclass=sa.NullPool)
+    with engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "gpuspawner_version"})
+        assert compare_metadata(context, metadata) == []
+
+
+def test_two_gpus_for_ninety_minutes_are_three_gpu_hours_across_a_restart(start_hub, url):
+    hub = start_hub(POLICY, f"c.GPUSpawner.ledger_url = {url!r}")
+    hub.add_user("ada", ["vision"])
+    assert hub.spawn("ada", TWO).ready
+    node = pod_of(hub, "ada")["spec"]["nodeName"]
+    backdate(hub, "ada", 90)
+    hub.kill()
+    hub.start()
+    wait_for(lambda: hub.server("ada").get("ready"), 30)
+    hub.stop("ada")
+    (lease,) = wait_for(lambda: [row for row in usage(hub, by="lease") if row["end"]], 30)
+    expected = {"user": "ada", "group": "vision", "profile": "a100-40gb", "gpu_type": "A100 40 GB", "node": node}
+    assert (expected | {"units": 2, "cards": 2, "reason": "stopped"}).items() <= lease.items()
+    assert round(lease["gpu_hours"], 1) == 3.0
+    hub.restart()
+    assert usage(hub) == [{"user": "ada", "gpu_hours": lease["gpu_hours"], "leases": 1}]
+
+
+def check_outage(hub, break_it, mend_it):
+    assert hub.spawn("before", ONE).ready
+    assert wait_for(lambda: usage(hub), 30)
+    break_it()
+    hub.stop("before")
+    assert hub.spawn("during", TWO).ready
+    assert "you already hold 2" in hub.spawn("during", ONE, "more").message
+    hub.stop("during")
+    spool = hub.folder / "gpuspawner-unsaved.json"
+    wait_for(lambda: spool.exists() and spool.read_text().count('"stopped"') == 2, 60)
+    hub.kill()
+    hub.start()
+    assert hub.spawn("after", ONE).ready
+    wait_for(lambda: any("ledger cannot be used" in p for p in hub.api("GET", "gpu/profiles").json()["problems"]), 60)
+    assert hub.api("GET", "gpu/usage").status_code == 503
+    mend_it()
+    rows = wait_for(lambda: usage(hub, by="lease"), 60)
+    assert {row["user"]: row["reason"] for row in rows} == {"before": "stopped", "during": "stopped", "after": None}
+    assert len(rows) == 3 and not spool.exists()
+
+
+def test_an_unreachable_database_blocks_nothing_and_is_filled_in_afterwards(start_hub, postgresql):
+    hub = start_hub(POLICY, f"c.GPUSpawner.ledger_url = {postgresql.url!r}")
+    check_outage(hub, postgresql.stop, postgresql.start)
+    assert postgresql.url.split(":")[2].split("@")[0] not in hub.log()
+
+
+def test_a_locked_database_blocks_nothing_and_is_filled_in_afterwards(start_hub):
+    hub = start_hub(POLICY)
+    with contextlib.closing(sqlite3.connect(hub.folder / "gpuspawner.sqlite", isolation_level=None)) as other:
+        check_outage(hub, lambda: other.execute("BEGIN EXCLUSIVE"), lambda: other.execute("ROLLBACK"))
+
+
+FORMULA = "=cmd|calc"
+
+
+@pytest.fixture(scope="module")
+def used_hub(start_module_hub):
+    hub = start_module_hub(POLICY)
+    hub.add_user("ada", ["vision"])
+    for user, options, minutes in [("ada", TWO, 60), (FORMULA, {"profile": "h100-3g-40gb"}, 70)]:
+        assert hub.spawn(user, options).ready
+        backdate(hub, user, minutes)
+    join(hub, "waiter", {"profile": "h100-3g-40gb"})
+    return hub
+
+
+def hours(rows, key="user"):
+    return {row[key]: round(row["gpu_hours"], 1) for row in rows}
+
+
+def test_reports_go_by_user_group_type_and_date(used_hub):
+    assert hours(usage(used_hub)) == {"ada": 2.0, FORMULA: 0.5}
+    assert hours(usage(used_hub, by="group"), "group") == {"vision": 2.0, None: 0.5}
+    assert hours(usage(used_hub, by="Type", user="ada"), "gpu_type") == {"A100 40 GB": 2.0}
+    assert usage(used_hub, until="2020-01-01") == usage(used_hub, since="2999-01-01") == []
+    for query, words in [("by=colour", "cannot be by 'colour'"), ("since=03/04/26", "write a date such as")]:
+        response = used_hub.api("GET", f"gpu/usage?{query}")
+        assert response.status_code == 400 and words in response.json()["message"]
+
+
+def test_a_notebooks_own_token_sees_its_user_and_nobody_else(used_hub):
+    token = env_of(pod_of(used_hub, "ada")["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
+    assert hours(json.loads(cli(used_hub, token, "usage", "--json").stdout)["rows"]) == {"ada": 2.0}
+    assert "No GPU use was found" in cli(used_hub, token, "usage", "--user", FORMULA).stdout
+    status = cli(used_hub, token, "status").stdout
+    assert "You hold 2 of the 2 GPUs allowed." in status and "Requests in line: 1" in status
+    assert FORMULA not in status and "waiter" not in status
+
+
+def test_access_follows_the_tokens_scopes_and_not_the_admin_flag(used_hub):
+    def admins_token(*scopes):
+        return used_hub.token("admin", list(scopes))
+
+    for route in ("gpu/usage", "gpu/queue"):
+        assert used_hub.api("GET", route, "").status_code == 403
+        assert used_hub.api("GET", route, admins_token("read:users:name")).status_code == 403
+    assert usage(used_hub, admins_token("read:users:activity!user")) == []
+    leader = admins_token("read:users:activity!group=vision")
+    assert hours(usage(used_hub, leader)) == {"ada": 2.0}
+    assert [row["user"] for row in queue(used_hub, leader)["running"]] == ["ada"]
+    assert used_hub.api("POST", "gpu/duties").status_code == 403
+    assert used_hub.api("DELETE", "gpu/queue?user=waiter", used_hub.token("ada")).status_code == 403
+
+
+def test_the_commands_print_tables_and_spreadsheet_safe_csv(used_hub):
+    token = used_hub.admin_token
+    rows = list(csv.reader(cli(used_hub, token, "usage", "--csv", "--by", "user", "--by", "type").stdout.splitlines()))
+    assert [row[:2] for row in rows] == [["user", "gpu_type"], ["ada", "A100 40 GB"], [f"'{FORMULA}", "H100 slice 3g.40gb"]]
+    assert "Total: 2.5" in cli(used_hub, token, "usage").stdout
+    assert "is in use." in cli(used_hub, token, "status").stdout
+    refused = cli(used_hub, "", "status")
+    assert refused.returncode == 1 and "JUPYTERHUB_API_TOKEN" in refused.stderr

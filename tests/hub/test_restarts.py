@@ -1,0 +1,109 @@
+"""Waiters and spawns under way survive a restart of the hub."""
+
+import psutil
+import pytest
+
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
+from tests.support import wait_for
+from tests.support.manifests import gpu_pods, pod_of, wait_for_card
+from tests.support.queueing import entry, join, line, queue, until_ready, usage
+
+ONE = {"profile": "t4"}
+NODES = [gpu_node("t4", T4, 1), node("cpu")]
+
+
+def keeper_of(hub):
+    def is_ours(process):
+        return "gpuspawner.keeper" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(hub.folder)
+
+    return next(filter(is_ours, psutil.process_iter(["cmdline", "cwd"])), None)
+
+
+@pytest.mark.parametrize("how", ["clean", "killed"])
+def test_every_waiter_is_resumed_in_its_place(start_hub, cluster, how):
+    hub = start_hub(nodes=NODES)
+    assert hub.spawn("holder", ONE).ready
+    users = [f"user{n}" for n in (3, 1, 4, 2, 0)]
+    for user in users:
+        join(hub, user, ONE)
+    hub.stop("user4")
+    keeper = keeper_of(hub)
+    assert keeper
+    hub.hub.stop(grace=20 if how == "clean" else 0)
+    wait_for(lambda: keeper_of(hub) is None, 30, "the keeper to exit with its hub")
+    cluster.core.delete_namespaced_pod("jupyter-holder", hub.namespace)
+    hub.start()
+    hub.begin_spawn("newcomer", ONE)
+    until_ready(hub, "user3")
+    wait_for(lambda: line(hub) == ["user1", "user2", "user0", "newcomer"], 60)
+    reasons = {row["user"]: row["reason"] for row in usage(hub, by="lease")}
+    assert reasons == {"holder": "ended while the hub was down", "user3": None}
+
+
+def test_killing_the_hub_with_twenty_spawns_under_way_loses_none_and_leaks_no_gpu(start_hub):
+    def slow(name, seconds):
+        return gpu_node(name, A100, 8, annotations={"sandbox.gpuspawner/start-delay": str(seconds)})
+
+    hub = start_hub(nodes=[slow("quick", 3), slow("slow", 15)])
+    users = [f"user{n}" for n in range(20)]
+    for user in users:
+        hub.add_user(user)
+    for user in users:
+        hub.begin_spawn(user, {"profile": "cpu" if user in ("user18", "user19") else "a100-40gb"})
+    wait_for(hub.pods, 30)
+    hub.kill()
+    early = [pod for pod in hub.pods() if pod["spec"].get("nodeName") == "quick"]
+    wait_for(lambda: all(p["status"]["phase"] == "Running" for p in hub.pods() if p["spec"].get("nodeName") == "quick"), 60)
+    hub.start()
+
+    def ready():
+        return {user for user in users if hub.server(user).get("ready")}
+
+    wait_for(lambda: len(ready()) == 18, 120)
+    assert ready() | set(line(hub)) == set(users)
+    assert len(gpu_pods(hub)) == len(queue(hub)["running"]) == 16
+    assert {pod["metadata"]["uid"] for pod in early} <= {pod["metadata"]["uid"] for pod in hub.pods()}
+    for user in sorted(ready())[:3]:
+        assert hub.login(user).get(f"{hub.url}/user/{user}/").ok
+
+
+EXPIRED = """
+c.Authenticator.refresh_pre_spawn = True
+async def refresh_user(self, user, handler=None):
+    return not __import__("os").path.exists({flag!r} + user.name)
+c.JupyterHub.authenticator_class.refresh_user = refresh_user
+"""
+
+
+def test_a_waiter_whose_login_has_expired_keeps_the_place_and_blocks_nobody(start_hub, tmp_path):
+    hub = start_hub(config=EXPIRED.format(flag=f"{tmp_path}/"), nodes=NODES)
+    assert hub.spawn("holder", ONE).ready
+    for user in ("away", "gone", "second", "third"):
+        join(hub, user, ONE)
+    for user in ("away", "gone"):
+        (tmp_path / user).touch()
+    hub.restart()
+    hub.stop("holder")
+    until_ready(hub, "second")
+    assert "logged in again" in entry(hub, "away")["reason"]
+    assert hub.api("DELETE", "gpu/queue?user=gone").status_code == 204
+    for user in ("away", "gone"):
+        (tmp_path / user).unlink()
+    wait_for(lambda: line(hub) == ["away", "third"], 60)
+    assert entry(hub, "gone") is None
+
+
+def test_an_orphan_is_stopped_after_its_grace_only_if_its_account_still_exists(start_hub, cluster):
+    hub = start_hub({"orphan_grace": "1s"})
+    assert hub.spawn("training", {"profile": "a100-40gb"}).ready
+    hub.restart(wipe_database=True)
+    assert hub.spawn("ada", {"profile": "t4-shared"}).ready
+    stray = pod_of(hub, "ada")
+    metadata = {"name": "stray", "annotations": {**stray["metadata"]["annotations"], "gpuspawner/server": "lost"}}
+    container = {"name": "work", "image": "work", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    spec = {"nodeName": "t4-shared", "containers": [container]}
+    cluster.core.create_namespaced_pod(hub.namespace, {"metadata": metadata, "spec": spec})
+    wait_for(lambda: "orphan" in [row["reason"] for row in usage(hub, by="lease")], 60)
+    assert pod_of(hub, "training") and pod_of(hub, "ada")
+    wait_for_card(hub, "bob", "a100-40gb", free=7)
+    assert "jupyter-training holds 1 GPU for training" in hub.api("GET", "gpu/profiles").json()["problems"][0]

@@ -1,0 +1,51 @@
+"""Helpers for tests of the queue and the ledger."""
+
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+from .manifests import pod_of
+from .waiting import wait_for
+
+
+def queue(hub, token=None):
+    response = hub.api("GET", "gpu/queue", token)
+    assert response.ok, response.text
+    return response.json()
+
+
+def line(hub):
+    """Who waits, in order."""
+    return [waiter["user"] for waiter in queue(hub)["waiting"] if waiter["place"]]
+
+
+def join(hub, user, options, server=""):
+    """Begin a spawn that has to wait, and return its entry once it is in line."""
+    assert hub.begin_spawn(user, options, server).ok
+    return wait_for(lambda: entry(hub, user, server), 60, f"{user} to be in line")
+
+
+def entry(hub, user, server=""):
+    return next((w for w in queue(hub)["waiting"] if (w["user"], w["server"]) == (user, server)), None)
+
+
+def until_ready(hub, user, server=""):
+    wait_for(lambda: hub.server(user, server).get("ready"), 90, f"{user}'s server to be ready")
+
+
+def usage(hub, token=None, **query):
+    response = hub.api("GET", "gpu/usage", token, params=query)
+    return response.json()["rows"] if response.ok else None
+
+
+def backdate(hub, user, minutes, server=""):
+    """Make a running pod look as if it had started earlier."""
+    name = pod_of(hub, user, server)["metadata"]["name"]
+    start = (datetime.now(UTC) - timedelta(minutes=minutes)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    hub.core.patch_namespaced_pod_status(name, hub.namespace, {"status": {"startTime": start}})
+    wait_for(lambda: any(row["since"] == start for row in queue(hub)["running"]), 30)
+
+
+def cli(hub, token, *args):
+    env = {"JUPYTERHUB_API_URL": f"{hub.url}/hub/api", "JUPYTERHUB_API_TOKEN": token}
+    return subprocess.run([sys.executable, "-m", "gpuspawner", *args], env=env, capture_output=True, text=True)
