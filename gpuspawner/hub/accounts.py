@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from jupyterhub import orm
-from sqlalchemy import Text, cast
 
 from ..rules.budgets import with_usage
 from ..rules.limits import Person, groups_with_totals
@@ -13,6 +12,7 @@ from ..rules.objects import Claim, Key
 from ..rules.ownership import was_made_for
 from ..rules.stamps import Account, HubIdentity, Lease, Owner
 from .runtime import Runtime
+from .tickets import state_mentions
 
 
 def account_of(user: Any) -> Account:
@@ -52,7 +52,7 @@ def is_anothers_unstamped(user: Any, claim: Claim, hub: HubIdentity) -> bool:
     named = orm.User.find(user.db, claim.owner.user) if claim.owner and hub.made(claim.owner) else None
     if named and named.id != user.id and was_made_for(claim, Owner(hub.name, named.name, account_of(named))):
         return True
-    mentions_it = cast(orm.Spawner.state, Text).contains(claim.uid)
+    mentions_it = state_mentions(claim.uid)
     return (
         user.db.query(orm.Spawner.id).filter(orm.Spawner.user_id != user.id, mentions_it).first() is not None
     )

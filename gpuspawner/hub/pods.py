@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from operator import is_not
 from typing import Any
+from urllib.parse import urlparse
 
 from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ..rules import failures
@@ -178,7 +179,8 @@ async def poll_interrupted(spawner: Any) -> int | None:
     if pod is None or pod["metadata"].get("annotations", {}).get(TICKET) != spawner.ticket.id:
         return 0
     if spawner.server and spawner.is_pod_running(pod):
-        spawner.ticket = None
+        url, server = urlparse(spawner._get_pod_url(pod)), spawner.server  # which the hub never learnt
+        spawner.ticket, server.proto, server.ip, server.port = None, url.scheme, url.hostname, url.port
         save_state(spawner)
         return None
     await spawner.stop(now=True)

@@ -21,15 +21,19 @@ class SpawnRefused(HTTPError):
         return self.jupyterhub_message
 
 
+def discount_failure(spawner: Any) -> None:
+    """The hub exits after a few failed spawns in a row, and is about to count this one."""
+    if spawner.handler:
+        spawner.consecutive_failure_limit = 0
+        settings = spawner.handler.settings
+        settings["failure_count"] = max(0, settings.get("failure_count", 0)) - 1
+
+
 @contextmanager
 def refusing(spawner: Any) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        if jupyterhub.version_info < (6,):
-            # JupyterHub 5 counts every refusal as a failure, and exits after a few in a row.
-            spawner.consecutive_failure_limit = 0
-            if spawner.handler:
-                settings = spawner.handler.settings
-                settings["failure_count"] = settings.get("failure_count", 0) - 1
+        if jupyterhub.version_info < (6,):  # later ones do not count a refusal
+            discount_failure(spawner)
         raise SpawnRefused(refusal) from None

@@ -24,7 +24,7 @@ from .launch import Launch
 from .manifests import apply_profile, before_hook
 from .menu import asks_for_gpus
 from .pods import PodStart, poll_interrupted
-from .refusals import refusing
+from .refusals import discount_failure, refusing
 from .runtime import Runtime
 from .tickets import STATE_KEY, Ticket, save_state
 
@@ -234,11 +234,6 @@ class GPUSpawner(KubeSpawner):
         status: int | None = await super().poll()
         return status
 
-    async def get_url(self) -> str:
-        """Asked after a restart. The hub never learnt the address of a spawn that it was killed in."""
-        pod = self.pod_reflector and self.pod_reflector.pods.get(f"{self.namespace}/{self.pod_name}")
-        return str(self._get_pod_url(pod) if pod and not self.server.port else await super().get_url())
-
     async def stop(self, now: bool = False) -> None:
         if deadline := self.runtime.books.explain((self.namespace, self.pod_name), "stopped"):
             self.last_stop = deadline.afterwards
@@ -253,6 +248,8 @@ class GPUSpawner(KubeSpawner):
             self.ticket = None
             launch.release()
             launch.announce()
+        elif self.ticket:
+            discount_failure(self)  # the keeper may try again and again, say with an expired login
         if attempt:
             await attempt.finish()
         await maybe_future(super().run_post_stop_hook())

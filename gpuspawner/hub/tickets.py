@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any
 
 from jupyterhub import orm
+from sqlalchemy import Text, column
 
 from ..allocator import Allocator
 
@@ -13,6 +15,7 @@ STATE_KEY = "gpuspawner_request"
 
 _LONGEST_PAUSE = 60
 _RETRY_SECONDS = 10
+_SLOWEST_RETRY = 300
 
 
 @dataclass
@@ -26,6 +29,11 @@ class Ticket:
     def in_state(cls, state: Any) -> "Ticket | None":
         saved = state.get(STATE_KEY) if isinstance(state, dict) else None
         return cls(**{field.name: saved[field.name] for field in fields(cls)}) if saved else None
+
+
+def state_mentions(text: str) -> Any:
+    """A filter on the hub's spawners, which spares parsing the state of every one."""
+    return column("state", Text).contains(text)
 
 
 def save_state(spawner: Any) -> None:
@@ -48,8 +56,9 @@ class Resumption:
 
     def __init__(self, db: Any | None, allocator: Allocator) -> None:
         self._db, self._allocator = db, allocator
-        rows = db.query(orm.Spawner.id, orm.Spawner.state) if db else ()
-        self._asked_at = {spawner_id: 0.0 for spawner_id, state in rows if Ticket.in_state(state)}
+        rows = db.query(orm.Spawner.id).filter(state_mentions(STATE_KEY)) if db else ()
+        self._asked_at = {spawner_id: 0.0 for (spawner_id,) in rows}
+        self._tries: Counter[int] = Counter()
         self._awaited = set(self._asked_at)
         allocator.restoring = bool(self._awaited)
         asyncio.get_running_loop().call_later(_LONGEST_PAUSE, lambda: self.settle(*self._awaited))
@@ -79,7 +88,8 @@ class Resumption:
         asked_at, now = self._asked_at[record.id], time.time()
         if asked_at and now - asked_at > _RETRY_SECONDS / 2:
             self.settle(record.id)
-        if now - asked_at < _RETRY_SECONDS:
+        if now - asked_at < min(_RETRY_SECONDS * self._tries[record.id], _SLOWEST_RETRY):
             return False
+        self._tries[record.id] += 1
         self._asked_at[record.id] = now
         return True

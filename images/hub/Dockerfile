@@ -11,7 +11,7 @@ COPY gpuspawner /tmp/source/gpuspawner
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf,mode=0444 \
     --mount=type=secret,id=pip-cert,mode=0444 \
     python3 -m pip list --format=freeze --exclude gpuspawner > /tmp/source/held.txt \
- && python3 -m pip install --no-cache-dir --constraint /tmp/source/held.txt /tmp/source \
+ && python3 -m pip install --no-cache-dir --constraint /tmp/source/held.txt '/tmp/source[notices]' \
  && rm -r /tmp/source
 
 # A number, because Kubernetes cannot tell whether a name satisfies runAsNonRoot.

@@ -1,5 +1,6 @@
 """Budgets, time limits, and the notices that go with them and with the queue."""
 
+import itertools
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -18,7 +19,10 @@ POLICY = {
         {"slug": "short", "gpu": {"model": "T4"}, "max_run_time": "1h"},
         {"slug": "slice", "gpu": {"mig_profile": "3g.40gb"}},
     ],
-    "limits": {"default": {"gpu_hours": 10}, "groups": {"poor": {"total_gpu_hours": 1}, "rich": {"total_gpu_hours": 99}}},
+    "limits": {
+        "default": {"gpu_hours": 10},
+        "groups": {"poor": {"total_gpu_hours": 1}, "rich": {"total_gpu_hours": 99}},
+    },
     "budgets": {"window": "2d", "weights": {"A100": 2}},
     "stop_grace": "3s",
 }
@@ -79,7 +83,9 @@ def test_running_out_gives_a_warning_then_a_stop_whose_reason_is_seen_on_return(
     assert cause in offered(hub, "spender")["notes"][0]
     assert usage(hub, by="lease", user="spender")[0]["reason"] == "budget"
     refusal = hub.spawn("spender", A100).message
-    assert "is used up; try again in 43 hours" in refusal and card(hub, "spender", "a100")["reason"] in refusal
+    assert (
+        "is used up; try again in 43 hours" in refusal and card(hub, "spender", "a100")["reason"] in refusal
+    )
     assert hub.spawn("spender", {"profile": "cpu"}).ready
 
 
@@ -99,7 +105,10 @@ def test_a_lease_charges_one_group_and_its_budget_binds_every_member(hub):
         hub.add_user(user, ["poor"])
     assert hub.spawn("first", A100).ready
     backdate(hub, "first", 60)
-    assert "The budget of your group poor (1 GPU-hours per 2 days) is used up" in hub.spawn("second", A100).message
+    assert (
+        "The budget of your group poor (1 GPU-hours per 2 days) is used up"
+        in hub.spawn("second", A100).message
+    )
     assert hub.spawn("both", A100).ready
     assert usage(hub, by="group", user="both")[0]["group"] == "rich"
 
@@ -117,7 +126,7 @@ def test_only_those_who_waited_are_told_that_their_server_is_ready_and_only_wher
     users = ["holder", "a,b@evil", "vip", "patient"]
     for user in users[1:]:
         join(hub, user, {**SLICE, "notice_url": "json://127.0.0.1:1/mine"})
-    for leaving, next_ in zip(users, users[1:], strict=False):
+    for leaving, next_ in itertools.pairwise(users):
         hub.stop(leaving)
         until_ready(hub, next_)
     wait_for(lambda: len(inbox[1]) == 2, 30)
@@ -128,4 +137,6 @@ def test_only_those_who_waited_are_told_that_their_server_is_ready_and_only_wher
 def test_without_the_keeper_a_key_that_only_it_can_enforce_is_a_mistake(start_hub):
     hub = start_hub(POLICY, "c.JupyterHub.services = []\nc.JupyterHub.load_roles = []")
     assert "policy has a mistake" in hub.spawn("ada", A100).message
-    assert "limits.default.gpu_hours: only the keeper can enforce this; add gpuspawner.configure(c)" in hub.log()
+    assert (
+        "limits.default.gpu_hours: only the keeper can enforce this; add gpuspawner.configure(c)" in hub.log()
+    )

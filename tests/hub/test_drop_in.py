@@ -6,7 +6,7 @@ from tests.support import wait_for
 from tests.support.manifests import card, env_of, gpus_of, mounts_of, offered, pod_of, stop_all
 
 ONE_LINE = """
-c.JupyterHub.extra_handlers = []
+c.JupyterHub.extra_handlers = c.JupyterHub.services = c.JupyterHub.load_roles = []
 c.JupyterHub.spawner_class = "gpuspawner"
 """
 PROFILE_LIST = """

@@ -53,7 +53,13 @@ def test_two_gpus_for_ninety_minutes_are_three_gpu_hours_across_a_restart(start_
     wait_for(lambda: hub.server("ada").get("ready"), 30)
     hub.stop("ada")
     (lease,) = wait_for(lambda: [row for row in usage(hub, by="lease") if row["end"]], 30)
-    expected = {"user": "ada", "group": "vision", "profile": "a100-40gb", "gpu_type": "A100 40 GB", "node": node}
+    expected = {
+        "user": "ada",
+        "group": "vision",
+        "profile": "a100-40gb",
+        "gpu_type": "A100 40 GB",
+        "node": node,
+    }
     assert (expected | {"units": 2, "cards": 2, "reason": "stopped"}).items() <= lease.items()
     assert round(lease["gpu_hours"], 1) == 3.0
     hub.restart()
@@ -73,11 +79,18 @@ def check_outage(hub, break_it, mend_it):
     hub.kill()
     hub.start()
     assert hub.spawn("after", ONE).ready
-    wait_for(lambda: any("ledger cannot be used" in p for p in hub.api("GET", "gpu/profiles").json()["problems"]), 60)
+    wait_for(
+        lambda: any("ledger cannot be used" in p for p in hub.api("GET", "gpu/profiles").json()["problems"]),
+        60,
+    )
     assert hub.api("GET", "gpu/usage").status_code == 503
     mend_it()
     rows = wait_for(lambda: usage(hub, by="lease"), 60)
-    assert {row["user"]: row["reason"] for row in rows} == {"before": "stopped", "during": "stopped", "after": None}
+    assert {row["user"]: row["reason"] for row in rows} == {
+        "before": "stopped",
+        "during": "stopped",
+        "after": None,
+    }
     assert len(rows) == 3 and not spool.exists()
 
 
@@ -147,8 +160,14 @@ def test_access_follows_the_tokens_scopes_and_not_the_admin_flag(used_hub):
 
 def test_the_commands_print_tables_and_spreadsheet_safe_csv(used_hub):
     token = used_hub.admin_token
-    rows = list(csv.reader(cli(used_hub, token, "usage", "--csv", "--by", "user", "--by", "type").stdout.splitlines()))
-    assert [row[:2] for row in rows] == [["user", "gpu_type"], ["ada", "A100 40 GB"], [f"'{FORMULA}", "H100 slice 3g.40gb"]]
+    rows = list(
+        csv.reader(cli(used_hub, token, "usage", "--csv", "--by", "user", "--by", "type").stdout.splitlines())
+    )
+    assert [row[:2] for row in rows] == [
+        ["user", "gpu_type"],
+        ["ada", "A100 40 GB"],
+        [f"'{FORMULA}", "H100 slice 3g.40gb"],
+    ]
     assert "Total: 2.5" in cli(used_hub, token, "usage").stdout
     assert "is in use." in cli(used_hub, token, "status").stdout
     refused = cli(used_hub, "", "status")

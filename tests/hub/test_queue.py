@@ -111,7 +111,12 @@ def test_a_waiting_server_counts_towards_its_users_limit_until_it_is_cancelled(h
     join(hub, "behind", ONE)
     assert "you already hold or wait for 1" in hub.spawn("eager", SMALL, "more").message
     shown = card(hub, "onlooker", "t4")
-    assert (shown["available"], shown["waits"], shown["line"], shown["free_instead"]) == (True, True, 2, "A100")
+    assert (shown["available"], shown["waits"], shown["line"], shown["free_instead"]) == (
+        True,
+        True,
+        2,
+        "A100",
+    )
     hub.stop("eager")
     wait_for(lambda: entry(hub, "behind")["place"] == 1, 30)
     assert hub.spawn("eager", SMALL, "more").ready
@@ -154,7 +159,9 @@ def test_a_waiter_outlasts_its_node_and_starts_on_a_new_one(hub, cluster):
     until_ready(hub, "hopeful")
 
 
-def test_one_overtaken_by_another_tenant_goes_back_to_the_front_and_outlasts_start_timeout(hub, cluster, tmp_path):
+def test_one_overtaken_by_another_tenant_goes_back_to_the_front_and_outlasts_start_timeout(
+    hub, cluster, tmp_path
+):
     hub.add_user("boss", ["urgent"])
     hub.begin_spawn("robbed", {**ONE, "flag": str(tmp_path / "go"), "timeout": 5})
     wait_for_card(hub, "probe", "t4", free=0)

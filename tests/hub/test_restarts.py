@@ -14,7 +14,9 @@ NODES = [gpu_node("t4", T4, 1), node("cpu")]
 
 def keeper_of(hub):
     def is_ours(process):
-        return "gpuspawner.keeper" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(hub.folder)
+        return "gpuspawner.keeper" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(
+            hub.folder
+        )
 
     return next(filter(is_ours, psutil.process_iter(["cmdline", "cwd"])), None)
 
@@ -53,7 +55,12 @@ def test_killing_the_hub_with_twenty_spawns_under_way_loses_none_and_leaks_no_gp
     wait_for(hub.pods, 30)
     hub.kill()
     early = [pod for pod in hub.pods() if pod["spec"].get("nodeName") == "quick"]
-    wait_for(lambda: all(p["status"]["phase"] == "Running" for p in hub.pods() if p["spec"].get("nodeName") == "quick"), 60)
+    wait_for(
+        lambda: all(
+            p["status"]["phase"] == "Running" for p in hub.pods() if p["spec"].get("nodeName") == "quick"
+        ),
+        60,
+    )
     hub.start()
 
     def ready():
@@ -67,11 +74,18 @@ def test_killing_the_hub_with_twenty_spawns_under_way_loses_none_and_leaks_no_gp
         assert hub.login(user).get(f"{hub.url}/user/{user}/").ok
 
 
+# JupyterHub 5 turns down the keeper's request itself; on 6 it is left to the authenticator.
 EXPIRED = """
+import os
 c.Authenticator.refresh_pre_spawn = True
+c.Spawner.consecutive_failure_limit = 2
 async def refresh_user(self, user, handler=None):
-    return not __import__("os").path.exists({flag!r} + user.name)
+    return not os.path.exists({flag!r} + user.name)
+async def pre_spawn_start(self, user, spawner):
+    if not await refresh_user(self, user):
+        raise RuntimeError("no valid token")
 c.JupyterHub.authenticator_class.refresh_user = refresh_user
+c.JupyterHub.authenticator_class.pre_spawn_start = pre_spawn_start
 """
 
 
@@ -99,7 +113,10 @@ def test_an_orphan_is_stopped_after_its_grace_only_if_its_account_still_exists(s
     hub.restart(wipe_database=True)
     assert hub.spawn("ada", {"profile": "t4-shared"}).ready
     stray = pod_of(hub, "ada")
-    metadata = {"name": "stray", "annotations": {**stray["metadata"]["annotations"], "gpuspawner/server": "lost"}}
+    metadata = {
+        "name": "stray",
+        "annotations": {**stray["metadata"]["annotations"], "gpuspawner/server": "lost"},
+    }
     container = {"name": "work", "image": "work", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
     spec = {"nodeName": "t4-shared", "containers": [container]}
     cluster.core.create_namespaced_pod(hub.namespace, {"metadata": metadata, "spec": spec})

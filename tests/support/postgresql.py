@@ -23,7 +23,19 @@ class PostgreSQL:
             shutil.chown(self.folder, self._user)
         password, self._port = secrets.token_hex(), free_port()
         (self.folder / "password").write_text(password)
-        self._run("initdb", "-D", "data", "-U", "hub", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
+        self._run(
+            "initdb",
+            "-D",
+            "data",
+            "-U",
+            "hub",
+            "-A",
+            "scram-sha-256",
+            "--pwfile=password",
+            "-E",
+            "UTF8",
+            "-N",
+        )
         self.url = f"postgresql://hub:{password}@127.0.0.1:{self._port}/postgres"
 
     def _run(self, program, *args, check=True):

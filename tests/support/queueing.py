@@ -48,4 +48,6 @@ def backdate(hub, user, minutes, server=""):
 
 def cli(hub, token, *args):
     env = {"JUPYTERHUB_API_URL": f"{hub.url}/hub/api", "JUPYTERHUB_API_TOKEN": token}
-    return subprocess.run([sys.executable, "-m", "gpuspawner", *args], env=env, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-m", "gpuspawner", *args], env=env, capture_output=True, text=True
+    )

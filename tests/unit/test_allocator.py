@@ -1,0 +1,204 @@
+"""A state machine over the real allocator, on a virtual clock.
+
+`self.pods` is the cluster as it really is. The allocator hears of it through events that come late
+and more than once, as a watch's do.
+"""
+
+from collections import Counter, deque
+from fractions import Fraction
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from gpuspawner.allocator import Allocator, Reservation
+from gpuspawner.rules.objects import key_of, read_pod
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.stamps import LEASE
+from gpuspawner.rules.wording import Refusal
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+
+from .builders import GPU, HUB, person, pod, policy, request
+
+NODES = {"a1": ("A100", 4), "a2": ("A100", 2), "t4": ("T4", 2)}
+CARDS = {"A100": Fraction(1), "T4": Fraction(1, 2)}
+TEAM = frozenset({"ada", "bob"})
+HOLD = 100
+LONGEST_HOLD = 8 * HOLD
+
+
+def node_manifest(name):
+    return gpu_node(name, T4, 1, replicas=2) if name == "t4" else gpu_node(name, A100, NODES[name][1])
+
+
+class Hub(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.time, self.nodes, self.pods, self.servers = 0.0, set(NODES), {}, 0
+        self.set_limits(4, 5)
+        self.waiting = []
+        self.restart()
+
+    def set_limits(self, each, total):
+        self.each, self.total = each, total
+        limits = {"default": {"gpus": each}, "groups": {"team": {"total_gpus": total}}}
+        self.policy = policy(limits=limits, queue={"hold": f"{HOLD}s", "max_wait": "100d"})
+
+    def held(self, users):
+        """Cards really held: by pods, and by grants whose pods are about to be made."""
+        leases = [lease for lease, _ in self.pods.values()] + [grant.lease for grant in self.granted]
+        return sum(lease.cards for lease in leases if lease.owner.user in users)
+
+    def really_free(self, name):
+        taken = Counter()
+        for lease, manifest in self.pods.values():
+            taken[manifest["spec"]["nodeName"]] += lease.cards / lease.type.cards
+        for reservation in self.granted:
+            taken[reservation.grant.node] += reservation.grant.count
+        return NODES[name][1] - taken[name]
+
+    def serve(self):
+        self.due = self.allocator.serve()
+        for place in [place for place in self.waiting if place.outcome]:
+            self.waiting.remove(place)
+            if isinstance(reservation := place.outcome, Reservation):
+                self.granted.append(reservation)
+                # Promise 1, at the moment of each grant: a limit that is lowered later stops nobody.
+                user = reservation.lease.owner.user
+                assert self.held({user}) <= self.each
+                assert user not in TEAM or self.held(TEAM) <= self.total
+                assert self.really_free(reservation.grant.node) >= 0
+
+    @rule(
+        user=st.sampled_from(["ada", "bob", "cy", "di", "ed"]),
+        wish=st.sampled_from([("A100", 1), ("A100", 1), ("A100", 2), ("A100", 4), ("T4", 1)]),
+    )
+    def ask(self, user, wish):
+        self.servers += 1
+        who = person(user, ["team"] if user in TEAM else [], f"s{self.servers}", {"team": TEAM})
+        self.join(request(who, wish[1], model=wish[0]), self.time)
+        self.serve()
+
+    def join(self, asked, arrived, returning=False):
+        try:
+            self.waiting.append(self.allocator.join(asked, lambda: None, arrived, returning))
+        except Refusal as refusal:
+            assert refusal.reason in ("limit", "none")
+
+    @precondition(lambda self: self.granted)
+    @rule(data=st.data(), cancelled=st.booleans())
+    def create_pod(self, data, cancelled):
+        reservation = self.granted.pop(data.draw(st.integers(0, len(self.granted) - 1)))
+        lease, grant = reservation.lease, reservation.grant
+        reservation.in_flight = True
+        notes = {**lease.owner.annotations(), LEASE: lease.annotation()}
+        manifest = pod(reservation.pod[1], grant.node, {GPU: grant.count}, namespace="ns", annotations=notes)
+        self.pods[reservation.pod] = lease, manifest
+        self.events.append((reservation.pod, manifest))
+        if cancelled:  # while its pod is on the way
+            self.allocator.release(reservation)
+        self.serve()
+
+    @precondition(lambda self: self.waiting or self.granted)
+    @rule(data=st.data())
+    def cancel(self, data):
+        chosen = [*self.waiting, *self.granted][
+            data.draw(st.integers(0, len(self.waiting) + len(self.granted) - 1))
+        ]
+        for _ in range(2):
+            self.allocator.release(chosen) if isinstance(chosen, Reservation) else self.allocator.leave(
+                chosen
+            )
+        (self.granted if isinstance(chosen, Reservation) else self.waiting).remove(chosen)
+        self.serve()
+
+    @precondition(lambda self: self.pods)
+    @rule(data=st.data())
+    def stop(self, data):
+        key = data.draw(st.sampled_from(sorted(self.pods)))
+        del self.pods[key]
+        self.events.append((key, None))
+
+    @precondition(lambda self: self.events)
+    @rule(count=st.integers(1, 6), repeats=st.integers(1, 2))
+    def deliver(self, count, repeats):
+        for _ in range(min(count, len(self.events))):
+            key, manifest = self.events.popleft()
+            for _ in range(repeats):
+                self.snapshot.set_pod(key, seen := manifest and read_pod(manifest))
+                self.allocator.saw(seen)
+            self.serve()
+
+    @rule(name=st.sampled_from(sorted(NODES)))
+    def lose_or_regain_node(self, name):
+        self.nodes ^= {name}
+        if name in self.nodes:
+            self.snapshot.add(node_manifest(name))
+        else:
+            self.snapshot.set_node(key_of(node_manifest(name)), None)
+        self.serve()
+
+    @rule(each=st.sampled_from([1, 2, 4, 6]), total=st.sampled_from([2, 4, 8]))
+    def change_policy(self, each, total):
+        self.set_limits(each, total)
+        self.serve()
+
+    @rule(seconds=st.sampled_from([1, HOLD, LONGEST_HOLD]))
+    def wait(self, seconds):
+        self.deliver(len(self.events), 1)  # a watch that is later than this counts as stale
+        end = self.time + seconds
+        while self.due and self.due <= end:
+            self.time = self.due
+            self.serve()
+        self.time = end
+
+    @rule()
+    def restart(self):
+        manifests = [manifest for _, manifest in self.pods.values()]
+        self.snapshot = Snapshot.of([*map(node_manifest, self.nodes), *manifests])
+        self.allocator = Allocator(self.snapshot, HUB, lambda: (self.policy, None), lambda: self.time)
+        self.events, self.granted, earlier, self.waiting = deque(), [], self.waiting, []
+        self.allocator.restoring = True
+        for place in reversed(earlier):
+            self.join(place.waiter.request, place.waiter.arrived, returning=True)
+        assert not any(isinstance(place.outcome, Reservation) for place in self.waiting)
+        self.allocator.restoring = False
+        self.serve()
+
+    @invariant()
+    def no_usable_gpu_is_free_unless_held_for_a_while_for_someone_ahead(self):
+        """Promise 4."""
+        if self.events:
+            return
+        held = set()
+        for place in self.allocator.places.values():
+            asked, hold = place.waiter.request, place.standing.hold
+            user, model = asked.person.owner.user, asked.profile.gpu.model
+            cards = CARDS[model] * asked.count
+            in_limits = self.held({user}) + cards <= self.each and (
+                user not in TEAM or (self.held(TEAM) + cards <= self.total and "team" not in held)
+            )
+            for name in self.nodes:
+                fits = NODES[name][0] == model and self.really_free(name) >= asked.count
+                assert not (in_limits and fits and name not in held)
+            if hold and hold.spot:
+                assert self.time <= hold.until <= self.time + LONGEST_HOLD
+                held.add(hold.spot[0] or hold.spot[1])
+
+    def teardown(self):
+        """Nobody is passed over without end, and nothing leaks."""
+        for name in set(NODES) - self.nodes:
+            self.lose_or_regain_node(name)
+        for _ in range(len(self.waiting) + 1):
+            while self.granted:
+                self.allocator.release(self.granted.pop())
+            self.events.extend((key, None) for key in self.pods)
+            self.pods.clear()
+            self.deliver(len(self.events), 1)
+            self.serve()
+        assert not self.waiting
+        assert len(self.allocator.granted().leases) == len(self.granted)
+
+
+TestHub = Hub.TestCase
+TestHub.settings = settings(stateful_step_count=60)

@@ -1,0 +1,120 @@
+"""Budgets, deadlines, rank, holds and estimates, on an injected clock."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuspawner.rules.budgets import measure
+from gpuspawner.rules.deadlines import deadline_for
+from gpuspawner.rules.estimates import Occupant, Pool, estimate
+from gpuspawner.rules.reports import read_query
+from gpuspawner.rules.times import DAY, HOUR, parse_duration
+from gpuspawner.rules.usage import Record, recent_use
+from gpuspawner.rules.waiters import Waiter, next_hold, rank
+
+from .builders import person, policy, request
+
+NOW = 100 * DAY
+
+
+def lease(start, end=None, cards=1.0):
+    return Record("id", "ada", None, "", None, "p", "A100", "A100", 1, cards, "n", "ns/p", start, start, end)
+
+
+leases = st.lists(
+    st.builds(
+        lambda ago, length, cards: lease(NOW - ago * HOUR, min(NOW, NOW + (length - ago) * HOUR), cards),
+        st.integers(1, 300),
+        st.integers(1, 50),
+        st.sampled_from([0.25, 1, 4]),
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+@given(leases, st.integers(1, 40))
+def test_a_spent_budget_recovers_when_it_says_and_no_sooner(records, hours):
+    budget = measure(records, hours, policy(), NOW)
+    assert 0 <= budget.used <= sum(record.hours(0, NOW) for record in records)
+    if not budget.left:
+        assert measure(records, hours, policy(), NOW + budget.recovers_in).left > 0
+        assert (
+            budget.recovers_in < 1 or not measure(records, hours, policy(), NOW + budget.recovers_in - 1).left
+        )
+
+
+def test_only_the_part_of_a_lease_inside_the_window_counts():
+    assert measure([lease(NOW - 8 * DAY, cards=2)], 1000, policy(), NOW).used == 2 * 7 * 24
+
+
+def test_use_counts_half_after_a_half_life():
+    records = [lease(NOW - HOUR, NOW)]
+    assert recent_use(records, 7 * DAY, NOW) == pytest.approx(1, rel=0.01)
+    assert recent_use(records, 7 * DAY, NOW + 7 * DAY) == pytest.approx(0.5, rel=0.01)
+
+
+@pytest.mark.parametrize(("age", "stops_in"), [(40, None), (45, 15), (600, 15)])
+def test_a_time_limit_always_gives_its_notice(age, stops_in):
+    limited = policy(profiles=[{"slug": "p", "gpu": {}, "max_run_time": "1h"}])
+    record = lease(NOW - age * 60)
+    first = deadline_for(record, [], None, limited, NOW)
+    assert (first and (first.at - NOW) / 60) == stops_in
+    assert deadline_for(record, [], first, limited, NOW + 60) == first
+    assert deadline_for(record, [], first, policy(), NOW + 60) is None
+
+
+def test_waiting_outweighs_both_use_and_priority_in_the_end():
+    queue = policy(queue={"priorities": {"staff": 1}, "aging": "1h"}).queue
+    heavy = Waiter("a", request(replace(person(), recent_use=10**6)), None, 0)
+
+    def staff(arrived):
+        return Waiter("b", request(person("bob", ["staff"])), None, arrived)
+
+    assert rank(staff(1.9 * HOUR), queue) < rank(heavy, queue) < rank(staff(2 * HOUR), queue)
+
+
+def test_a_hold_moves_then_lapses_then_comes_back_for_longer():
+    queue, hold, story, time = policy(queue={"hold": "4h"}).queue, None, [], 0
+    for _ in range(4):
+        hold = next_hold(hold, [(("a", "gpu"), 2), (("b", "gpu"), 1)], queue, time)
+        story.append((hold.spot and hold.spot[0], (hold.until - time) / HOUR))
+        time = hold.until
+    assert story == [("a", 4), ("b", 4), (None, 1), ("a", 8)]
+
+
+def test_most_real_waits_fall_inside_the_estimate():
+    random, inside = Random(1), 0
+    for _ in range(200):
+        history = [random.expovariate(1) for _ in range(200)]
+        occupants = tuple(Occupant(1, age=random.random()) for _ in range(4))
+        ends = [random.expovariate(1) for _ in occupants]  # these have no memory of their age
+        for _ in range(3):
+            wait = min(ends)
+            ends[ends.index(wait)] += random.expovariate(1)
+        low, high = estimate([Pool(0, occupants)], [Occupant(1)] * 3, history)[2]
+        inside += low <= wait <= high
+    assert 0.65 < inside / 200 < 0.9
+
+
+def test_gpus_of_other_tenants_give_no_estimate():
+    assert estimate([Pool(0, (Occupant(1),))], [Occupant(2)], [1.0] * 20) == [None]
+
+
+@pytest.mark.parametrize("text", ["90m", "1h30m", "1.5 Hours", "5400s"])
+def test_durations_read_in_any_spelling(text):
+    assert parse_duration(text) == 5400
+
+
+@pytest.mark.parametrize("text", [90, "90", "0s", "1 month", "-1h", ""])
+def test_a_duration_needs_a_unit_that_is_clear(text):
+    with pytest.raises(ValueError, match="with its unit"):
+        parse_duration(text)
+
+
+def test_a_date_range_takes_in_the_whole_of_its_last_day():
+    query = read_query({"since": "2026-03-31", "until": "2026-03-31"})
+    assert query.until - query.since == DAY
