@@ -17,7 +17,7 @@ from .rules.leases import lease_of
 from .rules.limits import Person
 from .rules.objects import Key, Pod
 from .rules.policy import Policy
-from .rules.queue import Outcome, Standing, least_lease, serve
+from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
 from .rules.request import Grant, Request
 from .rules.snapshot import Snapshot
 from .rules.stamps import HubIdentity, Lease
@@ -101,7 +101,7 @@ class Allocator:
         for node, needs in held.held_room.items():
             reserved.setdefault(node, Counter()).update(needs)
         waiting = [place.waiter.least for place in self.places.values()]
-        now = replace(now, leases=[*now.leases, *held.held_cards], reserved=reserved, waiting=waiting)
+        now = replace(now, held_cards=held.held_cards, reserved=reserved, waiting=waiting)
         return now.replacing(replacing, person)
 
     @property
@@ -128,7 +128,7 @@ class Allocator:
     ) -> Place:
         """Every request for GPUs comes this way, so none can jump the queue. Raises Refusal.
 
-        One that is `returning` has been let in before, so a full queue or a moment of doubt does not stop it.
+        One that is `returning` has been let in before, so it outlasts what a waiter would, and a full queue.
         """
         now = self.situation(request.person, request.pod)
         answer = ask(request, now)
@@ -136,7 +136,7 @@ class Allocator:
         if (
             isinstance(answer, Refusal)
             and not answer.passes
-            and not (returning and answer.reason == "unknown")
+            and not (returning and answer.reason in OUTLASTED)
         ):
             raise answer
         waiter = Waiter(uuid.uuid4().hex, request, least_lease(request, now), arrived, front, not_before)

@@ -59,6 +59,9 @@ class Bookkeeper:
                 self._close(last, pod, now)
         elif record:
             self._last_seen[key] = pod
+            if pod.notebook and pod.notebook.terminating:  # it is not its user's fault if it gets stuck
+                end = max(record.start, pod.notebook.ended or now)
+                record = replace(record, end=end, reason=self._reasons.get(pod.uid, "pod removed"))
             if known is None or replace(known, seen=now) != record:
                 self._put(record)
 
@@ -84,6 +87,7 @@ class Bookkeeper:
         self._following = True
         for key, pod in list(self._view.snapshot.notebooks.items()):
             self.saw(key, pod)
+        await self._close_unseen()  # those of the spool, which must not wait for the database
         await asyncio.gather(self._keep_loaded(), self._keep_alive())
 
     def _span(self) -> float:
@@ -135,6 +139,7 @@ class Bookkeeper:
             now = time.time()
             for _, _, record in [] if self._view.doubt else self.running():
                 self._put(replace(record, seen=now))
-            oldest = now - self._span()
+            oldest, stuck = now - self._span(), {pod.uid for pod in self._last_seen.values()}
             for record in [r for r in self.usage.records.values() if r.end and r.end < oldest]:
-                self.usage.remove(record.id)
+                if record.id not in stuck:
+                    self.usage.remove(record.id)

@@ -24,19 +24,18 @@ class Duties:
 
     async def due(self, runtime: Runtime, db: Any, users: Any) -> Json:
         await runtime.source.refresh()
-        if runtime.view.doubt:
+        if runtime.doubt:
             self._orphaned_at.clear()
             return {"resume": [], "stop": []}
         resume = self._to_resume(runtime, db, users)
-        if runtime.doubt:  # nothing is stopped on a policy that nobody wrote
-            return {"resume": resume, "stop": []}
         await self._stop_orphans(runtime, db)
         return {"resume": resume, "stop": await self._to_stop(runtime, db)}
 
     def _to_resume(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
         resume = []
         for record, ticket in runtime.resumption.dormant():
-            if time.time() - ticket.arrived > runtime.policy.queue.max_wait:
+            blocked = record.user.name in users.settings["authenticator"].blocked_users
+            if blocked or time.time() - ticket.arrived > runtime.policy.queue.max_wait:
                 forget_ticket(db, record, users[record.user].spawners)
             elif runtime.resumption.is_due(record):
                 resume.append({"user": record.user.name, "server": record.name})

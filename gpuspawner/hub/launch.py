@@ -35,7 +35,8 @@ class Launch:
         self.grant = Grant(Size())
         self.reservation: Reservation | None = None
         self.place: Place | None = None
-        self.has_waited = resumed
+        self.has_waited = self._resumed = resumed
+        self.keeps_ticket = False
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.steered: bool | None = None  # whether a CPU pod was sent near GPUs for its new home's sake
         self._setbacks = 0
@@ -63,6 +64,14 @@ class Launch:
             self.confirm(self.request)
         elif await self._queue(front=self.ticket.granted):
             await self._prepare_again()
+
+    def may_resume_later(self, refusal: Refusal) -> bool:
+        """For one that is being resumed: whether the hub's own trouble is all that keeps it out of line."""
+        # A default profile goes and comes back with its nodes.
+        vanished = (
+            not hasattr(self, "pick") and not self.runtime.policy.profiles and not self.spawner.profile_list
+        )
+        return self._resumed and (refusal.reason == "unknown" or (refusal.reason == "options" and vanished))
 
     async def readmit(self, refusal: Refusal) -> None:
         """Go back to the front after losing the grant, or raise the refusal if that cannot help."""

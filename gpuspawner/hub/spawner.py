@@ -139,7 +139,11 @@ class GPUSpawner(KubeSpawner):
         self.homes.named_by_hook = self.pvc_name != self.homes.template_name
         launch.hook_added_gpus = not had_gpus and asks_for_gpus(settings_after(self, []))
         with refusing(self):
-            await launch.admit()
+            try:
+                await launch.admit()
+            except Refusal as refusal:
+                launch.keeps_ticket = launch.may_resume_later(refusal)
+                raise
 
     def start(self) -> Any:
         # The hub reads this right after the call. A request that goes back in line must outlast it,
@@ -245,7 +249,7 @@ class GPUSpawner(KubeSpawner):
         self._launched.clear()
         # Without a launch this is the clean-up after a restart, which must leave the ticket alone.
         if launch:
-            self.ticket = None
+            self.ticket = self.ticket if launch.keeps_ticket else None
             launch.release()
             launch.announce()
         elif self.ticket:

@@ -59,9 +59,13 @@ class Resumption:
         rows = db.query(orm.Spawner.id).filter(state_mentions(STATE_KEY)) if db else ()
         self._asked_at = {spawner_id: 0.0 for (spawner_id,) in rows}
         self._tries: Counter[int] = Counter()
-        self._awaited = set(self._asked_at)
-        allocator.restoring = bool(self._awaited)
-        asyncio.get_running_loop().call_later(_LONGEST_PAUSE, lambda: self.settle(*self._awaited))
+        self._awaited: set[int] = set()
+        self._await(*self._asked_at)
+
+    def _await(self, *spawner_ids: int) -> None:
+        self._awaited.update(spawner_ids)
+        self._allocator.restoring = bool(self._awaited)
+        asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self.settle, *spawner_ids)
 
     def settle(self, *spawner_ids: int) -> None:
         """These are back in line, or will not be soon. Nothing is granted until that is so of all."""
@@ -90,6 +94,8 @@ class Resumption:
             self.settle(record.id)
         if now - asked_at < min(_RETRY_SECONDS * self._tries[record.id], _SLOWEST_RETRY):
             return False
+        if not asked_at and record.id not in self._awaited:  # the hub was in doubt for all of the pause
+            self._await(record.id)
         self._tries[record.id] += 1
         self._asked_at[record.id] = now
         return True

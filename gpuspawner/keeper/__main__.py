@@ -7,11 +7,11 @@ import logging
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 from urllib.parse import quote
 
-from .hub_api import HubApi, HubError
+from .hub_api import HubApi, HubError, Slow
 
 ASK_SECONDS = 2
 log = logging.getLogger("gpuspawner.keeper")
@@ -27,7 +27,9 @@ def _exit_with(hub_pid: int) -> None:
 def _act(hub: HubApi, method: str, server: dict[str, Any]) -> None:
     name = f"servers/{quote(server['server'], safe='')}" if server["server"] else "server"
     try:
-        hub.text(method, f"users/{quote(server['user'], safe='')}/{name}")
+        hub.text(method, f"users/{quote(server['user'], safe='')}/{name}", timeout=2)
+    except Slow:
+        pass  # the hub keeps the request open while the server starts or stops, and goes on without us
     except HubError as error:
         verb = "resume" if method == "POST" else "stop"
         log.warning("Cannot %s the server %r of %r yet: %s", verb, server["server"], server["user"], error)
@@ -48,9 +50,9 @@ def main() -> None:
                     log.warning("%s", error)
             else:
                 failures = 0
+                # All are sent before asking again, so that none arrives after its user has cancelled.
                 for method, key in (("POST", "resume"), ("DELETE", "stop")):
-                    for server in duties[key]:
-                        pool.submit(_act, hub, method, server)
+                    wait([pool.submit(_act, hub, method, server) for server in duties[key]])
             time.sleep(ASK_SECONDS)
 
 

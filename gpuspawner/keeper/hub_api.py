@@ -14,6 +14,10 @@ class HubError(Exception):
     """The message is fit to show."""
 
 
+class Slow(HubError):
+    """The request was sent, and not answered in time."""
+
+
 class HubApi:
     def __init__(self, use_proxy: bool = True) -> None:
         self._url = os.environ.get("JUPYTERHUB_API_URL", "").strip().rstrip("/")
@@ -38,6 +42,8 @@ class HubApi:
                 return str(response.read().decode())
         except HTTPError as error:
             raise HubError(_explained(error, path)) from None
+        except TimeoutError:
+            raise Slow("The hub did not answer in time; try again shortly.") from None
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", type(error).__name__)
             raise HubError(f"Cannot reach the hub at {self._url} ({cause}); try again shortly.") from None

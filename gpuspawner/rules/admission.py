@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
-from .limits import Cap, Person, caps, over_limit
+from .limits import Cap, Person, Total, caps, over_limit
 from .models import nominal_gb
 from .objects import Key
 from .policy import GpuMatch, Policy
@@ -40,6 +41,7 @@ class Situation:
     reserved: Reserved = field(default_factory=dict)
     doubt: str | None = None  # why no new GPU work can be granted
     waiting: Sequence[Lease] = ()  # the least that each waiter will hold
+    held_cards: Mapping[Total, Fraction] = field(default_factory=dict)  # for a group's first waiter
     by_pod: Mapping[Key, Sequence[Holding]] = field(default_factory=dict)
 
     def replacing(self, pod: Key | None, person: Person) -> "Situation":
@@ -56,7 +58,10 @@ class Situation:
         return replace(self, leases=leases, reserved=reserved, by_pod={})
 
     def caps(self, person: Person, blind: bool = False) -> list[Cap]:
-        return list(caps(self.policy.limits, person, self.leases, blind, self.waiting))
+        return [
+            replace(cap, used=cap.used + self.held_cards.get((cap.group, cap.model), 0)) if cap.group else cap
+            for cap in caps(self.policy.limits, person, self.leases, blind, self.waiting)
+        ]
 
 
 def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Grant:
@@ -126,7 +131,7 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
 def _check_it_could_fit(request: Request, now: Situation, rooms: Sequence[Room], sizer: Sizer) -> None:
     """It is no use waiting for the group's total if no node could ever take the request."""
     try:
-        _on_a_node(request, replace(now, leases=(), waiting=()), rooms, sizer)
+        _on_a_node(request, replace(now, leases=(), waiting=(), held_cards={}), rooms, sizer)
     except Refusal as refusal:
         if not refusal.passes:
             raise

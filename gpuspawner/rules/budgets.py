@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from .limits import Person, own_entry
 from .models import is_model
 from .policy import Policy
-from .times import duration_text, hours_text
+from .times import HOUR, duration_text, hours_text
 from .usage import Record, Usage, recent_use
 
 
@@ -52,20 +52,20 @@ def measure(
         if record.end is None or record.end > now - window
     ]
 
-    def used_after(wait: float) -> float:
-        return sum(weight * record.hours(now - window + wait, now) for record, weight in costs)
-
-    used = used_after(0)
+    used = sum(weight * record.hours(now - window, now) for record, weight in costs)
     if not used or not hours:
         return Budget(hours, used, window, None, group)
-    if used < hours:
-        first = min(record.start for record, weight in costs if weight)
-        return Budget(hours, used, window, max(0, first + window - now), group)
-    early, late = 0.0, window
-    while late - early > 0.5:
-        middle = (early + late) / 2
-        early, late = (early, middle) if used_after(middle) < hours else (middle, late)
-    return Budget(hours, used, window, late, group)
+    # Follow the window's old edge forward, until the excess, or else the first use, has dropped out.
+    edge, rate, excess = now - window, 0.0, max(0, used - hours) * HOUR
+    changes = [(max(r.start, edge), weight * r.cards) for r, weight in costs]
+    changes += [(min(r.end or now, now), -weight * r.cards) for r, weight in costs]
+    for moment, change in sorted(changes):
+        if rate > 1e-9 and rate * (moment - edge) > excess:
+            break
+        edge, rate, excess = moment, rate + change, excess - rate * (moment - edge)
+    if rate > 1e-9 and used >= hours:
+        edge += excess / rate + 0.5
+    return Budget(hours, used, window, edge - (now - window), group)
 
 
 def personal_budget(person: Person, policy: Policy, usage: Usage, now: float) -> Budget | None:

@@ -13,6 +13,8 @@ from .wording import Refusal
 
 DEFAULT_GPUS = Fraction(1)
 
+Total = tuple[str, str | None]  # a group, and the model if the total is for one
+
 
 @dataclass(frozen=True)
 class Person:
@@ -146,7 +148,7 @@ def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = F
             f"This needs {cards_text(wanted)} but {whose} and already holds {number_text(cap.used)}; "
             "try again when a member has stopped a server."
         )
-        return Refusal("group", sentence, cap.group)
+        return Refusal("group", sentence, (cap.group, cap.model))
     elif cap.includes_waiting:
         sentence = (
             f"This needs {cards_text(wanted)} but {whose} and you already hold or wait for "

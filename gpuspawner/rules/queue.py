@@ -3,20 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from .admission import Situation, presumed_type
 from .availability import ask
-from .capacity import Obstacle, for_count, survey
+from .capacity import Obstacle, Room, for_count, survey, try_room
 from .gpu_types import GpuType
-from .limits import over_limit
+from .limits import Total, over_limit
 from .request import Grant, Request
-from .stamps import Lease, Owner
+from .sizing import Sizer
+from .stamps import Lease
 from .times import duration_text
 from .waiters import GROUP, Hold, Spot, Waiter, next_hold, rank
 from .wording import Refusal
 
 # Once a request waits, a node that goes away or a moment of doubt is no reason to throw it out.
-_OUTLASTED = ("busy", "group", "none", "unknown", "home")
+OUTLASTED = ("busy", "group", "none", "unknown", "home")
 _RETRYING = Refusal("busy", "Another pod took the GPU first, so you are back at the front; wait a moment.")
 
 
@@ -34,26 +36,32 @@ class Outcome:
     refusals: list[tuple[Waiter, Refusal]] = field(default_factory=list)
     standings: dict[str, Standing] = field(default_factory=dict)  # in order
     held_room: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    held_cards: list[Lease] = field(default_factory=list)  # of groups' totals
+    held_cards: dict[Total, Fraction] = field(default_factory=dict)
 
 
 def least_lease(request: Request, now: Situation) -> Lease:
     rooms = for_count(survey(request, now.snapshot, {}, now.policy), request)
     types = {room.offer.type for room in rooms} or {presumed_type(request, now.snapshot)}
-    binding = replace(now, leases=(), waiting=()).caps(request.person)
+    binding = replace(now, leases=(), waiting=(), held_cards={}).caps(request.person)
     gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
     return Lease("", request.person.owner, gpu.cards * request.count, gpu, request.profile.slug)
 
 
 def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, int]]:
     """Where it could run once others have left, each with its type and its free units."""
+    sizer = Sizer(request)
+
+    def is_large_enough(room: Room) -> bool:
+        outcome = try_room(room, sizer, request.count, now.snapshot.knows_all_pods)
+        return isinstance(outcome, Grant) or outcome[0] >= Obstacle.CLOSED
+
     return {
         (room.node.name, room.offer.type.resource): (
             room.offer.type,
             -1 if room.obstacle else room.free_units,
         )
         for room in for_count(survey(request, now.snapshot, now.reserved, now.policy), request)
-        if room.obstacle in (None, Obstacle.CLOSED) and room.offer.units >= request.count
+        if is_large_enough(room)
     }
 
 
@@ -75,7 +83,9 @@ class _Pass:
         self._holds, self._time = holds, time
         self._leases = list(now.leases)
         self._reserved = defaultdict(Counter, {node: Counter(needs) for node, needs in now.reserved.items()})
-        self._now = replace(now, leases=self._leases, reserved=self._reserved)
+        self._now = replace(
+            now, leases=self._leases, reserved=self._reserved, held_cards=self.outcome.held_cards
+        )
         self._by_user: dict[str, list[Waiter]] = defaultdict(list)
         for waiter in line:
             self._by_user[waiter.least.owner.user].append(waiter)
@@ -83,6 +93,7 @@ class _Pass:
         self._spots: dict[str, frozenset[Spot]] = {}
         self._ahead: Counter[frozenset[Spot]] = Counter()
         self._spoken_for: set[Spot] = set()
+        self._totals_spoken_for: set[Total] = set()
 
     def consider(self, waiter: Waiter) -> None:
         answer = self._answer(waiter)
@@ -94,7 +105,7 @@ class _Pass:
                 self._hold_room(answer.node, answer.needs)
             self._stand(waiter, _RETRYING)
             return
-        elif answer.reason not in _OUTLASTED:
+        elif answer.reason not in OUTLASTED:
             self.outcome.refusals.append((waiter, answer))
         elif self._time - waiter.arrived >= self._now.policy.queue.max_wait:
             longest = duration_text(self._now.policy.queue.max_wait)
@@ -140,8 +151,8 @@ class _Pass:
             self._spots.setdefault(waiter.shape, frozenset(found))
         spots = self._spots[waiter.shape]
         hold = None
-        if refusal.group:
-            hold = self._hold_group(waiter, refusal.group)
+        if refusal.total:
+            hold = self._hold_total(waiter, refusal.total)
         elif found and refusal.reason == "busy" and refusal is not _RETRYING:
             hold = self._hold_node(waiter, found)
         place = 1 + sum(
@@ -169,18 +180,17 @@ class _Pass:
             return None
         hold = next_hold(self._holds.get(waiter.id), candidates, self._now.policy.queue, self._time)
         if hold.spot:
-            self._hold_room(hold.spot[0], {hold.spot[1]: request.count})
+            sizer = Sizer(request)
+            self._hold_room(hold.spot[0], sizer.needs(sizer.anywhere(), found[hold.spot][0]))
         return hold
 
-    def _hold_group(self, waiter: Waiter, group: str) -> Hold | None:
-        if (GROUP, group) in self._spoken_for:
+    def _hold_total(self, waiter: Waiter, total: Total) -> Hold | None:
+        if total in self._totals_spoken_for:
             return None
-        self._spoken_for.add((GROUP, group))
+        self._totals_spoken_for.add(total)
         hold = next_hold(
-            self._holds.get(waiter.id), [((GROUP, group), 0)], self._now.policy.queue, self._time
+            self._holds.get(waiter.id), [((GROUP, total[0]), 0)], self._now.policy.queue, self._time
         )
         if hold.spot:
-            lease = replace(waiter.least, owner=Owner("", ""), groups=frozenset({group}))
-            self._leases.append(lease)
-            self.outcome.held_cards.append(lease)
+            self.outcome.held_cards[total] = waiter.least.cards
         return hold

@@ -12,11 +12,11 @@ Reason = Literal[
 class Refusal(Exception):
     """One plain sentence that says why not, and what to do next."""
 
-    def __init__(self, reason: Reason, sentence: str, group: str | None = None) -> None:
+    def __init__(self, reason: Reason, sentence: str, total: tuple[str, str | None] | None = None) -> None:
         super().__init__(sentence)
         self.reason = reason
         self.sentence = sentence
-        self.group = group  # whose total is in the way
+        self.total = total  # the group, and any model, whose total is in the way
         self.personal = False  # whether someone with other limits might get another answer
 
     @property

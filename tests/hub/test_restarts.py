@@ -124,3 +124,20 @@ def test_an_orphan_is_stopped_after_its_grace_only_if_its_account_still_exists(s
     assert pod_of(hub, "training") and pod_of(hub, "ada")
     wait_for_card(hub, "bob", "a100-40gb", free=7)
     assert "jupyter-training holds 1 GPU for training" in hub.api("GET", "gpu/profiles").json()["problems"][0]
+
+
+def test_waiters_outlast_a_restart_with_a_bad_policy_or_no_node_but_not_being_blocked(start_hub, cluster):
+    hub = start_hub({}, nodes=NODES)
+    assert hub.spawn("holder", ONE).ready
+    for user in ("blocked", "patient"):
+        join(hub, user, ONE)
+    hub.kill()
+    hub.set_policy("limits: [")
+    cluster.set_nodes(NODES[1:])
+    hub.start("c.Authenticator.blocked_users = {'blocked'}")
+    wait_for(lambda: "policy has mistakes" in hub.log(), 30)
+    hub.set_policy({})
+    wait_for(lambda: "There is no profile called 't4'" in hub.log(), 30)
+    cluster.set_nodes([gpu_node("t4-new", T4, 1), *NODES[1:]])
+    until_ready(hub, "patient")
+    assert entry(hub, "blocked") is None and pod_of(hub, "blocked") is None

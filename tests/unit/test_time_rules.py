@@ -7,15 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuspawner.rules.admission import Situation
 from gpuspawner.rules.budgets import measure
 from gpuspawner.rules.deadlines import deadline_for
 from gpuspawner.rules.estimates import Occupant, Pool, estimate
+from gpuspawner.rules.queue import least_lease, serve
 from gpuspawner.rules.reports import read_query
+from gpuspawner.rules.snapshot import Snapshot
 from gpuspawner.rules.times import DAY, HOUR, parse_duration
 from gpuspawner.rules.usage import Record, recent_use
 from gpuspawner.rules.waiters import Waiter, next_hold, rank
+from gpuspawner.sandbox.nodes import T4, gpu_node
 
-from .builders import person, policy, request
+from .builders import GPU, person, pod, policy, request
 
 NOW = 100 * DAY
 
@@ -118,3 +122,37 @@ def test_a_duration_needs_a_unit_that_is_clear(text):
 def test_a_date_range_takes_in_the_whole_of_its_last_day():
     query = read_query({"since": "2026-03-31", "until": "2026-03-31"})
     assert query.until - query.since == DAY
+
+
+def one_pass(nodes, requests, **content):
+    now = Situation(policy(**content), Snapshot.of(nodes))
+    waiters = [Waiter(str(n), asked, least_lease(asked, now), n) for n, asked in enumerate(requests)]
+    outcome = serve(waiters, {}, now, 0)
+    return {waiter.id: grant.node for waiter, grant in outcome.grants}, outcome.standings
+
+
+def needing(user, memory, count=1):
+    return request(person(user), count, {"containers": [{"resources": {"requests": {"memory": memory}}}]})
+
+
+def test_a_node_that_could_never_take_a_request_is_not_held_for_it():
+    nodes = [gpu_node("big", memory="512Gi"), gpu_node("small", memory="128Gi"), pod("p", "big", {GPU: 1})]
+    granted, standings = one_pass(
+        nodes, [needing("a", "300Gi", 4), needing("b", "1Gi")], limits={"default": {"gpus": 4}}
+    )
+    assert (standings["0"].hold.spot[0], granted) == ("big", {"1": "small"})
+
+
+def test_a_hold_keeps_memory_as_well_as_gpus():
+    nodes = [gpu_node("n", memory="512Gi"), pod("p", "n", {GPU: 1, "memory": "120Gi"})]
+    assert one_pass(nodes, [needing("a", "450Gi"), needing("b", "120Gi")])[0] == {}
+
+
+def test_waiting_for_a_groups_total_of_one_model_does_not_block_another_model():
+    members = [person(name, ["team"]) for name in "abc"]
+    requests = [request(who, model=model) for who, model in zip(members, ["A100", "A100", "T4"], strict=True)]
+    limits = {"groups": {"team": {"total_gpus": 2, "total_gpus_by_model": {"A100": 1}}}}
+    assert one_pass([gpu_node("a100"), gpu_node("t4", T4)], requests, limits=limits)[0] == {
+        "0": "a100",
+        "2": "t4",
+    }
