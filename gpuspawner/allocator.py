@@ -17,6 +17,7 @@ from .rules.leases import lease_of
 from .rules.limits import Person
 from .rules.objects import Key, Pod
 from .rules.policy import Policy
+from .rules.pools import landing
 from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
 from .rules.request import Grant, Request
 from .rules.snapshot import Snapshot
@@ -85,12 +86,13 @@ class Allocator:
             leases.append(lease)
             by_pod[key].append(Holding(lease, pod.node, pod.requests))
         seen = {lease.id for lease in leases}
-        for held in self._reservations.values():
+        # Those with a node come first, so that one which waits for a new node is not put in their room.
+        for held in sorted(self._reservations.values(), key=lambda held: held.grant.pool is not None):
             if held.lease.id not in seen:
                 leases.append(held.lease)
-            if held.grant.node:
-                reserved[held.grant.node].update(held.grant.needs)
-            by_pod[held.pod].append(Holding(held.lease, held.grant.node, held.grant.needs))
+            if where := landing(held.grant, self._snapshot, reserved):
+                reserved[where].update(held.grant.needs)
+            by_pod[held.pod].append(Holding(held.lease, where, held.grant.needs))
         policy, doubt = self._conditions()
         return Situation(policy, self._snapshot, leases, reserved, doubt, by_pod=dict(by_pod))
 
@@ -125,6 +127,7 @@ class Allocator:
         returning: bool = False,
         front: bool = False,
         not_before: float = 0,
+        setback: Refusal | None = None,
     ) -> Place:
         """Every request for GPUs comes this way, so none can jump the queue. Raises Refusal.
 
@@ -139,7 +142,9 @@ class Allocator:
             and not (returning and answer.reason in OUTLASTED)
         ):
             raise answer
-        waiter = Waiter(uuid.uuid4().hex, request, least_lease(request, now), arrived, front, not_before)
+        waiter = Waiter(
+            uuid.uuid4().hex, request, least_lease(request, now), arrived, front, not_before, setback
+        )
         turned_away = None if returning else self.closed(answer) if isinstance(answer, Refusal) else None
         self.places[waiter.id] = place = Place(waiter, changed)
         if self.serve() is not None:
@@ -204,7 +209,8 @@ class Allocator:
             answer = ask(request, now, rooms)
         if not isinstance(answer, Grant):
             answer = decide(request, now)
-            if answer.type and self.places and (answer.node or not earlier):
+            from_pool = earlier and earlier.grant.pool
+            if answer.type and self.places and not from_pool and (answer.node or answer.pool or not earlier):
                 raise Refusal("busy", "Others are waiting for GPUs; try again later.")
         reservation = self._reserve(request, answer, now.policy) if answer.type else None
         self.release(earlier)

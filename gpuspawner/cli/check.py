@@ -8,6 +8,7 @@ import click
 from ..rules.availability import unusable_because
 from ..rules.limits import Person
 from ..rules.policy_text import MAX_POLICY_BYTES, Host, PolicyError, read_policy
+from ..rules.pools import pool_warnings
 from ..rules.request import Request
 from ..rules.snapshot import Snapshot
 from ..rules.stamps import Owner
@@ -32,6 +33,7 @@ def command(policy: BinaryIO) -> None:
         click.echo(str(error), err=True)
         raise SystemExit(1) from None
     warnings = [str(warning) for warning in reading.warnings]
+    warnings += pool_warnings(reading.policy, Snapshot())
     for profile in reading.policy.profiles:
         match = profile.gpu
         # Without a cluster, only a whole card's share of a limit is known.

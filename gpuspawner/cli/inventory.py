@@ -52,7 +52,7 @@ def _saved(file: BinaryIO) -> Snapshot:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             name = f"{manifest['kind']} {printable(manifest['metadata'].get('name', 'with no name'))}"
             raise click.ClickException(f"{file.name}: {name} is damaged ({error}); save it again.") from None
-    if others := sorted({printable(kind) for kind in kinds} - {"Node", "Pod"}):
+    if others := sorted({printable(kind) for kind in kinds} - {"Node", "Pod", "NodePool", "NodeClaim"}):
         click.echo(f"Objects of kind {listing(map(repr, others))} are ignored.", err=True)
     if "Pod" not in kinds and not is_single:
         click.echo(f"{file.name} has no pods, so no GPU is counted as in use.", err=True)

@@ -11,6 +11,8 @@ from ..rules.scheduling import Json
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
+_GROUPS = {"storageclasses": "storage.k8s.io", "nodepools": "karpenter.sh", "nodeclaims": "karpenter.sh"}
+
 
 class ApiError(Exception):
     def __init__(self, status: int, reason: str, message: str) -> None:
@@ -25,7 +27,7 @@ class ApiError(Exception):
 
 
 def path_of(plural: str, namespace: str | None = None, name: str | None = None) -> str:
-    group = "/apis/storage.k8s.io/v1" if plural == "storageclasses" else "/api/v1"
+    group = f"/apis/{_GROUPS[plural]}/v1" if plural in _GROUPS else "/api/v1"
     return "/".join(filter(None, [group, namespace and f"namespaces/{namespace}", plural, name]))
 
 

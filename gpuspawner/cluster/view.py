@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..rules import objects
+from ..rules import karpenter, objects
 from ..rules.objects import Key, Node, Pod
 from ..rules.snapshot import Snapshot
 from ..rules.wording import listing
@@ -39,6 +39,8 @@ class View:
             ("persistentvolumeclaims", [namespace], objects.read_claim, snapshot.set_claim),
             ("persistentvolumes", [None], objects.read_volume, snapshot.set_volume),
             ("storageclasses", [None], objects.read_storage_class, snapshot.set_storage_class),
+            ("nodepools", [None], karpenter.read_pool, self._making_room(snapshot.set_pool)),
+            ("nodeclaims", [None], karpenter.read_node_claim, self._making_room(snapshot.set_node_claim)),
         ]
         for plural, scopes, read, store in kinds:
             paths = [path_of(plural, scope) for scope in scopes]
@@ -84,6 +86,13 @@ class View:
             self._waiting[key].remove(changed)
             if not self._waiting[key]:
                 del self._waiting[key]
+
+    def _making_room(self, store: Callable[[Key, Any], None]) -> Callable[[Key, Any], None]:
+        def stored(key: Key, value: Any) -> None:
+            store(key, value)
+            self.on_room()
+
+        return stored
 
     def _set_node(self, key: Key, node: Node | None) -> None:
         if node != self.snapshot.nodes.get(key[1]):  # most updates are heartbeats

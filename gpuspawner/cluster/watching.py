@@ -54,7 +54,7 @@ class Watch(Generic[T]):
                 if self._lost_at is None:
                     self._lost_at = time.monotonic()
                 # An expired or unknown version cannot be resumed from, and rights may have been withdrawn.
-                if isinstance(error, ApiError) and error.status in (403, 410, 504):
+                if isinstance(error, ApiError) and error.status in (403, 404, 410, 504):
                     self._version = None
                 failures += 1
                 if failures == 3:
@@ -87,7 +87,7 @@ class Watch(Generic[T]):
                 async with self._api.open("GET", path, timeout=30, query=query):
                     return path
             except ApiError as error:
-                if error.status != 403:
+                if error.status not in (403, 404):  # 404: this cluster has no such kind
                     raise
         return None
 

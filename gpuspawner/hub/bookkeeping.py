@@ -9,9 +9,10 @@ from ..cluster.api import NETWORK_ERRORS, Api, ApiError, path_of
 from ..cluster.view import View
 from ..ledger.writer import Ledger
 from ..rules.deadlines import Deadline
+from ..rules.interruptions import CAUSES, interruption, is_stranded
 from ..rules.leases import lease_of
 from ..rules.objects import Key, Pod
-from ..rules.stamps import HubIdentity, parse_time
+from ..rules.stamps import HubIdentity, Owner, parse_time
 from ..rules.times import DAY
 from ..rules.usage import Record, Usage, record_of
 from .policy_source import PolicySource
@@ -29,6 +30,7 @@ class Bookkeeper:
         self.usage = Usage()
         self.loaded = asyncio.Event()
         self.deadlines: dict[str, Deadline] = {}  # by lease, once its user has been warned
+        self.interrupted: dict[Key, tuple[Owner, Deadline]] = {}  # until the hub has stopped the server
 
     def running(self) -> list[tuple[Key, Pod, Record]]:
         return [(key, pod, self.usage.records[pod.uid]) for key, pod in self._last_seen.items()]
@@ -37,10 +39,25 @@ class Bookkeeper:
         """Say why a pod is about to go. If its deadline has come, that is the reason, and it is returned."""
         if (pod := self._last_seen.get(key)) is None:
             return None
+        if self.is_stranded(key) or (pod.notebook and pod.notebook.disrupted):
+            self._note_interruption(key, pod)
         deadline = self.deadlines.get(pod.uid)
         due = deadline if deadline and deadline.at <= time.time() else None
         self._reasons.setdefault(pod.uid, due.reason if due else reason)
         return due
+
+    def is_stranded(self, key: Key) -> bool:
+        pod = self._last_seen.get(key)
+        return pod is not None and not self._view.doubt and is_stranded(pod, self._view.snapshot)
+
+    def _note_interruption(self, key: Key, pod: Pod) -> None:
+        if (
+            pod.notebook
+            and pod.uid not in self._reasons
+            and (reason := interruption(pod, self._view.snapshot))
+        ):
+            self._reasons[pod.uid] = reason
+            self.interrupted[key] = pod.notebook.owner, Deadline(time.time(), reason, CAUSES[reason])
 
     def saw(self, key: Key, pod: Pod | None) -> None:
         if not self._following:
@@ -48,7 +65,12 @@ class Bookkeeper:
         now = time.time()
         earlier = self._last_seen.pop(key, None)
         if earlier and (pod is None or pod.uid != earlier.uid):
+            self._note_interruption(key, earlier)
             self._close(self.usage.records[earlier.uid], earlier, now)
+        if pod and (earlier is None or earlier.uid != pod.uid) and pod.requests:
+            self.interrupted.pop(key, None)
+        elif pod and earlier and pod.notebook and (pod.notebook.terminating or not pod.requests):
+            self._note_interruption(key, pod)  # now, while its node still shows why
         lease = lease_of(key, pod, self._hub, self._view.snapshot) if pod else None
         record = record_of(key, pod, lease, now) if pod and lease else None
         if pod is None:

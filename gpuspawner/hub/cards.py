@@ -13,6 +13,7 @@ from ..rules.quantities import cards_text, cpu_text, size_text
 from ..rules.queue import usable_spots
 from ..rules.request import Grant, Request, Size
 from ..rules.scheduling import Json
+from ..rules.times import duration_text
 from ..rules.wording import Refusal, listing
 from .accounts import is_orphan
 from .menu import Menu
@@ -71,7 +72,12 @@ def _notes(menu: Menu, about_home: str | None) -> list[str]:
 
 def _verdict(answer: Answer, menu: Menu) -> Json:
     if isinstance(answer, Grant):
-        return {"available": True, "waits": False, "reason": None, "brief": None}
+        return {
+            "available": True,
+            "waits": False,
+            "reason": None,
+            "brief": "new node" if answer.pool else None,
+        }
     if closed := menu.runtime.allocator.closed(answer):
         brief = _SHORT.get(closed.reason, "not available")
         return {"available": False, "waits": False, "reason": closed.sentence, "brief": brief}
@@ -98,7 +104,7 @@ def _card(menu: Menu, profile: Profile, home: Home | Refusal, now: Situation) ->
         "display_name": title(profile),
         "description": profile.description,
         "inherited": isinstance(profile, InheritedProfile),
-        **dict.fromkeys(["state", "free", "total", "size", "line"]),
+        **dict.fromkeys(["state", "free", "total", "size", "line", "new_node", "spot"]),
         **{"types": [], "counts": [], "images": [], "options": [], "has_home": False},
     }
     outcomes: list[tuple[Json, Availability | Refusal | None]] = []
@@ -164,11 +170,22 @@ def _facts(found: Availability, inherited: bool, menu: Menu) -> Json:
             for gpu in types
         ],
         "counts": counts,
+        "spot": answer.spot if isinstance(answer, Grant) else found.request.profile.capacity == "spot",
+        "new_node": _new_node_text(answer, menu),
         "images": [
             {"name": i.name, "display_name": image_title(i), **_verdict(a, menu)} for i, a in found.images
         ],
         "size": _size_text(answer) if isinstance(answer, Grant) and not inherited else None,
     }
+
+
+def _new_node_text(answer: Answer, menu: Menu) -> str | None:
+    if not isinstance(answer, Grant) or answer.pool is None:
+        return None
+    if last := menu.runtime.node_start_seconds.get(answer.pool.name):
+        return f"Starts a new node; last time that took {duration_text(last)}."
+    longest = duration_text(menu.runtime.policy.node_start_timeout)
+    return f"Starts a new node, which takes several minutes, and at most {longest}."
 
 
 def _size_text(grant: Grant) -> str | None:

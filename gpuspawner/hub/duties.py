@@ -29,7 +29,10 @@ class Duties:
             return {"resume": [], "stop": []}
         resume = self._to_resume(runtime, db, users)
         await self._stop_orphans(runtime, db)
-        return {"resume": resume, "stop": await self._to_stop(runtime, db)}
+        return {
+            "resume": resume,
+            "stop": [*await self._to_stop(runtime, db), *self._lost(runtime, db, users)],
+        }
 
     def _to_resume(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
         resume = []
@@ -71,6 +74,24 @@ class Duties:
             if deadline.at <= now and server and server.server:
                 stop.append({"user": user.name, "server": owner.server})
         return stop
+
+    def _lost(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
+        """Servers whose node has gone. The hub itself would notice late, or never."""
+        books = runtime.books
+        owners = [
+            pod.notebook.owner for key, pod, _ in books.running() if pod.notebook and books.is_stranded(key)
+        ]
+        owners += [
+            owner
+            for key, (owner, _) in books.interrupted.items()
+            if key not in runtime.view.snapshot.notebooks
+        ]
+        holders = ((holder_of(db, owner), owner.server) for owner in owners)
+        return [
+            {"user": user.name, "server": name}
+            for user, name in holders
+            if user and (spawner := users[user].spawners.get(name)) and spawner.ready
+        ]
 
     async def _stop_orphans(self, runtime: Runtime, db: Any) -> None:
         """Only those of living accounts: to a hub that lost its database, every pod is an orphan."""

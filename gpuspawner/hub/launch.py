@@ -87,7 +87,7 @@ class Launch:
         delay = min(_LONGEST_BACKOFF, 2**self._setbacks) if front else 0
         self._setbacks = min(self._setbacks + 1, 10)
         self.has_waited |= front
-        await self._queue(front, not_before=time.time() + delay)
+        await self._queue(front, time.time() + delay, refusal)
 
     async def _prepare_again(self) -> None:
         """Hours may have passed: the home and the user's rights are checked as they are now."""
@@ -129,11 +129,11 @@ class Launch:
         if self.spawner.orm_spawner:
             self.runtime.resumption.settle(self.spawner.orm_spawner.id)
 
-    async def _queue(self, front: bool, not_before: float = 0) -> bool:
+    async def _queue(self, front: bool, not_before: float = 0, setback: Refusal | None = None) -> bool:
         """Returns whether it had to wait."""
         allocator = self.runtime.allocator
         place = allocator.join(
-            self.request, self.announce, self.ticket.arrived, self.has_waited, front, not_before
+            self.request, self.announce, self.ticket.arrived, self.has_waited, front, not_before, setback
         )
         self._settle()
         waited = place.outcome is None

@@ -63,6 +63,7 @@ async def final_manifest(launch: Launch, pod: Any) -> Json:
         _place_cpu_pod(launch, spec)
     notes = manifest["metadata"].setdefault("annotations", {})
     notes.pop(LEASE, None)
+    notes |= placement.PROTECTION | notes
     notes.update({**launch.request.person.owner.annotations(), TICKET: launch.ticket.id})
     if launch.reservation:
         notes[LEASE] = launch.reservation.lease.annotation()

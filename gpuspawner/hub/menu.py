@@ -19,6 +19,7 @@ from ..rules.limits import Person
 from ..rules.mounts import add_mounts
 from ..rules.ownership import Home
 from ..rules.policy import Image, Profile
+from ..rules.pools import pool_types
 from ..rules.profiles import InheritedProfile
 from ..rules.request import Request
 from ..rules.scheduling import Json, claim_names
@@ -111,7 +112,8 @@ class Menu:
         # A callable that offers this user nothing must not end in their being offered everything.
         if self.has_own_form or callable(self.spawner.profile_list):
             return [AS_CONFIGURED]
-        found = profiles.default_profiles(self.runtime.view.snapshot, policy.check_availability)
+        snapshot = self.runtime.view.snapshot
+        found = profiles.default_profiles(snapshot, pool_types(policy, snapshot), policy.check_availability)
         return [AS_CONFIGURED, *found] if asks_for_gpus(self._base[0]) else found
 
     def choose(self, options: Any) -> Profile:

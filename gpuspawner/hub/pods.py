@@ -18,6 +18,7 @@ from ..rules.wording import Refusal
 from .accounts import user_of
 from .launch import Launch
 from .manifests import final_manifest
+from .new_nodes import NewNode
 from .tickets import save_state
 
 
@@ -30,6 +31,7 @@ class PodStart:
         self.created = asyncio.Event()
         self.uid: str | None = None
         self.running = False
+        self.new_node: NewNode | None = None
         self.awaited = asyncio.Event()  # set once KubeSpawner has nothing left to do but wait for the pod
 
     async def create(self, pod: Any, timeout: float) -> bool:
@@ -39,6 +41,7 @@ class PodStart:
         save_state(spawner)
         namespace, name = launch.request.pod
         reservation = launch.reservation
+        self.new_node = NewNode(spawner, self._runtime, launch.grant.pool) if launch.grant.pool else None
         if reservation:
             reservation.in_flight = True
         spawner.log.info("Creating pod %s", name)
@@ -117,6 +120,9 @@ class PodStart:
 
         await view.until(key, is_mine)
         while True:
+            if self.new_node and (pod := view.snapshot.notebooks.get(key)) and pod.node:
+                self.new_node.arrived()
+                self._launch.announce()
             await view.until(key, needs_attention)
             pod = view.snapshot.notebooks.get(key)
             notebook = pod.notebook if pod and is_mine(pod) else None
@@ -125,10 +131,22 @@ class PodStart:
             if notebook is None or notebook.terminating:
                 raise Refusal("pod", "Your server's pod was removed while it was starting; try again.")
             if notebook.ready:
+                if self.new_node:
+                    self.new_node.ready()
                 return await self._url()
             if time.monotonic() >= deadline:
-                raise failures.never_scheduled(notebook.unschedulable or "")
-            self._refuse_if_overtaken()
+                raise (
+                    self.new_node.too_late()
+                    if self.new_node
+                    else failures.never_scheduled(notebook.unschedulable or "")
+                )
+            if self.new_node:
+                try:
+                    self.new_node.check(self.uid)
+                finally:
+                    self._launch.announce()
+            else:
+                self._refuse_if_overtaken()
             await view.until(key, partial(is_not, pod), min(0.5, deadline - time.monotonic()))
 
     async def _url(self) -> str:
@@ -159,6 +177,7 @@ class PodStart:
         key = self._launch.request.pod
         if self._creating and not self.running:
             self._runtime.books.explain(key, "did not start")
+            self._runtime.books.interrupted.pop(key, None)
             self._runtime.in_background(self._remove_unwanted(self._creating))
         if self.uid and self._launch.grant.count:
             await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, patience)

@@ -14,6 +14,7 @@ from .form import templates
 from .standings import report
 
 _REFRESH_SECONDS = 30
+_TOLD_AS_STAGES = ("FailedScheduling", "Nominated", "TriggeredScaleUp")
 
 
 async def events(spawner: Any, kubespawner_events: Any) -> AsyncGenerator[Json, None]:
@@ -29,13 +30,19 @@ async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Js
     if spawner.last_stop_shown:
         yield {"message": spawner.last_stop_shown}
     shown = None
+    stages: set[str] = set()
     while launch := spawner.launch:
         changed = launch.changed  # taken first, so that nothing is missed while an event is sent
         start = spawner.pod_start
         if standing := launch.place and report(launch.place, spawner.runtime):
             yield _waiting(spawner, standing.lines)
+        elif start and start.uid and start.new_node and not start.new_node.has_arrived:
+            for event in _new_stages(start.new_node.stages, stages):
+                yield event
         elif start and start.uid and start is not shown:
             shown = start
+            for event in _new_stages(start.new_node.stages if start.new_node else [], stages):
+                yield event
             if launch.home and launch.home.note:
                 yield {"progress": 10, "message": launch.home.note}
             if launch.grant.type:
@@ -48,6 +55,7 @@ async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Js
                     break
                 if raw := event.get("raw_event"):
                     mine = raw["involvedObject"].get("uid") in (None, start.uid)
+                    mine &= not (start.new_node and raw.get("reason") in _TOLD_AS_STAGES)
                     event["message"] = (
                         event_text(raw.get("reason", ""), raw.get("message", "")) if mine else None
                     )
@@ -55,6 +63,12 @@ async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Js
             continue
         with suppress(TimeoutError):
             await asyncio.wait_for(changed.wait(), _REFRESH_SECONDS)
+
+
+def _new_stages(stages: list[str], told: set[str]) -> list[Json]:
+    new = [stage for stage in stages if stage not in told]
+    told.update(new)
+    return [{"progress": 5, "message": stage} for stage in new]
 
 
 def _waiting(spawner: Any, lines: list[str]) -> Json:

@@ -44,6 +44,7 @@ class Runtime:
         self.books = Bookkeeper(self.ledger, self.view, self.api, self.hub, self.source)
         self.notices = Notices(spawner.notice_url, spawner.notice_urls, self.log)
         self.resumption = Resumption(app.db if app and self.has_keeper else None, self.allocator)
+        self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
         self._said: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._room = asyncio.Event()

@@ -158,11 +158,15 @@ class GPUSpawner(KubeSpawner):
                 await (launch := self._begin()).admit()
             while True:
                 self.pod_start = attempt = PodStart(launch)
+                if launch.grant.pool:
+                    self.start_timeout = max(
+                        self.start_timeout, round(self.runtime.policy.node_start_timeout)
+                    )
                 try:
                     url = await self._attempt(attempt)
                     break
                 except Refusal as refusal:
-                    self.pod_start = None
+                    self.pod_start, self.start_timeout = None, self._attempt_timeout
                     await attempt.finish()
                     await launch.readmit(refusal)
         attempt.running, self.ticket, self.last_stop = True, None, None
@@ -239,9 +243,11 @@ class GPUSpawner(KubeSpawner):
         return status
 
     async def stop(self, now: bool = False) -> None:
-        if deadline := self.runtime.books.explain((self.namespace, self.pod_name), "stopped"):
+        key, books = (self.namespace, self.pod_name), self.runtime.books
+        if deadline := books.explain(key, "stopped"):
             self.last_stop = deadline.afterwards
-        await super().stop(now)
+        # No kubelet is left to confirm that a stranded pod has ended.
+        await super().stop(now or books.is_stranded(key))
 
     async def run_post_stop_hook(self) -> None:
         launch, attempt = self.launch, self.pod_start
@@ -256,6 +262,8 @@ class GPUSpawner(KubeSpawner):
             discount_failure(self)  # the keeper may try again and again, say with an expired login
         if attempt:
             await attempt.finish()
+        if interruption := self.runtime.books.interrupted.pop((self.namespace, self.pod_name), None):
+            self.last_stop = interruption[1].afterwards
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

@@ -11,6 +11,7 @@ from jupyterhub.app import JupyterHub
 
 from ..rules.availability import unusable_because
 from ..rules.limits import Person
+from ..rules.pools import pool_warnings
 from ..rules.request import Request
 from ..rules.stamps import Owner
 from .accounts import orphans
@@ -65,6 +66,8 @@ async def _attend(app: Any) -> None:
 
 async def _report_unusable(spawner: Any) -> None:
     runtime = spawner.runtime
+    for warning in pool_warnings(runtime.policy, runtime.view.snapshot):
+        spawner.log.warning("%s", warning)
     # A callable profile_list has an answer only for a real user.
     entries = [] if callable(spawner.profile_list) else as_list(spawner, spawner.profile_list)
     by_slug: dict[str, list[Request]] = defaultdict(list)

@@ -8,18 +8,17 @@ from fractions import Fraction
 from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
 from .limits import Cap, Person, Total, caps, over_limit
+from .misses import no_fit, no_such_gpu
 from .models import nominal_gb
 from .objects import Key
 from .policy import GpuMatch, Policy
-from .profiles import check_access, image_title, matching_types, selected_model, title
-from .quantities import size_text
+from .pools import grant_on, openings, under_ceiling
+from .profiles import check_access, matching_types, selected_model
 from .request import Grant, Request
 from .sizing import Sizer
 from .snapshot import Snapshot
 from .stamps import Lease
 from .wording import Refusal
-
-_ROOM_WORDS = {"cpu": "CPU", "pods": "room for pods"}
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,13 @@ def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None
                 rooms = survey(request, now.snapshot, now.reserved, now.policy)
             return _on_a_node(request, now, rooms, sizer)
         except Refusal as refusal:
-            if now.policy.check_availability or refusal.reason not in ("none", "busy"):
+            if refusal.reason not in ("none", "busy", "home"):
                 raise
+            answer = _on_a_new_node(request, now, sizer, refusal)
+            if isinstance(answer, Grant):
+                return answer
+            if now.policy.check_availability or answer.reason not in ("none", "busy"):
+                raise answer from None
     gpu = request.only or presumed_type(request, now.snapshot)
     if too_many := over_limit(now.caps(request.person, blind=True), gpu, request.count, blind=True):
         raise too_many
@@ -103,7 +107,7 @@ def presumed_type(request: Request, snapshot: Snapshot) -> GpuType:
 
 def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: Sizer) -> Grant:
     if not rooms:
-        raise _no_such_gpu(request, now.snapshot)
+        raise no_such_gpu(request, now.snapshot)
     rooms = for_count(rooms, request)
     if not rooms:
         raise Refusal("options", "A server can hold only one share of a shared GPU; ask for 1.")
@@ -123,9 +127,41 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
         if isinstance(outcome, Grant):
             return outcome
         misses.append(outcome)
-    refusal = _no_fit(request, allowed, misses, limited=len(allowed) < len(rooms))
+    refusal = no_fit(request, allowed, misses, limited=len(allowed) < len(rooms))
     refusal.personal = len(allowed) < len(rooms)
     raise refusal
+
+
+def _on_a_new_node(request: Request, now: Situation, sizer: Sizer, otherwise: Refusal) -> Grant | Refusal:
+    """Asked only when no existing node will do, which is what `otherwise` says."""
+    found = list(openings(request, now.snapshot, now.policy))
+    binding = now.caps(request.person) if found else []
+    full, too_many = None, None
+    for opening in found:
+        grant = grant_on(opening, request, sizer)
+        if grant is None or grant.type is None:
+            continue
+        if refusal := over_limit(binding, grant.type, request.count):
+            too_many = too_many or refusal
+        elif under_ceiling(opening, request.count, now.snapshot, now.reserved):
+            return grant
+        else:
+            full = full or opening.pool
+    if full:
+        answer = Refusal("busy", f"Every GPU that the pool {full.name} may have is in use; try again later.")
+        answer.personal = otherwise.personal or too_many is not None
+        return answer
+    if too_many:
+        otherwise.personal = True
+        return otherwise if otherwise.passes else too_many
+    if found and otherwise.reason == "none" and not matching_types(request.profile, now.snapshot):
+        misses = [try_room(opening.room, sizer, request.count, False) for opening in found]
+        sized_out = (Obstacle.TOO_SMALL, found[0].pool.resource)
+        rooms = [opening.room for opening in found]
+        return no_fit(
+            request, rooms, [sized_out if isinstance(m, Grant) else m for m in misses], limited=False
+        )
+    return otherwise
 
 
 def _check_it_could_fit(request: Request, now: Situation, rooms: Sequence[Room], sizer: Sizer) -> None:
@@ -133,68 +169,7 @@ def _check_it_could_fit(request: Request, now: Situation, rooms: Sequence[Room],
     try:
         _on_a_node(request, replace(now, leases=(), waiting=(), held_cards={}), rooms, sizer)
     except Refusal as refusal:
-        if not refusal.passes:
+        if not refusal.passes and not any(
+            grant_on(o, request, sizer) for o in openings(request, now.snapshot, now.policy)
+        ):
             raise
-
-
-def _no_such_gpu(request: Request, snapshot: Snapshot) -> Refusal:
-    match = request.profile.gpu or GpuMatch()
-    if not snapshot.offers:
-        return Refusal(
-            "none", "This cluster has no working GPUs; start without one, or tell your administrator."
-        )
-    if matching_types(request.profile, snapshot):
-        wanted = f"GPU on the nodes that {title(request.profile)} may use"
-    else:
-        sharing = match.sharing if match.sharing not in ("any", "none") else None
-        wanted = " ".join(filter(None, [match.model, match.mig_profile or sharing, match.resource or "GPU"]))
-        wanted += f" with {size_text(match.min_memory)} or more" if match.min_memory else ""
-    return Refusal(
-        "none", f"This cluster has no {wanted}; choose another profile, or tell your administrator."
-    )
-
-
-def _no_fit(
-    request: Request, rooms: Sequence[Room], misses: list[tuple[Obstacle, str]], limited: bool
-) -> Refusal:
-    obstacle, detail = max(misses, key=lambda miss: miss[0])
-    names = {room.offer.type.name for room in rooms}
-    kind = names.pop() if len(names) == 1 else "suitable"
-    noun = kind if kind.endswith("GPU") else f"{kind} GPU"
-    # Say so when the user's own volume or limit is what narrowed the choice.
-    away = next((detail for miss, detail in misses if miss is Obstacle.VOLUME), None)
-    scope = f" that you can use ({away})" if away else " within your limit" if limited else ""
-    later = "choose another profile, or try again later"
-    match obstacle:
-        case Obstacle.TAINT:
-            sentence = f"Every {noun} is on a node reserved by the taint {detail}; choose another profile."
-            return Refusal("none", sentence)
-        case Obstacle.IMAGE:
-            image = image_title(request.images[0])
-            return Refusal(
-                "none", f"The image {image} {detail}; choose another image, or tell your administrator."
-            )
-        case Obstacle.VOLUME:
-            advice = next(reach.advice for reach in request.reach if reach.fact == detail)
-            return Refusal("home", f"{detail[0].upper()}{detail[1:]}, where there is no {noun}; {advice}.")
-        case Obstacle.TOO_SMALL if "/" in detail and detail == rooms[0].offer.type.resource:
-            return Refusal("none", f"No node{scope} has {request.count} {noun}s; ask for fewer.")
-        case Obstacle.TOO_SMALL:
-            lacks = _ROOM_WORDS.get(detail, detail)
-            sentence = f"No {noun} node{scope} has as much {lacks} as this needs; choose a smaller profile."
-            return Refusal("none", sentence)
-        case Obstacle.CLOSED:
-            return Refusal("busy", f"Every {noun}{scope} is on a node that is {detail}; {later}.")
-        case Obstacle.NO_ROOM:
-            lacks = _ROOM_WORDS.get(detail, detail)
-            return Refusal(
-                "busy", f"The nodes with an unused {noun}{scope} have too little {lacks} left; {later}."
-            )
-    most = max(room.free_units for room in rooms if not room.obstacle)
-    if most:
-        sentence = f"At most {most} {noun}{'s' if most > 1 else ''}{scope} can be had on one node right now"
-        return Refusal("busy", f"{sentence}; ask for fewer, or try again later.")
-    state = (
-        "in use or out of service" if any(room.obstacle is Obstacle.CLOSED for room in rooms) else "in use"
-    )
-    return Refusal("busy", f"Every {noun}{scope} is {state}; {later}.")

@@ -10,6 +10,7 @@ from .gpu_types import GpuType
 from .limits import Person
 from .objects import Node
 from .policy import Image, Policy
+from .pools import openings
 from .profiles import ANY_GPU, matching_types, may_use, title
 from .quantities import cards_text
 from .request import Grant, Request
@@ -17,7 +18,7 @@ from .snapshot import Snapshot
 from .stamps import Owner
 from .wording import Refusal
 
-State = Literal["free", "busy", "none", "unknown"]
+State = Literal["free", "new node", "busy", "none", "unknown"]
 Answer = Grant | Refusal
 
 
@@ -58,12 +59,20 @@ def availability(request: Request, now: Situation) -> Availability:
     answers = {count: ask(replace(request, count=count), now, rooms) for count in counts}
     images = [(image, ask(replace(smallest, images=(image,)), now)) for image in profile.images]
     types = tuple(dict.fromkeys(room.offer.type for room in rooms))
+    startable = [opening.room.offer.type for opening in openings(smallest, snapshot, now.policy)]
+    types = types or tuple(dict.fromkeys(startable))
     if profile.gpu is None:
         return Availability(request, None, None, None, (), answers, images)
     if now.doubt or not snapshot.knows_nodes:
         return Availability(request, "unknown", None, None, types, answers, images)
     total = sum(room.offer.units for room in rooms)
     free = free_units(rooms, smallest, snapshot.knows_all_pods)
+    if (
+        not free
+        and startable
+        and isinstance(_for_anyone(smallest, replace(now, leases=(), waiting=()), rooms), Grant)
+    ):
+        return Availability(request, "new node", 0, total, types, answers, images)
     # Other tenants can only take more, so "none free" is known even where their pods are not.
     if (free and not snapshot.knows_all_pods) or (not free and not now.policy.check_availability):
         return Availability(request, "unknown", None, total or None, types, answers, images)
@@ -73,10 +82,15 @@ def availability(request: Request, now: Situation) -> Availability:
     )
 
 
+def _for_anyone(request: Request, now: Situation, rooms: Sequence[Room]) -> Answer:
+    """Leaving aside who may have what."""
+    generous = now.policy.model_copy(update={"limits": _UNLIMITED, "check_availability": True})
+    profile = request.profile.model_copy(update={"groups": None, "users": None})
+    return ask(replace(request, profile=profile, person=_NOBODY), replace(now, policy=generous), rooms)
+
+
 def _could_ever_fit(request: Request, now: Situation, rooms: Sequence[Room]) -> bool:
-    generous = now.policy.model_copy(update={"limits": _UNLIMITED})
-    open_to_all = replace(request, profile=request.profile.model_copy(update={"groups": None, "users": None}))
-    answer = ask(replace(open_to_all, person=_NOBODY), Situation(generous, now.snapshot), rooms)
+    answer = _for_anyone(request, Situation(now.policy, now.snapshot), rooms)
     return isinstance(answer, Grant) or answer.reason == "busy"
 
 

@@ -14,6 +14,7 @@ from .request import Grant, Request
 from .scheduling import Json, matches_any, selects, tolerates
 from .sizing import Sizer
 from .snapshot import Snapshot
+from .spot import SPOT_TOLERATIONS, is_spot, suits
 
 Reserved = Mapping[str, Mapping[str, int]]  # by node: requests that its pods do not show yet
 
@@ -84,25 +85,30 @@ def survey(
     Within a type, the fullest node comes first, so that whole nodes stay free.
     """
     rooms: list[Room] = []
+    capacity = request.profile.capacity
     for gpu in matching_types(request.profile, snapshot):
         if request.only not in (None, gpu):
             continue
         tolerations = [*(request.spec.get("tolerations") or ()), *gpu_tolerations([gpu.resource], policy)]
+        tolerations += SPOT_TOLERATIONS if capacity == "spot" else []
         nodes = (
             (snapshot.nodes[name], offer)
             for name, offer in snapshot.offers[gpu].items()
             if only_node in (None, name)
         )
         found = [
-            _room(request, node, offer, tolerations, free_on(node, snapshot, reserved))
+            room_on(request, node, offer, tolerations, free_on(node, snapshot, reserved))
             for node, offer in nodes
             if selects(request.spec, node.name, node.labels)
+            and (not capacity or suits(capacity, is_spot(node.labels)))
         ]
         rooms += sorted(found, key=lambda r: (r.free_units == r.offer.units, r.free_units, r.node.name))
     return rooms
 
 
-def _room(request: Request, node: Node, offer: Offer, tolerations: list[Json], free: dict[str, int]) -> Room:
+def room_on(
+    request: Request, node: Node, offer: Offer, tolerations: list[Json], free: dict[str, int]
+) -> Room:
     taint = untolerated(node, tolerations)
     # Kubernetes's own taints, and a departing node's, come and go with the node's state.
     passing = taint and taint["key"].startswith(("node.kubernetes.io/", "karpenter.sh/", "ToBeDeleted"))
@@ -141,7 +147,7 @@ def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tu
         return room.obstacle, room.detail
     if short := lacking(needs, room.free):
         return (Obstacle.NO_GPUS, gpu.resource) if gpu.resource in short else (Obstacle.NO_ROOM, short[0])
-    return Grant(size, room.image, gpu, count, node.name, room.offer, needs)
+    return Grant(size, room.image, gpu, count, node.name, room.offer, needs, is_spot(node.labels))
 
 
 def free_units(rooms: Sequence[Room], request: Request, sees_all: bool = True) -> int:

@@ -9,7 +9,7 @@ _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limi
 _ADMIN = "tell your administrator"
 
 
-def _brief(message: str) -> str:
+def brief(message: str) -> str:
     text = " ".join(message.split()).rstrip(". ")
     return text if len(text) <= 300 else text[:297] + "..."
 
@@ -31,7 +31,7 @@ def rejection(what: str, message: str) -> Refusal:
         )
     cause = re.sub(r'^\w+ "[^"]*" is (forbidden|invalid): ', "", message)
     cause = re.sub(r"Invalid value: \{.*\}: ", "", cause)  # a whole object, before the actual complaint
-    return Refusal("pod", f"The cluster would not create your {what} ({_brief(cause)}); {_ADMIN}.")
+    return Refusal("pod", f"The cluster would not create your {what} ({brief(cause)}); {_ADMIN}.")
 
 
 def _resource_word(name: str) -> str:
@@ -40,7 +40,7 @@ def _resource_word(name: str) -> str:
 
 
 def pod_failure(reason: str, message: str, image: str) -> Refusal:
-    cause = _brief(message) or reason
+    cause = brief(message) or reason
     if "Image" in reason:
         advice = f"choose another image, or {_ADMIN}"
         return Refusal("pod", f"The image {image} could not be downloaded ({cause}); {advice}.")
@@ -59,7 +59,7 @@ def no_node(message: str) -> str:
     """The scheduler's reasons, without its remarks on preemption."""
     if "unbound immediate PersistentVolumeClaims" in message:
         return "no storage has been provided for your home"
-    return _brief(
+    return brief(
         re.sub(r"^0/\d+ nodes are available: ", "", re.split(r"\.? (?:preemption|no new claims)", message)[0])
     )
 
@@ -76,7 +76,7 @@ def event_text(reason: str, message: str) -> str | None:
     match reason:
         case "Scheduled":
             return f"Starting on node {message.rpartition(' ')[2]}."
-        case "FailedScheduling":
+        case "FailedScheduling" if not message.startswith("Failed to schedule pod"):
             return f"Waiting for a node ({no_node(message)})."
         case "TriggeredScaleUp" | "Nominated":
             return "A new node is being started, which can take several minutes."
@@ -88,6 +88,6 @@ def event_text(reason: str, message: str) -> str | None:
             return "Starting Jupyter."
         case "FailedAttachVolume" if "Multi-Attach" in message:
             return "Waiting for your home, which is still attached to another node."
-        case "Created" | "SuccessfulAttachVolume" | "AddedInterface":
+        case "FailedScheduling" | "Created" | "SuccessfulAttachVolume" | "AddedInterface":
             return None
-    return _brief(message) + "."
+    return brief(message) + "."

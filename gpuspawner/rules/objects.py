@@ -64,6 +64,7 @@ class Notebook:
     ready: bool = False
     started: float | None = None  # when it got its node
     ended: float | None = None  # when it finished, or is due to be gone
+    disrupted: bool = False  # by the cluster, as opposed to being deleted or exiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +100,11 @@ def read_pod(manifest: Json) -> Pod | None:
             and all(c.get("ready") for c in status.get("containerStatuses") or ()),
             _started(metadata, status) if spec.get("nodeName") else None,
             _ended(metadata, status, finished),
+            status.get("reason") == "Evicted"
+            or any(
+                c.get("type") == "DisruptionTarget" and c.get("status") == "True"
+                for c in status.get("conditions") or ()
+            ),
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.

@@ -22,9 +22,15 @@ from .scheduling import (
     required_terms,
 )
 from .snapshot import Snapshot
+from .spot import SPOT_TOLERATIONS, is_spot, same_capacity
 
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 HOSTNAME = "kubernetes.io/hostname"
+# Without these, an autoscaler may evict a running notebook to save a node.
+PROTECTION = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 _MOST_NAMES = 200
 
 
@@ -55,6 +61,10 @@ def place(spec: Json, request: Request, grant: Grant, snapshot: Snapshot, policy
         require(
             spec, [_like_the_granted(grant, snapshot)] if grant.offer else _presumed_terms(request, grant)
         )
+        if request.profile.capacity == "spot" or (grant.pool and grant.spot):
+            tolerate(spec, SPOT_TOLERATIONS)
+        if grant.node and (grant.spot or request.profile.capacity or _has_spot(grant, snapshot)):
+            require(spec, [{"matchExpressions": same_capacity(snapshot.nodes[grant.node].labels)}])
         if grant.node:
             # Twice, to outweigh both the admin's preferences and the scheduler's wish to spread.
             for _ in range(2):
@@ -69,6 +79,12 @@ def place(spec: Json, request: Request, grant: Grant, snapshot: Snapshot, policy
 
 def avoid(spec: Json, nodes: Iterable[str]) -> None:
     require(spec, [{"matchFields": [expression("metadata.name", "NotIn", name) for name in nodes]}])
+
+
+def _has_spot(grant: Grant, snapshot: Snapshot) -> bool:
+    return bool(
+        grant.type and any(is_spot(snapshot.nodes[name].labels) for name in snapshot.offers[grant.type])
+    )
 
 
 def _node_affinity(spec: Json) -> Json:
@@ -108,6 +124,8 @@ def _like_the_granted(grant: Grant, snapshot: Snapshot) -> Json:
         expression(key, "DoesNotExist") if value is None else expression(key, "In", value)
         for key, value in grant.offer.selector
     ]
+    if grant.pool:  # an autoscaler knows nothing else of the node, and turns down pods that name nodes
+        return {"matchExpressions": rules}
     unfit = [
         snapshot.nodes[name]
         for gpu, offers in snapshot.offers.items()

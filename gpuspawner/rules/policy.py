@@ -93,6 +93,8 @@ class Profile(Section):
     """Memory for each GPU. With neither key, a GPU brings its fair share of its node."""
     shm: Size | None = None
     """The size of /dev/shm. By default half of the memory limit, or 2Gi without one."""
+    capacity: Annotated[Literal["spot", "on-demand"], BeforeValidator(folded)] | None = None
+    """Only spot nodes, which the cloud may take back, or only others. Unset, either."""
     max_run_time: Seconds | None = None
     """How long a server may hold its GPUs, such as 8h."""
     images: list[Image] = []
@@ -141,6 +143,33 @@ class Limits(Section):
     """By group. A user gets the most generous of their groups, and every total binds them."""
     users: dict[Name, Limit] = {}
     """By user name. This wins over groups, but not over their totals."""
+
+
+class DeclaredPool(Section):
+    name: Slug
+    """What messages call it."""
+    model: ModelName
+    """Its GPU, such as L4 or A100-80GB."""
+    labels: dict[Name, Name] = Field(min_length=1)
+    """Labels that only its nodes have, and that the autoscaler knows before one exists."""
+    max_gpus: Annotated[int, Field(strict=True, ge=1, le=100_000)]
+    """Its ceiling: the most nodes that it may have, times gpus_per_node."""
+    gpus_per_node: Count = 1
+    """How many GPUs one node has."""
+    cpu: Millicores | None = None
+    """One node's CPUs. With memory, it lets each GPU bring its fair share."""
+    memory: Size | None = None
+    """One node's memory."""
+    spot: bool = False
+    """Whether the cloud may take its nodes back."""
+    resource: Annotated[str, AfterValidator(gpu_resource)] = "nvidia.com/gpu"
+    """The Kubernetes resource of its GPUs."""
+
+    @model_validator(mode="after")
+    def _holds_a_node(self) -> Self:
+        if self.max_gpus < self.gpus_per_node:
+            raise ValueError("max_gpus is less than one node has; it counts GPUs, not nodes")
+        return self
 
 
 class Queue(Section):
@@ -204,6 +233,10 @@ class Policy(Section):
     """What users can pick. Unset, the hub's profile_list, or else CPU plus one profile per GPU type."""
     limits: Limits = Limits()
     """How many GPUs may be held at once."""
+    pools: list[DeclaredPool] = []
+    """Node pools that cluster-autoscaler, GKE or AKS can grow. Karpenter's are found by themselves."""
+    node_start_timeout: Seconds = HOUR / 3
+    """How long a server may take to start when it needs a new node. Unset, 20m."""
     queue: Queue = Queue()
     """How requests wait."""
     budgets: Budgets = Budgets()
@@ -221,4 +254,4 @@ class Policy(Section):
     gpu_taints: list[Name] = []
     """Keys of further taints that mark GPU nodes, besides the vendors' own and AKS's sku=gpu."""
     check_availability: bool = True
-    """Set false where an autoscaler adds GPU nodes: limits hold, and the scheduler decides the rest."""
+    """Set false to send what fits no node or pool to the scheduler anyway. Limits still hold."""

@@ -185,7 +185,17 @@ def _keys_beside(path: Path) -> list[str]:
 
 def _conflicts(content: Any, settings: Collection[str] | None) -> Iterator[tuple[Path, str]]:
     """Checked on the raw content, so that they are reported together with every other mistake."""
-    profiles = content.get("profiles") if isinstance(content, Mapping) else None
+    profiles, pools = (
+        content.get(key) if isinstance(content, Mapping) else None for key in ("profiles", "pools")
+    )
+    names = (
+        [str(pool.get("name")) if isinstance(pool, dict) else None for pool in pools]
+        if isinstance(pools, list)
+        else []
+    )
+    for index, name in enumerate(names):
+        if name and name in names[:index]:
+            yield ("pools", index, "name"), f"another pool is called {quoted(name)}; rename one of them"
     slugs: set[str] = set()
     has_default = False
     for index, profile in enumerate(profiles if isinstance(profiles, list) else []):

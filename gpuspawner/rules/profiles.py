@@ -33,12 +33,18 @@ def title(profile: Profile) -> str:
     return profile.display_name or profile.slug
 
 
-def default_profiles(snapshot: Snapshot, check_availability: bool = True) -> list[Profile]:
+def default_profiles(
+    snapshot: Snapshot, startable: Mapping[GpuType, int], check_availability: bool
+) -> list[Profile]:
+    """`startable` are the types that pools can start, each with the most on one node."""
     most: dict[str, int] = {}
     names: dict[str, str] = {}
-    for gpu in sorted(snapshot.offers, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.name)):
+    for gpu in sorted(
+        {*snapshot.offers, *startable}, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.name)
+    ):
         # One process can use only one MIG slice, and two replicas are no faster than one.
-        largest = max(offer.units for offer in snapshot.offers[gpu].values()) if gpu.is_whole else 1
+        units = [offer.units for offer in snapshot.offers.get(gpu, {}).values()]
+        largest = max([*units, startable.get(gpu, 1)]) if gpu.is_whole else 1
         most[gpu.slug] = max(most.get(gpu.slug, 1), min(largest, 64))
         names.setdefault(gpu.slug, gpu.name)
     found: list[Profile] = [
@@ -81,16 +87,17 @@ def matching_types(profile: Profile, snapshot: Snapshot) -> list[GpuType]:
     match = profile.gpu
     if match is None:
         return []
-    if isinstance(profile, DefaultProfile):
-        types = [gpu for gpu in snapshot.offers if gpu.slug == profile.slug]
-    else:
-        types = [gpu for gpu in snapshot.offers if _matches(match, gpu)]
-        if match.model and match.sharing is None:
-            types = [gpu for gpu in types if gpu.is_whole] or types
+    types = [gpu for gpu in snapshot.offers if matches(profile, gpu)]
+    if match.model and match.sharing is None:
+        types = [gpu for gpu in types if gpu.is_whole] or types
     return sorted(types, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.memory_gb or 0, repr(gpu)))
 
 
-def _matches(match: GpuMatch, gpu: GpuType) -> bool:
+def matches(profile: Profile, gpu: GpuType) -> bool:
+    if (match := profile.gpu) is None:
+        return False
+    if isinstance(profile, DefaultProfile):
+        return gpu.slug == profile.slug
     return (
         (match.model is None or gpu.is_model(match.model))
         and (match.min_memory is None or (gpu.memory_gb or 0) * GIB >= match.min_memory)

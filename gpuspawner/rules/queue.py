@@ -10,6 +10,7 @@ from .availability import ask
 from .capacity import Obstacle, Room, for_count, survey, try_room
 from .gpu_types import GpuType
 from .limits import Total, over_limit
+from .pools import openings
 from .request import Grant, Request
 from .sizing import Sizer
 from .stamps import Lease
@@ -41,6 +42,7 @@ class Outcome:
 
 def least_lease(request: Request, now: Situation) -> Lease:
     rooms = for_count(survey(request, now.snapshot, {}, now.policy), request)
+    rooms += [opening.room for opening in openings(request, now.snapshot, now.policy)]
     types = {room.offer.type for room in rooms} or {presumed_type(request, now.snapshot)}
     binding = replace(now, leases=(), waiting=(), held_cards={}).caps(request.person)
     gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
@@ -48,14 +50,18 @@ def least_lease(request: Request, now: Situation) -> Lease:
 
 
 def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, int]]:
-    """Where it could run once others have left, each with its type and its free units."""
+    """Where it could run once others have left, with type and free units; -1 if it cannot be held."""
     sizer = Sizer(request)
 
     def is_large_enough(room: Room) -> bool:
         outcome = try_room(room, sizer, request.count, now.snapshot.knows_all_pods)
         return isinstance(outcome, Grant) or outcome[0] >= Obstacle.CLOSED
 
-    return {
+    pools = {
+        (opening.pool.key, opening.pool.resource): (opening.room.offer.type, -1)
+        for opening in openings(request, now.snapshot, now.policy)
+    }
+    return pools | {
         (room.node.name, room.offer.type.resource): (
             room.offer.type,
             -1 if room.obstacle else room.free_units,
@@ -103,7 +109,7 @@ class _Pass:
         elif isinstance(answer, Grant):
             if answer.node:
                 self._hold_room(answer.node, answer.needs)
-            self._stand(waiter, _RETRYING)
+            self._stand(waiter, waiter.setback or _RETRYING)
             return
         elif answer.reason not in OUTLASTED:
             self.outcome.refusals.append((waiter, answer))
@@ -135,8 +141,8 @@ class _Pass:
         assert grant.type
         person = waiter.request.person
         self._leases.append(Lease("", person.owner, grant.cards, grant.type, groups=person.groups))
-        if grant.node:
-            self._reserved[grant.node].update(grant.needs)
+        if where := grant.pool.key if grant.pool else grant.node:
+            self._reserved[where].update(grant.needs)
 
     def _hold_room(self, node: str, needs: Mapping[str, int]) -> None:
         self._reserved[node].update(needs)
@@ -153,7 +159,7 @@ class _Pass:
         hold = None
         if refusal.total:
             hold = self._hold_total(waiter, refusal.total)
-        elif found and refusal.reason == "busy" and refusal is not _RETRYING:
+        elif found and refusal.reason == "busy" and refusal not in (_RETRYING, waiter.setback):
             hold = self._hold_node(waiter, found)
         place = 1 + sum(
             n for other, n in self._ahead.items() if other == spots or not other.isdisjoint(spots)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from .gpu_types import GpuType
+from .karpenter import Pool
 from .labels import Offer
 from .limits import Person
 from .objects import Key
@@ -52,6 +53,8 @@ class Grant:
     node: str | None = None  # None where the scheduler alone decides
     offer: Offer | None = None
     needs: Mapping[str, int] = field(default_factory=dict)  # the whole pod's requests
+    spot: bool = False  # whether the cloud may take its node back
+    pool: Pool | None = None  # that is to start a node for it
 
     @property
     def cards(self) -> Fraction:

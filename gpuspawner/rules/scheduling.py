@@ -46,7 +46,7 @@ def expression(key: str, operator: str, *values: str) -> Json:
     return {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
 
 
-def _holds(rule: Json, value: str | None) -> bool:
+def holds(rule: Json, value: str | None) -> bool:
     values = rule.get("values") or []
     match rule.get("operator"):
         case "In":
@@ -57,12 +57,12 @@ def _holds(rule: Json, value: str | None) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
-        case "Gt" | "Lt" as operator:
+        case "Gt" | "Lt" | "Gte" | "Lte" as operator:  # the last two are Karpenter's
             try:
                 difference = int(value or "") - int(values[0])
             except (ValueError, IndexError):
                 return False
-            return difference > 0 if operator == "Gt" else difference < 0
+            return (difference > 0) == operator.startswith("G") if difference else operator.endswith("e")
     return False
 
 
@@ -72,8 +72,8 @@ def matches_any(terms: Iterable[Json], name: str, labels: Mapping[str, str]) -> 
         on_labels, on_name = term.get("matchExpressions") or (), term.get("matchFields") or ()
         if (
             (on_labels or on_name)
-            and all(_holds(rule, labels.get(rule["key"])) for rule in on_labels)
-            and all(_holds(rule, name) for rule in on_name)
+            and all(holds(rule, labels.get(rule["key"])) for rule in on_labels)
+            and all(holds(rule, name) for rule in on_name)
         ):
             return True
     return False

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .gpu_types import GpuType
+from .karpenter import NodeClaim, Pool, read_node_claim, read_pool
 from .labels import Offer
 from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
 from .scheduling import Json
@@ -22,6 +23,10 @@ class Snapshot:
     claims: dict[Key, Claim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     storage_classes: dict[str, StorageClass] = field(default_factory=dict)
+    pools: dict[str, Pool] = field(default_factory=dict)
+    node_claims: dict[str, NodeClaim] = field(default_factory=dict)
+    # By pool, the last claim that failed and why. Kept, since Karpenter soon deletes such a claim.
+    launch_errors: dict[str, tuple[str, str]] = field(default_factory=dict)
     offers: dict[GpuType, dict[str, Offer]] = field(default_factory=dict)  # by type, then node
     requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by node
 
@@ -37,6 +42,22 @@ class Snapshot:
             self.set_node(key_of(manifest), read_node(manifest))
         elif manifest.get("kind") == "Pod":
             self.set_pod(key_of(manifest), read_pod(manifest))
+        elif manifest.get("kind") == "NodePool":
+            self.set_pool(key_of(manifest), read_pool(manifest))
+        elif manifest.get("kind") == "NodeClaim":
+            self.set_node_claim(key_of(manifest), read_node_claim(manifest))
+
+    def set_pool(self, key: Key, pool: Pool | None) -> None:
+        self.pools.pop(key[1], None)
+        if pool:
+            self.pools[key[1]] = pool
+
+    def set_node_claim(self, key: Key, claim: NodeClaim | None) -> None:
+        self.node_claims.pop(key[1], None)
+        if claim:
+            self.node_claims[key[1]] = claim
+            if claim.error:
+                self.launch_errors[claim.pool] = claim.name, claim.error
 
     def set_node(self, key: Key, node: Node | None) -> None:
         name = key[1]

@@ -8,13 +8,13 @@ from .capacity import Obstacle, free_on, gpu_tolerations, lacking, survey, untol
 from .limits import caps, over_limit
 from .objects import Claim, Key, Node
 from .placement import HOSTNAME, require, tolerate
+from .pools import ZONE, openings
 from .profiles import may_use
 from .request import Reach, Request
 from .scheduling import Json, expression, matches_any, pod_requests, selects
 from .snapshot import Snapshot
 from .wording import Refusal, listing
 
-ZONE = "topology.kubernetes.io/zone"
 _ZONAL = ("ebs", "pd.csi", "gce-pd", "disk.csi", "azure-disk", "cinder", "vsphere", "zonal")
 _MOST_NAMES = 200
 
@@ -146,8 +146,24 @@ def _profiles_served(requests: Iterable[Request], now: Situation, label: str) ->
     for request in requests:
         if may_use(request.profile, request.person):
             binding = list(caps(now.policy.limits, request.person, ()))
+            pools = (
+                [opening.pool for opening in openings(request, now.snapshot, now.policy)]
+                if label == ZONE
+                else []
+            )
+            zones = (
+                {node.labels[ZONE] for node in now.snapshot.nodes.values() if ZONE in node.labels}
+                if pools
+                else ()
+            )
             served.update(
                 {
+                    zone
+                    for zone in zones
+                    for p in pools
+                    if p.allows(ZONE, zone) and p.members.get(ZONE, zone) == zone
+                }
+                | {
                     room.node.labels[label]
                     for room in survey(request, now.snapshot, {}, now.policy)
                     if room.obstacle in (None, Obstacle.CLOSED)

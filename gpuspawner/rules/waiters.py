@@ -8,6 +8,7 @@ from functools import cached_property
 from .policy import Queue
 from .request import Request
 from .stamps import Lease
+from .wording import Refusal
 
 Spot = tuple[str, str]  # a node and one of its GPU resources, or GROUP and a group's name
 GROUP = ""
@@ -25,6 +26,7 @@ class Waiter:
     arrived: float
     front: bool = False  # it had its grant, and lost it through no fault of its own
     not_before: float = 0
+    setback: Refusal | None = None  # why it is backing off
 
     @cached_property
     def shape(self) -> str:
@@ -34,7 +36,14 @@ class Waiter:
         for key in ("containers", "initContainers"):
             spec[key] = [(c.get("resources"), c.get("restartPolicy")) for c in spec.get(key) or ()]
         reach = [tie.terms for tie in request.reach]
-        parts = [request.profile.slug, request.profile.gpu, request.count, request.images, request.sized]
+        parts = [
+            request.profile.slug,
+            request.profile.gpu,
+            request.profile.capacity,
+            request.count,
+            request.images,
+            request.sized,
+        ]
         return json.dumps([*parts, spec, reach], default=repr)
 
 
