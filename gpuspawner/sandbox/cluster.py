@@ -4,13 +4,15 @@ import asyncio
 import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from . import SandboxError, binaries, populating, storage
 from .agent import Agent
 from .api import Api, Object, pod_path
+from .autoscaling import resources
+from .autoscaling.provisioner import Provisioner
 from .control_plane import ControlPlane
 from .credentials import Credentials
 from .ports import listening
@@ -60,6 +62,7 @@ class Cluster:
 
             self.run(storage.create_classes(self.api))
             self.run(populating.purge_pods(self.api, self.run(self.api.items("/api/v1/pods"))))
+            self.run(resources.uninstall(self.api))
             self._workers = [
                 asyncio.run_coroutine_threadsafe(work, self._loop)
                 for work in (
@@ -96,6 +99,25 @@ class Cluster:
     def set_nodes(self, nodes: list[Object]) -> None:
         """Replace the nodes, and return when the ready ones are schedulable."""
         self.run(populating.set_nodes(self.api, nodes))
+
+    @contextlib.contextmanager
+    def provisioner(self) -> Iterator[Provisioner]:
+        """Run one. Its nodes, their pods and Karpenter's definitions go when it ends."""
+        provisioner = self.start_provisioner()
+        worker = self._workers[-1]
+        try:
+            yield provisioner
+        finally:
+            self._workers.remove(worker)
+            self.start_api_server()
+            self.run(provisioner.close())
+            worker.result()
+
+    def start_provisioner(self) -> Provisioner:
+        self.run(resources.install(self.api))
+        provisioner = Provisioner(self.api)
+        self._workers.append(asyncio.run_coroutine_threadsafe(provisioner.run(), self._loop))
+        return provisioner
 
     def start_api_server(self) -> None:
         """Start it, then the scheduler and controllers, and return when they are all at work."""

@@ -73,6 +73,9 @@ def _populate(cluster: Cluster, dump: Dump) -> None:
     try:
         cluster.set_nodes(dump.nodes)
         cluster.run(add_placeholders(cluster.api, dump.pods, NAMESPACE))
+        if dump.pools:
+            provisioner = cluster.start_provisioner()
+            cluster.run(provisioner.add(*dump.pools, *dump.claims))
     except ApiError as error:
         raise SandboxError(f"{error}. Correct that in the --cluster file.") from None
 

@@ -1,9 +1,11 @@
 """Turn saved nodes and pods into ones that are safe to create in the sandbox."""
 
+import json
 from dataclasses import dataclass, field
 
 from ..rules.documents import Unreadable, read_objects
 from .api import Object
+from .autoscaling.pools import Pool
 from .nodes import HOSTNAME_LABEL
 
 PLACEHOLDER_LABEL = "sandbox.gpuspawner/placeholder"
@@ -13,28 +15,55 @@ PLACEHOLDER_LABEL = "sandbox.gpuspawner/placeholder"
 class Dump:
     nodes: list[Object]
     pods: list[Object] = field(default_factory=list)
+    pools: list[Object] = field(default_factory=list)
+    claims: list[Object] = field(default_factory=list)
 
 
 def read_dump(data: bytes) -> Dump:
     """The nodes of `kubectl get nodes,pods` output, and a placeholder for each pod that holds room."""
     nodes: dict[str, Object] = {}
-    pods = []
+    pods, pools, claims = [], [], []
     for item in read_objects(data):
         name = item["metadata"].get("name")
-        if item["kind"] not in ("Node", "Pod"):
+        karpenter = item.get("apiVersion") == "karpenter.sh/v1" and item["kind"] in ("NodePool", "NodeClaim")
+        if item["kind"] not in ("Node", "Pod") and not karpenter:
             continue
         if not name or not isinstance(name, str):
             raise Unreadable(f"a {item['kind']} has no name; save the file again")
         try:
             if item["kind"] == "Node":
                 nodes[name] = simulated_node(item)
+            elif item["kind"] == "NodePool":
+                pools.append(Pool(_portable(item)).item)
+            elif item["kind"] == "NodeClaim":
+                claims.append(_portable(item))
             elif (item.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
                 pods.append(placeholder(item))
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise Unreadable(f"{item['kind']} {name} is not as kubectl writes it; save it again") from None
-    if not nodes:
+    if not nodes and not pools:
         raise Unreadable("it holds no nodes; save `kubectl get nodes,pods -A -o json` and pass that")
-    return Dump(list(nodes.values()), [pod for pod in pods if pod["spec"]["nodeName"] in nodes])
+    return Dump(
+        list(nodes.values()),
+        [pod for pod in pods if pod["spec"]["nodeName"] in nodes],
+        pools,
+        # A claim that was on its way would never arrive.
+        [claim for claim in claims if claim["status"].get("nodeName") in nodes],
+    )
+
+
+def _portable(item: Object) -> Object:
+    """Without its finalizers, owners and identity in another cluster."""
+    metadata = {key: _texts(item["metadata"].get(key)) for key in ("labels", "annotations")}
+    return {
+        **_only(item, "apiVersion", "kind"),
+        "metadata": {"name": item["metadata"]["name"], **metadata},
+        # YAML reads timestamps as dates, which JSON cannot carry.
+        **{
+            part: json.loads(json.dumps(dict(item.get(part) or {}), default=str))
+            for part in ("spec", "status")
+        },
+    }
 
 
 def simulated_node(node: Object) -> Object:

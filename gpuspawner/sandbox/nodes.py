@@ -19,8 +19,10 @@ class Card:
     compute: tuple[int, int]
 
 
+A10G = Card("NVIDIA-A10G", 23028, "ampere", (8, 6))
 A100 = Card("NVIDIA-A100-SXM4-40GB", 40960, "ampere", (8, 0))
 H100 = Card("NVIDIA-H100-80GB-HBM3", 81559, "hopper", (9, 0))
+L4 = Card("NVIDIA-L4", 23034, "ada-lovelace", (8, 9))
 T4 = Card("Tesla-T4", 15360, "turing", (7, 5))
 V100 = Card("Tesla-V100-SXM2-16GB", 16384, "volta", (7, 0))
 

@@ -22,6 +22,7 @@ async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
         local.append(_rule("persistentvolumeclaims", "patch"))
         everywhere.append(_rule("nodes persistentvolumes", "list watch"))
         everywhere.append(_rule("storageclasses", "list watch", group="storage.k8s.io"))
+        everywhere.append(_rule("nodepools nodeclaims", "list watch", group="karpenter.sh"))
     if rights == "full":
         everywhere.append(_rule("pods", "list watch"))
 

@@ -6,5 +6,7 @@ cluster:
   # To find the GPUs, and the nodes that can reach each home.
   - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # To offer GPUs whose nodes do not exist yet. Without Karpenter, this grants nothing.
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
 allPods:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
