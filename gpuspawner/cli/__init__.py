@@ -8,6 +8,7 @@ import click
 COMMANDS = {
     "check": "Find the mistakes in a policy file.",
     "demo": "Run a hub on a local cluster with simulated GPUs.",
+    "doctor": "Name what is wrong with a cluster, and how to fix it.",
     "gpu-check": "Test the GPUs that this notebook can see.",
     "inventory": "List a cluster's GPU types and how many are free.",
     "status": "Show your GPUs, your place in line and your budget.",

@@ -1,0 +1,163 @@
+"""`gpuspawner doctor`."""
+
+import json
+import re
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import BinaryIO
+
+import click
+
+from ..rules.checkup import hubs
+from ..rules.checkup.evidence import Evidence, Hub, Objects, Right, User
+from ..rules.checkup.findings import NotChecked
+from ..rules.checkup.installation import needed_rights
+from ..rules.checkup.report import Result, examine, summary
+from ..rules.documents import MAX_DUMP_BYTES, Unreadable, read_objects
+from ..rules.policy import Policy
+from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
+from ..rules.scheduling import Json
+from ..rules.snapshot import Snapshot
+from ..rules.wording import listing, quoted
+from .tables import printable
+
+Reading = Policy | PolicyError | None
+
+_DAMAGE = (AttributeError, IndexError, KeyError, TypeError, ValueError)
+
+
+def _evidence(
+    objects: Objects,
+    hub: Hub,
+    policy: Reading,
+    users: list[User] | NotChecked,
+    denied: list[Right] | NotChecked,
+) -> Evidence:
+    snapshot = Snapshot.of(manifest for manifests in objects.by_kind.values() for manifest in manifests)
+    snapshot.knows_nodes, snapshot.knows_all_pods = not objects.gaps("Node"), not objects.gaps("Pod")
+    reading = policy or hubs.find_policy(objects, hub)
+    return Evidence(objects, snapshot, hub, reading, datetime.now(UTC), users, denied)
+
+
+def _saved(
+    file: BinaryIO, namespace: str | None, account: str | None, policy: Reading
+) -> tuple[Evidence, list[Result]]:
+    try:
+        objects = Objects.of(read_objects(file.read(MAX_DUMP_BYTES + 1)))
+    except Unreadable as error:
+        raise click.ClickException(printable(f"{file.name}:{error.line}: {error}")) from None
+    if not (objects.seen("Node") or objects.seen("ResourceSlice")):
+        raise click.ClickException(f"{file.name} has no nodes; save `kubectl get nodes,pods -A -o json`.")
+    # Today's users would be compared with the pods of another time, or of another cluster.
+    users = NotChecked("A dump does not say which users and servers the hub has.")
+    denied = NotChecked("Rights are reviewed only on a live cluster.")
+    try:
+        namespace = namespace or hubs.find_namespace(objects, None)
+        hub = hubs.find_hub(objects, namespace, account, version("jupyterhub"))
+        evidence = _evidence(objects, hub, policy, users, denied)
+        return evidence, examine(evidence)
+    except _DAMAGE as error:
+        cause = printable(f"{type(error).__name__}: {error}")[:200]
+        raise click.ClickException(f"{file.name} has a damaged object ({cause}); save it again.") from None
+
+
+def _live(
+    namespace: str | None, account: str | None, policy: Reading, smoke: int | None
+) -> tuple[Evidence, list[Result]]:
+    from .doctor_reading import Reader, hub_users
+    from .doctor_smoke import run_smoke
+    from .kube import cluster
+
+    with cluster() as (core, current):
+        reader = Reader(core)
+        hub = reader.read_hub(reader.read_cluster(namespace, current), account, version("jupyterhub"))
+        users, denied = hub_users(), reader.denied(hub, needed_rights(reader.objects))
+        evidence = _evidence(reader.objects, hub, policy, users, denied)
+        results = examine(evidence)
+        if smoke:
+            results.append(Result.of("smoke", run_smoke(core, evidence, smoke)))
+    return evidence, results
+
+
+def _show(report: Json, platform: str) -> None:
+    click.echo(printable(f"Platform: {platform}. Hub's namespace: {report['namespace']}."))
+    for finding in report["findings"]:
+        color = "red" if finding["severity"] == "error" else "yellow"
+        click.secho(f"\n{finding['severity'].upper()} ", fg=color, bold=True, nl=False)
+        click.echo(printable(f"{finding['subject']} [{finding['check']}]"))
+        click.echo(printable(f"  {finding['message']}"))
+        click.echo(printable(f"  Fix: {finding['fix']}"))
+    by_reason: dict[str, list[str]] = {}
+    for gap in report["not_checked"]:
+        by_reason.setdefault(gap["reason"], []).append(gap["check"])
+    if by_reason:
+        click.echo("\nNot checked, or only in part:")
+    for reason, checks in by_reason.items():
+        click.echo(printable(f"  {listing(checks, most=30)}: {reason}"))
+    click.echo()
+    for note in report["notes"]:
+        click.echo(printable(note))
+    errors = sum(finding["severity"] == "error" for finding in report["findings"])
+    unchecked = len({gap["check"] for gap in report["not_checked"]})
+    click.echo(
+        f"Errors: {errors}. Warnings: {len(report['findings']) - errors}. "
+        f"Checks passed: {len(report['passed'])}. Not checked: {unchecked}."
+    )
+
+
+def _object_name(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", value):
+        raise click.BadParameter(f"{quoted(value)} is not a Kubernetes name; use a-z, 0-9 and hyphens.")
+    return value
+
+
+@click.command("doctor")
+@click.option(
+    "--from", "file", type=click.File("rb"), help="Read saved `kubectl get -A -o json` (or yaml) output."
+)
+@click.option("--namespace", "-n", callback=_object_name, help="The hub's namespace, if it is not found.")
+@click.option("--service-account", "account", callback=_object_name, help="The account that the hub runs as.")
+@click.option("--policy", "policy_file", type=click.File("rb"), help="A policy file, in place of the hub's.")
+@click.option(
+    "--smoke", is_flag=True, help="Also run gpu-check in a pod on each GPU type, and remove the pods."
+)
+@click.option(
+    "--smoke-timeout",
+    type=click.IntRange(1, 86_400),
+    default=900,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long those pods may take, with the download of their image.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    file: BinaryIO | None,
+    namespace: str | None,
+    account: str | None,
+    policy_file: BinaryIO | None,
+    smoke: bool,
+    smoke_timeout: int,
+    as_json: bool,
+) -> None:
+    """Name what is wrong with a cluster, and how to fix it. Uses KUBECONFIG.
+
+    Exits with 1 if anything is broken, or if nothing could be checked. Without --smoke it changes nothing.
+    """
+    if file and smoke:
+        raise click.UsageError("--smoke needs a live cluster; leave out --from.")
+    policy: Reading = None
+    if policy_file:
+        try:
+            policy = read_policy(policy_file.read(MAX_POLICY_BYTES + 1), policy_file.name).policy
+        except PolicyError as error:
+            policy = error
+    if file:
+        evidence, results = _saved(file, namespace, account, policy)
+    else:
+        evidence, results = _live(namespace, account, policy, smoke_timeout if smoke else None)
+    report = summary(evidence, results)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _show(report, evidence.platform.title)
+    raise SystemExit(0 if report["ok"] else 1)

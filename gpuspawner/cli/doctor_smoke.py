@@ -1,0 +1,123 @@
+"""Run gpu-check in one pod for each GPU type, and remove the pods whatever happens."""
+
+import secrets
+import signal
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import click
+import urllib3
+from kubernetes.client import ApiException
+
+from ..rules.checkup import smoke
+from ..rules.checkup.evidence import Evidence, dig, name_of, namespace_of
+from ..rules.checkup.findings import Finding, NotChecked
+from ..rules.policy import Policy
+from .doctor_payload import check_command
+from .doctor_reading import call
+from .kube import message_of
+from .tables import printable
+
+# Only downloading an image may take the whole timeout.
+_PATIENCE = 90
+_REMOVAL = 30
+
+Outcome = Finding | NotChecked | str
+
+
+def run_smoke(core: Any, evidence: Evidence, timeout: int) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    trials: list[smoke.Trial] = []
+    reserved: dict[str, Counter[str]] = defaultdict(Counter)
+    for gpu in sorted(evidence.snapshot.offers, key=lambda gpu: gpu.slug):
+        name = f"gpuspawner-smoke-{secrets.token_hex(5)}"
+        try:
+            trials.append(
+                trial := smoke.plan(gpu, evidence, reserved, name, check_command(), timeout + _REMOVAL)
+            )
+            reserved[trial.grant.node or ""].update(trial.grant.needs)
+        except NotChecked as gap:
+            outcomes.append(gap)
+    if not trials:
+        fix = "Run it again when an NVIDIA GPU is free, with the right to list nodes."
+        return [*outcomes, Finding("error", "cluster", "No GPU could be tested.", fix)]
+    if not isinstance(evidence.reading, Policy):
+        outcomes.append("The smoke pods follow the default policy, as the hub's was not read.")
+    if isinstance(evidence.hub.values, NotChecked):
+        outcomes.append(
+            "The smoke pods lack the hub's own image and tolerations, as its values were not read."
+        )
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            stack.callback(signal.signal, number, signal.signal(number, lambda n, _: sys.exit(128 + n)))
+        stack.callback(_remove, core, trials, outcomes)
+        started = []
+        for trial in trials:
+            click.echo(printable(f"Testing {trial.type.name} in the pod {name_of(trial.pod)}..."), err=True)
+            try:
+                call(core.create_namespaced_pod, namespace_of(trial.pod), trial.pod)
+                started.append(trial)
+            except ApiException as error:
+                fix = (
+                    "Check --namespace, your right to create pods there, and its quotas and admission rules."
+                )
+                outcomes.append(trial.failure(f"the pod was refused ({message_of(error)}).", fix))
+        outcomes += _verdicts(core, started, evidence, timeout)
+    return outcomes
+
+
+def _verdicts(core: Any, trials: list[smoke.Trial], evidence: Evidence, timeout: int) -> Iterator[Outcome]:
+    start = time.monotonic()
+    entered: dict[tuple[str, str], float] = {}
+    while trials:
+        time.sleep(0.5)
+        for trial in list(trials):
+            name, now = name_of(trial.pod), time.monotonic()
+            try:
+                pod = call(core.read_namespaced_pod, name, namespace_of(trial.pod))
+            except ApiException as error:
+                answer: Outcome | None = trial.failure(
+                    f"the pod was lost ({message_of(error)}).", "Try again."
+                )
+            else:
+                answer = smoke.verdict(trial, pod, evidence)
+                stage = dig(pod, "status", "phase") if dig(pod, "spec", "nodeName") else "Unscheduled"
+                waited = now - entered.setdefault((name, stage), now)
+                if answer is None and (now - start > timeout or (stage != "Pending" and waited > _PATIENCE)):
+                    answer = smoke.overdue(trial, pod, min(timeout, now - start))
+            if answer is not None:
+                trials.remove(trial)
+                yield answer
+
+
+def _remove(core: Any, trials: list[smoke.Trial], outcomes: list[Outcome]) -> None:
+    """Also those whose creation seemed to fail, as its reply may be all that was lost."""
+    left = [trial.pod for trial in trials]
+    deadline = time.monotonic() + _REMOVAL
+    while left and time.monotonic() < deadline:
+        for pod in list(left):
+            try:
+                call(core.delete_namespaced_pod, name_of(pod), namespace_of(pod))
+            except ApiException as error:
+                if error.status == 404 or (error.status == 403 and not _exists(core, pod)):
+                    left.remove(pod)
+            except urllib3.exceptions.HTTPError:
+                continue  # the cluster may be back before the deadline
+        time.sleep(0.2)
+    for pod in left:
+        fix = f"Run `kubectl delete pod {name_of(pod)} --namespace {namespace_of(pod)}`."
+        click.echo(f"A smoke pod may remain. {fix}", err=True)  # an interrupted run prints no report
+        outcomes.append(
+            Finding("error", f"pod/{namespace_of(pod)}/{name_of(pod)}", "It was not removed.", fix)
+        )
+
+
+def _exists(core: Any, pod: dict[str, Any]) -> bool:
+    try:
+        return bool(call(core.read_namespaced_pod, name_of(pod), namespace_of(pod)))
+    except ApiException:
+        return False

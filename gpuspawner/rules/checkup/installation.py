@@ -1,0 +1,118 @@
+"""Does the hub have the rights and the storage that it needs?"""
+
+import posixpath
+
+from ..objects import read_storage_class
+from ..wording import listing
+from . import fixes
+from .evidence import Evidence, Objects, Right, dig, known, name_of, subject_of
+from .findings import Finding, NotChecked, Outcomes
+from .hubs import pod_spec, set_in_python, volume_at
+
+_DEFAULT_LEDGER = "sqlite:///gpuspawner.sqlite"
+_HUB_FOLDER = "/srv/jupyterhub"
+_FLEETING = {"emptyDir", "ephemeral", "configMap", "secret", "projected"}
+_MARK_DEFAULT = (
+    "kubectl annotate storageclass {} storageclass.kubernetes.io/is-default-class=true --overwrite"
+)
+
+
+def _rights(resources: str, verbs: str, group: str = "", everywhere: bool = False) -> list[Right]:
+    return [Right(verb, name, group, everywhere) for name in resources.split() for verb in verbs.split()]
+
+
+_KUBESPAWNER = [
+    *_rights("pods", "get list watch create delete"),
+    *_rights("persistentvolumeclaims", "get list watch create delete"),
+    *_rights("events", "list watch"),
+]
+_ADD_ON = [
+    *_rights("persistentvolumeclaims", "patch"),
+    *_rights("nodes persistentvolumes", "list watch", everywhere=True),
+    *_rights("storageclasses", "list watch", "storage.k8s.io", everywhere=True),
+]
+_ALL_PODS = _rights("pods", "list watch", everywhere=True)
+_KARPENTER = _rights("nodepools nodeclaims", "list watch", "karpenter.sh", everywhere=True)
+
+
+def needed_rights(objects: Objects) -> list[Right]:
+    return [*_KUBESPAWNER, *_ADD_ON, *_ALL_PODS, *(_KARPENTER if objects.seen("NodePool") else ())]
+
+
+def _rights_text(rights: list[Right]) -> str:
+    verbs: dict[str, list[str]] = {}
+    for right in rights:
+        verbs.setdefault(right.resource, []).append(right.verb)
+    return "; ".join(f"{listing(names, 'or')} {resource}" for resource, names in verbs.items())
+
+
+def hub_rights(evidence: Evidence) -> Outcomes:
+    denied, hub = known(evidence.denied), evidence.hub
+    subject = f"serviceaccount/{hub.namespace}/{hub.account}"
+    chart = (
+        f"Install or upgrade the gpuspawner chart in {hub.namespace} with `hub.serviceAccount={hub.account}`"
+    )
+    for group, effect, fix in (
+        (_KUBESPAWNER, "it cannot run servers", "Set zero-to-jupyterhub's `rbac.create: true`."),
+        (_ADD_ON, "it cannot see GPUs or look after homes", f"{chart}."),
+        (_KARPENTER, "Karpenter's pools are not offered", f"{chart}."),
+    ):
+        if lacking := [right for right in denied if right in group]:
+            yield Finding("error", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", fix)
+    if any(right in _ALL_PODS for right in denied):
+        message = (
+            "The hub may not list and watch the pods of all namespaces, so what is free reads as unknown."
+        )
+        yield Finding("warning", subject, message, f"{chart} and `rbac.readAllPods=true`.")
+
+
+def no_default_storage_class(evidence: Evidence) -> Outcomes:
+    hub = evidence.hub
+    if dig(hub.values, "singleuser", "storage", "type") in ("none", "static"):
+        return
+    classes = {name_of(m): read_storage_class(m) for m in evidence.objects.every("StorageClass")}
+    named = hub.setting("storage_class") or dig(
+        hub.values, "singleuser", "storage", "dynamic", "storageClass"
+    )
+    if named and named not in classes:
+        message = "The hub makes homes of this StorageClass, which does not exist, so they stay Pending."
+        fix = (
+            f"Name {listing(classes, 'or')} in its place."
+            if classes
+            else fixes.provide_storage(evidence.platform)
+        )
+        yield Finding("error", f"storageclass/{named}", message, fix)
+    elif not named and not any(storage.is_default for storage in classes.values()):
+        fix = fixes.provide_storage(evidence.platform)
+        if classes:
+            fix += f" Or, for {listing(classes, 'or')}: `{_MARK_DEFAULT.format('NAME')}`."
+        message = "There is no default StorageClass, so a home that names none stays Pending."
+        yield Finding("error", "cluster", message, fix)
+
+
+def ledger_not_kept(evidence: Evidence) -> Outcomes:
+    hub = evidence.hub
+    deployment = known(hub.deployment)
+    if set_in_python(hub.values, "ledger_url"):
+        raise NotChecked("The hub sets ledger_url in Python, which cannot be read from outside.")
+    scheme, _, rest = str(hub.setting("ledger_url") or _DEFAULT_LEDGER).partition("://")
+    if not scheme.startswith("sqlite"):
+        return
+    file = rest.partition("?")[0].removeprefix("/")
+    folder = (pod_spec(deployment).get("containers") or [{}])[0].get("workingDir") or _HUB_FOLDER
+    path = posixpath.normpath(posixpath.join(folder, file))
+    in_memory = file in ("", ":memory:")
+    volume = None if in_memory else volume_at(deployment, path)
+    unsure = isinstance(hub.values, NotChecked)
+    if volume is None or volume.keys() & _FLEETING or volume.keys() == {"name"}:
+        where = "is in memory" if in_memory else f"{path} is on no persistent volume"
+        yield Finding(
+            "warning" if unsure else "error",
+            subject_of(deployment),
+            f"{'Unless ledger_url is set, the' if unsure else 'The'} ledger {where}, "
+            "so a restart forgets past use and resets every budget.",
+            "Set `hub.config.GPUSpawner.ledger_url` to a PostgreSQL database, or keep the file under "
+            f"{_HUB_FOLDER} with `hub.db.type: sqlite-pvc`.",
+        )
+    elif unsure:
+        yield NotChecked(f"The ledger's default place is on a volume, but it may be elsewhere. {hub.values}")

@@ -1,0 +1,145 @@
+"""`gpuspawner doctor` against the sandbox's API server and a real hub."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from kubernetes import client
+
+from gpuspawner.rules.checkup.smoke import LABEL
+from gpuspawner.sandbox.rights import hub_token
+from tests.support import wait_for
+from tests.support.demo import COMMAND
+from tests.support.manifests import add_claim, add_tenant, pod_of, remove_pod
+from tests.unit import test_doctor as fixtures
+
+
+def environment(kubeconfig, **extra):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("JUPYTERHUB_")}
+    return {**inherited, "KUBECONFIG": str(kubeconfig), **extra}
+
+
+def doctor(kubeconfig, *options, **extra):
+    command = [*COMMAND, "doctor", "--json", *options]
+    done = subprocess.run(command, env=environment(kubeconfig, **extra), capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["ok"] else 1)
+    return report
+
+
+def subjects(report, check):
+    return [f["subject"].rpartition("/")[2] for f in report["findings"] if f["check"] == check]
+
+
+def smoke_pods(cluster):
+    return [pod for pod in cluster.pods() if LABEL in pod["metadata"].get("labels", {})]
+
+
+@pytest.fixture(scope="module")
+def hub(start_module_hub):
+    return start_module_hub()
+
+
+def test_the_default_sandbox_is_clean_to_its_admin_and_to_the_hub(hub):
+    for report in (doctor(hub.kubeconfig, "-n", hub.namespace), doctor(hub.hub_kubeconfig)):
+        assert (report["ok"], report["findings"]) == (True, [])
+        assert {"hub-rights", "no-default-storage-class", "gpus-unhealthy"} <= set(report["passed"])
+
+
+def test_missing_rights_are_named_and_few_rights_check_little(cluster, tmp_path):
+    token = cluster.run(hub_token(cluster.api, "doctor-stock", "stock"))
+    cluster.credentials.write_kubeconfig(tmp_path / "config", cluster.url, "doctor-stock", token)
+
+    for report in (doctor(cluster.kubeconfig, "-n", "doctor-stock"), doctor(tmp_path / "config")):
+        error, warning = report["findings"]
+        assert (error["check"], report["ok"]) == ("hub-rights", False)
+        assert "list or watch nodes" in error["message"]
+        assert "readAllPods" in warning["fix"]
+    assert "gpu-resource-missing" in {gap["check"] for gap in report["not_checked"]}
+
+    elsewhere = doctor(tmp_path / "config", "-n", "default", "--service-account", "hub")
+    assert (elsewhere["ok"], elsewhere["passed"], elsewhere["findings"]) == (False, [], [])
+
+
+def test_the_hub_and_its_policy_are_found(cluster):
+    cluster.add_namespace("doctor-found")
+    deployment = fixtures.hub({"emptyDir": {}})
+    spec, labels = deployment["spec"], deployment["metadata"]["labels"]
+    spec |= {"replicas": 0, "selector": {"matchLabels": labels}}
+    spec["template"]["metadata"] = {"labels": labels}
+    spec["template"]["spec"]["containers"][0] |= {"name": "hub", "image": "hub"}
+    apps = client.AppsV1Api(cluster.api_client)
+    for create, manifest in (
+        (cluster.core.create_namespaced_secret, fixtures.values()),
+        (cluster.core.create_namespaced_config_map, fixtures.profile({"model": "L4"})),
+        (apps.create_namespaced_deployment, deployment),
+    ):
+        manifest["metadata"]["namespace"] = "doctor-found"
+        create("doctor-found", manifest)
+    try:
+        report = doctor(cluster.kubeconfig)
+    finally:
+        apps.delete_namespaced_deployment("hub", "doctor-found")
+
+    assert report["namespace"] == "doctor-found"
+    errors = {finding["check"] for finding in report["findings"] if finding["severity"] == "error"}
+    assert errors == {"profile-unservable", "ledger-not-kept", "hub-rights"}
+
+
+def test_orphans_and_ownerless_claims_need_the_hubs_word(cluster, hub):
+    hub.add_user("ada")
+    hub.spawn("ada", {"profile": "a100-40gb"})
+    assert pod_of(hub, "ada")
+    api = {"JUPYTERHUB_API_URL": f"{hub.url.rstrip('/')}/hub/api", "JUPYTERHUB_API_TOKEN": hub.admin_token}
+    assert {"orphans", "ownerless-claims"} <= set(
+        doctor(hub.kubeconfig, "-n", hub.namespace, **api)["passed"]
+    )
+
+    lost = fixtures.notebook(release="jupyterhub")
+    lost["metadata"] |= {"name": "lost", "namespace": hub.namespace}
+    lost["metadata"]["annotations"]["hub.jupyter.org/servername"] = "forgotten"
+    lost["spec"]["nodeName"] = "a100-2"
+    cluster.core.create_namespaced_pod(hub.namespace, lost)
+    add_claim(hub, "claim-bob", "bob")
+    report = doctor(hub.kubeconfig, "-n", hub.namespace, **api)
+    assert (subjects(report, "orphans"), subjects(report, "ownerless-claims")) == (["lost"], ["claim-bob"])
+
+    narrow = doctor(hub.kubeconfig, "-n", hub.namespace, **{**api, "JUPYTERHUB_API_TOKEN": hub.token("ada")})
+    assert narrow["findings"] == []
+    assert {"orphans", "ownerless-claims"} <= {gap["check"] for gap in narrow["not_checked"]}
+    remove_pod(cluster, hub.namespace, "lost")
+
+
+def test_smoke_never_passes_where_no_command_runs_and_leaves_nothing(cluster, hub):
+    tenants = [f"doctor-tenant-{n}" for n in range(4)]
+    for name in tenants:
+        add_tenant(cluster, name, "t4-shared", {"nvidia.com/gpu": 1})
+    report = doctor(hub.kubeconfig, "-n", hub.namespace, "--smoke", "--smoke-timeout", "3")
+    for name in tenants:
+        remove_pod(cluster, "tenants", name)
+
+    assert len(subjects(report, "smoke")) == 4  # the A100 and three sizes of slice
+    assert all("seconds" in f["message"] for f in report["findings"] if f["check"] == "smoke")
+    (skipped,) = [gap["reason"] for gap in report["not_checked"] if gap["check"] == "smoke"]
+    assert "T4" in skipped
+    assert (report["ok"], smoke_pods(cluster)) == (False, [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_smoke_test_removes_its_pods(cluster, hub, number):
+    command = [*COMMAND, "doctor", "--smoke", "-n", hub.namespace]
+    # A test run in the background inherits an ignored SIGINT.
+    with subprocess.Popen(
+        command,
+        env=environment(hub.kubeconfig),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            wait_for(lambda: smoke_pods(cluster), 60, "a smoke pod")
+        finally:
+            process.send_signal(number)
+    assert process.returncode != 0
+    assert smoke_pods(cluster) == []
