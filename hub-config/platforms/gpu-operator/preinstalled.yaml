@@ -1,0 +1,5 @@
+# After values.yaml, where the nodes already have the driver and the container toolkit.
+driver:
+  enabled: false
+toolkit:
+  enabled: false

@@ -1,0 +1,107 @@
+"""Pools and their ceilings, as pure rules."""
+
+import pytest
+from click.testing import CliRunner
+
+from gpuspawner.cli import main
+from gpuspawner.rules.admission import Situation
+from gpuspawner.rules.availability import ask, availability
+from gpuspawner.rules.pools import pool_types
+from gpuspawner.rules.request import Grant
+from gpuspawner.rules.snapshot import Snapshot
+from tests.support.autoscaling import node_pool
+
+from .builders import GPU, policy, request
+
+ROOMY = policy(limits={"default": {"gpus": 100}})
+ZONE = "topology.kubernetes.io/zone"
+
+
+def rule(key, *values, operator="In"):
+    return {"key": key, "operator": operator, "values": list(values)}
+
+
+def pool_of(group, *requirements, taints=True):
+    pool = node_pool("gpu", families=(), requirements=requirements, gpus=None)
+    pool["spec"]["template"]["spec"]["nodeClassRef"]["group"] = group
+    pool["spec"]["template"]["spec"]["taints"] *= taints
+    return pool
+
+
+@pytest.mark.parametrize(
+    ("pool", "slugs"),
+    [
+        (node_pool("gpu", families=("g5", "p4d"), gpus=8), {"a10g", "a100-40gb"}),
+        (node_pool("gpu", families=("g5", "p4d"), gpus=4), {"a10g"}),
+        (node_pool("cpu", families=("m5",), gpus=None), set()),
+        (pool_of("karpenter.k8s.aws", taints=False), set()),
+        (pool_of("karpenter.k8s.aws", rule("karpenter.k8s.aws/instance-gpu-name", "b300")), {"b300"}),
+        (pool_of("eks.amazonaws.com", rule("eks.amazonaws.com/instance-gpu-name", "l4")), {"l4"}),
+        (pool_of("karpenter.azure.com", rule("karpenter.azure.com/sku-gpu-name", "T4")), {"t4"}),
+    ],
+)
+def test_a_pool_offers_the_gpus_that_its_requirements_allow(pool, slugs):
+    assert {gpu.slug for gpu in pool_types(ROOMY, Snapshot.of([pool]))} == slugs
+
+
+def test_auto_mode_is_selected_by_its_own_labels():
+    snapshot = Snapshot.of([pool_of("eks.amazonaws.com", rule("eks.amazonaws.com/instance-family", "g6"))])
+    assert ("eks.amazonaws.com/instance-gpu-name", "l4") in ask(
+        request(), Situation(ROOMY, snapshot)
+    ).offer.selector
+
+
+@pytest.mark.parametrize(
+    ("selector", "starts"),
+    [
+        ({ZONE: "a"}, True),
+        ({ZONE: "c"}, False),
+        ({"team": "x"}, True),
+        ({"nvidia.com/gpu.product": "Tesla-T4"}, False),
+    ],
+)
+def test_only_labels_that_the_autoscaler_knows_beforehand_can_start_a_node(selector, starts):
+    snapshot = Snapshot.of([node_pool("gpu", requirements=[rule(ZONE, "a", "b")], labels={"team": "x"})])
+    found = availability(request(spec={"nodeSelector": selector}), Situation(ROOMY, snapshot))
+    assert found.state == ("new node" if starts else "none")
+
+
+def claim(name, capacity, requested):
+    return {
+        "kind": "NodeClaim",
+        "metadata": {"name": name, "labels": {"karpenter.sh/nodepool": "gpu"}},
+        "spec": {"resources": {"requests": {GPU: requested}}},
+        "status": {"capacity": {GPU: capacity}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("claims", "ours", "count", "admitted"),
+    [
+        ([], 3, 1, True),
+        ([], 4, 1, False),
+        ([claim("big", 4, 1)], 1, 2, True),
+        ([claim("theirs", 4, 4)], 0, 1, False),
+        ([claim("small", 1, 1)], 1, 2, False),
+    ],
+)
+def test_nodes_on_their_way_count_towards_the_ceiling(claims, ours, count, admitted):
+    now = Situation(
+        ROOMY, Snapshot.of([node_pool("gpu", gpus=4), *claims]), reserved={"pool:gpu": {GPU: ours}}
+    )
+    answer = ask(request(count=count), now)
+    assert isinstance(answer, Grant) if admitted else answer.passes
+
+
+def test_a_request_larger_than_any_node_under_the_ceiling_is_refused_for_good():
+    answer = ask(request(count=4), Situation(ROOMY, Snapshot.of([node_pool("gpu", gpus=2)])))
+    assert not answer.passes and "No node has 4 T4 16 GB GPUs" in answer.sentence
+
+
+def test_check_warns_that_a_time_sliced_profile_never_scales_up(tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "pools: [{name: gpu, model: T4, labels: {pool: gpu}, max_gpus: 2}]\n"
+        "profiles: [{slug: shared, gpu: {model: T4, sharing: time-slicing}}, {slug: whole, gpu: {model: T4}}]\n"
+    )
+    output = CliRunner().invoke(main, ["check", str(tmp_path / "p.yaml")]).output
+    assert output.count("never starts a node") == 1 and "The profile shared" in output
