@@ -41,7 +41,7 @@ class Outcome:
 
 
 def least_lease(request: Request, now: Situation) -> Lease:
-    rooms = for_count(survey(request, now.snapshot, {}, now.policy), request)
+    rooms = [*for_count(survey(request, now.snapshot, {}, now.policy), request)]
     rooms += [opening.room for opening in openings(request, now.snapshot, now.policy)]
     types = {room.offer.type for room in rooms} or {presumed_type(request, now.snapshot)}
     binding = replace(now, leases=(), waiting=(), held_cards={}).caps(request.person)
