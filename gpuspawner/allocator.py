@@ -22,7 +22,7 @@ from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
 from .rules.request import Grant, Request
 from .rules.snapshot import Snapshot
 from .rules.stamps import HubIdentity, Lease
-from .rules.waiters import Hold, Waiter
+from .rules.waiters import Hold, Waiter, rank
 from .rules.wording import Refusal
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
@@ -65,6 +65,7 @@ class Allocator:
         self.places: dict[str, Place] = {}  # in order, as of the last pass
         self.restoring = False  # grants nothing until those who waited before a restart are back
         self.on_room: Callable[[], None] = lambda: None  # asks for `serve` to be called soon
+        self.on_grant: Callable[[Waiter], None] = lambda waiter: None
 
     def pod_leases(self) -> Iterator[tuple[Key, Lease]]:
         """This hub's pods that hold GPUs, whether starting, running, terminating or forgotten."""
@@ -128,6 +129,7 @@ class Allocator:
         front: bool = False,
         not_before: float = 0,
         setback: Refusal | None = None,
+        pinned: float | None = None,
     ) -> Place:
         """Every request for GPUs comes this way, so none can jump the queue. Raises Refusal.
 
@@ -142,9 +144,8 @@ class Allocator:
             and not (returning and answer.reason in OUTLASTED)
         ):
             raise answer
-        waiter = Waiter(
-            uuid.uuid4().hex, request, least_lease(request, now), arrived, front, not_before, setback
-        )
+        least = least_lease(request, now)
+        waiter = Waiter(uuid.uuid4().hex, request, least, arrived, front, not_before, setback, pinned)
         turned_away = None if returning else self.closed(answer) if isinstance(answer, Refusal) else None
         self.places[waiter.id] = place = Place(waiter, changed)
         if self.serve() is not None:
@@ -168,6 +169,24 @@ class Allocator:
         if self.places.pop(place.waiter.id, None):
             self.on_room()
 
+    def move(self, place: Place, to_front: bool) -> None:
+        """Ahead of, or behind, everyone who waits now."""
+        queue = self._conditions()[0].queue
+        ranks = [rank(other.waiter, queue)[1] for other in self.places.values()]
+        place.waiter = replace(place.waiter, pinned=min(ranks) - 1 if to_front else max(ranks) + 1)
+        if not to_front:
+            place.waiter = replace(place.waiter, front=False)
+        self.serve()
+        self.on_room()
+        place.changed()
+
+    def dismiss(self, place: Place, refusal: Refusal) -> None:
+        """Take a waiter out of line, and tell it why."""
+        if self.places.pop(place.waiter.id, None):
+            place.outcome = refusal
+            place.changed()
+            self.on_room()
+
     def serve(self) -> float | None:
         """Grant whatever fits, in order. Returns when to call again if nothing happens meanwhile."""
         now, clock = self.granted(), self._clock()
@@ -177,6 +196,8 @@ class Allocator:
         ended: list[tuple[Waiter, Reservation | Refusal]] = [
             (waiter, self._reserve(waiter.request, grant, now.policy)) for waiter, grant in outcome.grants
         ]
+        for waiter, _ in outcome.grants:
+            self.on_grant(waiter)
         for waiter, result in [*ended, *outcome.refusals]:
             self.places[waiter.id].outcome = result
             self.places[waiter.id].changed()

@@ -14,7 +14,7 @@ from ..rules.request import Grant, Request, Size
 from ..rules.wording import Refusal
 from .menu import AS_CONFIGURED, Menu, Pick
 from .runtime import Runtime
-from .tickets import Ticket
+from .tickets import Ticket, save_state
 
 # Both matter only in the first moments after the hub starts.
 _BRIEF_WAIT = 3
@@ -132,8 +132,16 @@ class Launch:
     async def _queue(self, front: bool, not_before: float = 0, setback: Refusal | None = None) -> bool:
         """Returns whether it had to wait."""
         allocator = self.runtime.allocator
+        ticket = self.ticket
         place = allocator.join(
-            self.request, self.announce, self.ticket.arrived, self.has_waited, front, not_before, setback
+            self.request,
+            self.announce,
+            ticket.arrived,
+            self.has_waited,
+            front,
+            not_before,
+            setback,
+            ticket.pinned,
         )
         self._settle()
         waited = place.outcome is None
@@ -158,6 +166,9 @@ class Launch:
         source.listeners.add(self.announce)
         try:
             while place.outcome is None:
+                if place.waiter.pinned != self.ticket.pinned:
+                    self.ticket.pinned = place.waiter.pinned
+                    save_state(self.spawner)
                 if source.policy is not policy or time.monotonic() - checked_at >= _RECHECK_SECONDS:
                     checked_at, policy = time.monotonic(), source.policy
                     await self._recheck(place)

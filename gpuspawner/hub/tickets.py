@@ -24,11 +24,12 @@ class Ticket:
     profile: str | None  # as named in the options
     arrived: float
     granted: bool = False
+    pinned: float | None = None  # where an admin moved it to
 
     @classmethod
     def in_state(cls, state: Any) -> "Ticket | None":
         saved = state.get(STATE_KEY) if isinstance(state, dict) else None
-        return cls(**{field.name: saved[field.name] for field in fields(cls)}) if saved else None
+        return cls(**{f.name: saved[f.name] for f in fields(cls) if f.name in saved}) if saved else None
 
 
 def state_mentions(text: str) -> Any:

@@ -27,6 +27,7 @@ class Waiter:
     front: bool = False  # it had its grant, and lost it through no fault of its own
     not_before: float = 0
     setback: Refusal | None = None  # why it is backing off
+    pinned: float | None = None  # its rank, if an admin has moved it
 
     @cached_property
     def shape(self) -> str:
@@ -49,6 +50,8 @@ class Waiter:
 
 def rank(waiter: Waiter, queue: Queue) -> tuple[bool, float, float]:
     """Lowest first. Everyone ages at the same rate, so an earlier arrival is a lasting head start."""
+    if waiter.pinned is not None:
+        return not waiter.front, waiter.pinned, waiter.arrived
     person = waiter.request.person
     priority = max((queue.priorities[g] for g in person.groups if g in queue.priorities), default=0)
     penalty = min(0.999, (max(0, person.recent_use) / _HEAVY_USE_HOURS) ** 0.25)
