@@ -29,6 +29,7 @@ class Node:
     allocatable: Mapping[str, int]
     offers: tuple[Offer, ...]
     problems: tuple[str, ...]
+    withdrawn: tuple[tuple[str, int], ...] = ()  # by GPU resource, units that it has but does not offer
 
     def offer(self, resource: str) -> Offer | None:
         return next((offer for offer in self.offers if offer.type.resource == resource), None)
@@ -40,7 +41,10 @@ def read_node(manifest: Json) -> Node:
         sys.intern(k): sys.intern(str(v)) for k, v in (manifest["metadata"].get("labels") or {}).items()
     }
     allocatable = amounts(status.get("allocatable") or status.get("capacity"))
-    offers, problems = read_gpus(labels, amounts(status.get("capacity")), allocatable)
+    capacity = amounts(status.get("capacity"))
+    offers, problems = read_gpus(labels, capacity, allocatable)
+    missing = ((name, capacity[name] - allocatable.get(name, 0)) for name in filter(is_gpu, capacity))
+    withdrawn = tuple((name, units) for name, units in missing if units > 0)
     conditions = {condition["type"]: str(condition["status"]) for condition in status.get("conditions") or ()}
     closed = None
     if conditions.get("Ready") != "True":
@@ -48,7 +52,9 @@ def read_node(manifest: Json) -> Node:
     elif spec.get("unschedulable"):
         closed = "cordoned"
     taints = tuple(taint for taint in spec.get("taints") or () if taint.get("effect") != "PreferNoSchedule")
-    return Node(manifest["metadata"]["name"], labels, taints, closed, allocatable, offers, problems)
+    return Node(
+        manifest["metadata"]["name"], labels, taints, closed, allocatable, offers, problems, withdrawn
+    )
 
 
 @dataclass(frozen=True, slots=True)
