@@ -173,9 +173,10 @@ class Allocator:
         """Ahead of, or behind, everyone who waits now."""
         queue = self._conditions()[0].queue
         ranks = [rank(other.waiter, queue)[1] for other in self.places.values()]
-        place.waiter = replace(place.waiter, pinned=min(ranks) - 1 if to_front else max(ranks) + 1)
-        if not to_front:
-            place.waiter = replace(place.waiter, front=False)
+        # Those who lost a grant rank above all others, so passing them means joining them.
+        front = to_front and any(other.waiter.front for other in self.places.values())
+        pinned = min(ranks) - 1 if to_front else max(ranks) + 1
+        place.waiter = replace(place.waiter, pinned=pinned, front=front)
         self.serve()
         self.on_room()
         place.changed()
