@@ -14,6 +14,13 @@ def _server(row: dict[str, Any]) -> list[str]:
     return [row["user"], row["server"] or "(default)", row["profile"] or "-", gpus]
 
 
+def _use(row: dict[str, Any]) -> str:
+    text = "unknown" if row["state"] == "unknown" else f"{row['state']} {row['utilisation']}%"
+    if row["memory_total_mib"]:
+        text += f", {row['memory_used_mib'] / 1024:.1f}/{row['memory_total_mib'] / 1024:.0f} GiB"
+    return text
+
+
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(as_json: bool) -> None:
@@ -34,9 +41,10 @@ def command(as_json: bool) -> None:
     if status["running"]:
         click.echo("\nRunning:")
         rows = (
-            [*_server(row), row["node"], row["since"], row["stops_at"] or "-"] for row in status["running"]
+            [*_server(row), _use(row), row["node"], row["since"], row["stops_at"] or "-"]
+            for row in status["running"]
         )
-        print_table((*headings, "NODE", "SINCE", "STOPS AT"), rows)
+        print_table((*headings, "USE", "NODE", "SINCE", "STOPS AT"), rows)
     for row in status["running"]:
         if row["warning"]:
             click.echo(printable(f"{row['user']}/{row['server']}: {row['warning']}"))

@@ -9,7 +9,9 @@ from .tables import print_table, printable
 
 
 @click.command("usage")
-@click.option("--by", multiple=True, help="user (the default), group, type, profile, or several; or lease.")
+@click.option(
+    "--by", multiple=True, help="user (the default), group, type, profile, day, or several; or lease."
+)
 @click.option("--since", metavar="DATE", help="From this date or time, in UTC, such as 2026-03-01.")
 @click.option("--until", metavar="DATE", help="Up to this time, or to the end of this date.")
 @click.option("--user", help="Only this user.")
@@ -39,6 +41,10 @@ def command(by: tuple[str, ...], as_csv: bool, as_json: bool, **filters: str | N
         rows = ([_cell(row[column]) for column in columns] for row in report["rows"])
         print_table([column.upper().replace("_", " ") for column in columns], rows)
         click.echo(f"Total: {report['gpu_hours']:.2f} GPU-hours")
+        if report["measured_hours"]:
+            click.echo(f"Used: {report['used_hours']:.2f} of the {report['measured_hours']:.2f} measured")
+        if report["reclaimable_hours"]:
+            click.echo(f"Stopping idle servers would have saved {report['reclaimable_hours']:.2f}")
     else:
         click.echo("No GPU use was found.")
 

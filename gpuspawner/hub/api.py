@@ -10,13 +10,15 @@ from jupyterhub.apihandlers.base import APIHandler
 from tornado.web import HTTPError
 
 from ..ledger.writer import Unavailable
-from ..rules.reports import MAX_ROWS, as_csv, presented, read_query
+from ..rules.reports import HOURS, MAX_ROWS, as_csv, presented, read_query
 from ..rules.stamps import Owner
 from ..rules.wording import Refusal
 from .accounts import account_of
 from .cards import describe
 from .duties import Duties
 from .form import PROFILES_PATH, current_menu, render_parts
+from .keeping import keep
+from .presence import note_activity
 from .problems import admin_problems
 from .runtime import KEEPER, Runtime
 from .status import status
@@ -112,24 +114,53 @@ class UsageHandler(_Handler):
             raise HTTPError(503, "The usage ledger cannot be read just now; try again later.") from None
         if len(rows) > MAX_ROWS:
             raise HTTPError(400, f"That is more than {MAX_ROWS:,} rows; ask for a shorter period.")
-        total, rows = round(sum(row["gpu_hours"] for row in rows), 4), presented(rows)
+        totals, rows = {key: round(sum(row[key] for row in rows), 4) for key in HOURS}, presented(rows)
         if arguments.get("format") == "csv":
             self.set_header("Content-Type", "text/csv; charset=utf-8")
             self.set_header("Content-Disposition", 'attachment; filename="gpu-usage.csv"')
             self.finish(as_csv(query.columns, rows))
         else:
-            self.finish(json.dumps({"columns": query.columns, "rows": rows, "gpu_hours": total}))
+            self.finish(json.dumps({"columns": query.columns, "rows": rows, **totals}))
 
 
-class DutiesHandler(_Handler):
+class KeepHandler(_Handler):
+    async def post(self) -> None:
+        user, server = self.named_user("users:activity"), self.get_argument("server", "")
+        await self.runtime.source.refresh()
+        try:
+            kept = keep(user.spawners.get(server), self.runtime)
+        except Refusal as refusal:
+            raise HTTPError(409, "%s", refusal.sentence) from None
+        self.log.info("%r keeps the idle server %r of %r", self.current_user.name, server, user.name)
+        self.finish(json.dumps(kept))
+
+
+class _KeepersHandler(_Handler):
+    async def prepare(self) -> None:
+        await super().prepare()
+        caller = self.current_user
+        if not (isinstance(caller, orm.Service) and caller.name == KEEPER):
+            raise HTTPError(403, "Only the keeper may ask for its duties.")
+
+
+class DutiesHandler(_KeepersHandler):
     def initialize(self, duties: Duties) -> None:
         self._duties = duties
 
     async def post(self) -> None:
-        caller = self.current_user
-        if not (isinstance(caller, orm.Service) and caller.name == KEEPER):
-            raise HTTPError(403, "Only the keeper may ask for its duties.")
         self.finish(json.dumps(await self._duties.due(self.runtime, self.db, self.users)))
+
+
+class ReadingsHandler(_KeepersHandler):
+    def get(self) -> None:
+        """Where the keeper is to read."""
+        self.finish(json.dumps(self.runtime.activity.orders()))
+
+    async def post(self) -> None:
+        runtime = self.runtime
+        working = await runtime.activity.take(self.request.body, runtime.policy)
+        await note_activity(working, self.users)
+        self.finish("{}")
 
 
 def routes() -> list[tuple[Any, ...]]:
@@ -137,5 +168,7 @@ def routes() -> list[tuple[Any, ...]]:
         (PROFILES_PATH, ProfilesHandler),
         ("/api/gpu/queue", QueueHandler),
         ("/api/gpu/usage", UsageHandler),
+        ("/api/gpu/keep", KeepHandler),
+        ("/api/gpu/duties/readings", ReadingsHandler),
         ("/api/gpu/duties", DutiesHandler, {"duties": Duties()}),
     ]

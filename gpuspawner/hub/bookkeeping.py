@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ class Bookkeeper:
         self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
         self._reasons: dict[str, str] = {}
         self.usage = Usage()
+        self.endings: Counter[str] = Counter()  # by reason, since the hub started
         self.loaded = asyncio.Event()
         self.deadlines: dict[str, Deadline] = {}  # by lease, once its user has been warned
         self.interrupted: dict[Key, tuple[Owner, Deadline]] = {}  # until the hub has stopped the server
@@ -45,6 +47,10 @@ class Bookkeeper:
         due = deadline if deadline and deadline.at <= time.time() else None
         self._reasons.setdefault(pod.uid, due.reason if due else reason)
         return due
+
+    def is_going(self, record_id: str) -> bool:
+        """True from when its stop begins, which is before its pod shows it."""
+        return record_id in self._reasons
 
     def is_stranded(self, key: Key) -> bool:
         pod = self._last_seen.get(key)
@@ -94,6 +100,7 @@ class Bookkeeper:
             f"pod ended: {failure[0]}" if failure else "pod removed"
         )
         self.deadlines.pop(record.id, None)
+        self.endings[reason] += 1
         end = max(record.start, min(now, pod.notebook.ended or now))
         self._put(replace(record, end=end, seen=end, reason=reason))
 
@@ -103,8 +110,10 @@ class Bookkeeper:
 
     async def run(self) -> None:
         await self._source.refresh()
-        for record in await self._ledger.leftovers():
-            self._put(record)
+        for entry in await self._ledger.leftovers():
+            if isinstance(entry, Record):
+                self.usage.put(entry)
+            self._ledger.put(entry)
         await self._view.settled(None, "nodes", "pods")
         self._following = True
         for key, pod in list(self._view.snapshot.notebooks.items()):

@@ -9,11 +9,12 @@ from jupyterhub import orm
 
 from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ..rules.budgets import group_budget, personal_budget
-from ..rules.deadlines import deadline_for
+from ..rules.deadlines import IDLE, deadline_for
 from ..rules.limits import Person
 from ..rules.scheduling import Json
 from ..rules.stamps import Owner
 from .accounts import account_of, holder_of, orphans, user_of
+from .reclaiming import Reclaimer
 from .runtime import Runtime
 from .tickets import forget_ticket
 
@@ -21,6 +22,7 @@ from .tickets import forget_ticket
 class Duties:
     def __init__(self) -> None:
         self._orphaned_at: dict[str, float] = {}
+        self._reclaimer = Reclaimer()
 
     async def due(self, runtime: Runtime, db: Any, users: Any) -> Json:
         await runtime.source.refresh()
@@ -31,7 +33,7 @@ class Duties:
         await self._stop_orphans(runtime, db)
         return {
             "resume": resume,
-            "stop": [*await self._to_stop(runtime, db), *self._lost(runtime, db, users)],
+            "stop": [*await self._to_stop(runtime, db, users), *self._lost(runtime, db, users)],
         }
 
     def _to_resume(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
@@ -44,7 +46,8 @@ class Duties:
                 resume.append({"user": record.user.name, "server": record.name})
         return resume
 
-    async def _to_stop(self, runtime: Runtime, db: Any) -> list[Json]:
+    async def _to_stop(self, runtime: Runtime, db: Any, users: Any) -> list[Json]:
+        await self._reclaimer.review(runtime, users)
         books, policy, now, stop = runtime.books, runtime.policy, time.time(), []
         limits = policy.limits
         personal = any(
@@ -62,16 +65,20 @@ class Duties:
                 )
                 budgets.append(personal_budget(person, policy, books.usage, now))
             warned = books.deadlines.pop(record.id, None)
-            deadline = deadline_for(record, filter(None, budgets), warned, policy, now)
+            idle = self._reclaimer.deadline(record, runtime, now)
+            deadline = deadline_for(record, filter(None, budgets), warned, policy, now, idle)
             if deadline is None or (user := holder_of(db, owner)) is None:
                 continue
             books.deadlines[record.id] = deadline
-            if deadline != warned:
+            if warned is None or (deadline.at, deadline.reason) != (warned.at, warned.reason):
+                runtime.activity.counts.warned += deadline.reason == IDLE
                 runtime.log.info("To %r of %r: %s", owner.server, user.name, deadline.warning(now))
                 title = f"Your server {owner.server}".strip() + " will be stopped"
                 runtime.in_background(runtime.notices.send(user.name, title, deadline.warning(now)))
             server: orm.Spawner | None = user.orm_spawners.get(owner.server)
-            if deadline.at <= now and server and server.server:
+            # An idle server goes only once a reading from after its deadline still shows it idle.
+            reached = min(now, runtime.activity.of(record.id).at) if deadline.reason == IDLE else now
+            if deadline.at <= reached and server and server.server:
                 stop.append({"user": user.name, "server": owner.server})
         return stop
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..rules.idleness import is_enforced
 from ..rules.objects import Key
 from ..rules.quantities import cards_text
 from ..rules.stamps import Lease
@@ -28,6 +29,7 @@ def admin_problems(handler: Any, runtime: Runtime) -> list[str]:
                 runtime.view.missing_rights,
                 runtime.ledger.problem,
                 runtime.notices.problem,
+                runtime.activity.problem if is_enforced(runtime.policy) else None,
             ],
         ),
         *forgotten,

@@ -17,9 +17,11 @@ from ..rules.objects import Key, Pod
 from ..rules.policy import Policy
 from ..rules.policy_text import Host
 from ..rules.stamps import HubIdentity, hub_of_labels
+from .activity import Activity
 from .bookkeeping import Bookkeeper
 from .notices import Notices
 from .policy_source import PolicySource
+from .sources import Sources
 from .tickets import Resumption
 
 KEEPER = "gpuspawner-keeper"
@@ -42,6 +44,7 @@ class Runtime:
         store = Store(spawner.ledger_url, f"{namespace or ''}/{self.hub.name}")
         self.ledger = Ledger(store, Path("gpuspawner-unsaved.json").absolute(), self.log)
         self.books = Bookkeeper(self.ledger, self.view, self.api, self.hub, self.source)
+        self.activity = Activity(Sources.of(spawner), self.view.snapshot, self.books, self.ledger, self.log)
         self.notices = Notices(spawner.notice_url, spawner.notice_urls, self.log)
         self.resumption = Resumption(app.db if app and self.has_keeper else None, self.allocator)
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took

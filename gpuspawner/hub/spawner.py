@@ -12,6 +12,7 @@ from jupyterhub.utils import maybe_future
 from kubespawner import KubeSpawner
 from traitlets import Dict, Unicode, default
 
+from ..rules.idleness import Marks
 from ..rules.profiles import options_from_fields
 from ..rules.scheduling import Json
 from ..rules.stamps import hub_of_labels
@@ -24,14 +25,16 @@ from .launch import Launch
 from .manifests import apply_profile, before_hook
 from .menu import asks_for_gpus
 from .pods import PodStart, poll_interrupted
+from .presence import marks_at_start
 from .refusals import discount_failure, refusing
 from .runtime import Runtime
+from .sources import SourceSettings
 from .tickets import STATE_KEY, Ticket, save_state
 
 _NO_TIMEOUT = 10**8
 
 
-class GPUSpawner(KubeSpawner):
+class GPUSpawner(SourceSettings, KubeSpawner):
     """KubeSpawner with GPU profiles, limits, and homes that only their owner can mount."""
 
     policy_file = Unicode(
@@ -89,6 +92,7 @@ class GPUSpawner(KubeSpawner):
         self.ticket: Ticket | None = None  # from the request until the server has started
         self.last_stop: str | None = None  # why we stopped it, until the user has been back
         self.last_stop_shown: str | None = None
+        self.idle_marks = Marks()
         self._launched = asyncio.Event()
 
     def _options_from_form(self, formdata: dict[str, list[str]]) -> Json:
@@ -100,6 +104,7 @@ class GPUSpawner(KubeSpawner):
         self.homes.verified_uid = state.get("gpuspawner_home_uid")
         self.ticket = Ticket.in_state(state)
         self.last_stop = state.get("gpuspawner_last_stop")
+        self.idle_marks = Marks(**state.get("gpuspawner_idle", {}))
 
     def get_state(self) -> Json:
         state = super().get_state()
@@ -107,6 +112,7 @@ class GPUSpawner(KubeSpawner):
             "pvc_name": self.homes.remembered if self.homes.template_is_personal else state.get("pvc_name"),
             "gpuspawner_home_uid": self.homes.verified_uid,
             "gpuspawner_last_stop": self.last_stop,
+            "gpuspawner_idle": self.idle_marks != Marks() and asdict(self.idle_marks),
             STATE_KEY: self.ticket and asdict(self.ticket),
         }
         return {key: value for key, value in (state | ours).items() if value or key not in ours}
@@ -170,6 +176,7 @@ class GPUSpawner(KubeSpawner):
                     await attempt.finish()
                     await launch.readmit(refusal)
         attempt.running, self.ticket, self.last_stop = True, None, None
+        self.idle_marks = marks_at_start(self, launch.has_waited)
         if launch.has_waited and launch.grant.count:
             self.runtime.in_background(self._say_it_is_ready())
         return url

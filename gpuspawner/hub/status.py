@@ -16,6 +16,7 @@ from ..rules.stamps import Owner
 from ..rules.times import iso
 from ..rules.usage import Record
 from .accounts import account_of, person_of
+from .keeping import idle_fields
 from .runtime import Runtime
 from .standings import Bounds, report
 from .tickets import Ticket
@@ -130,8 +131,10 @@ def _kept(record: Any, ticket: Ticket) -> Json:
 def _running(record: Record, runtime: Runtime) -> Json:
     deadline, limit = runtime.books.deadlines.get(record.id), run_time_limit(record, runtime.policy)
     return {
-        **{key: getattr(record, key) for key in ("user", "server", "profile", "units", "gpu_type", "node")},
+        **{key: getattr(record, key) for key in ("id", "user", "server", "profile", "units", "gpu_type")},
+        "node": record.node,
         "since": iso(record.start),
         "stops_at": iso(deadline.at if deadline else limit and record.start + limit),
         "warning": deadline.warning(time.time()) if deadline else None,
+        **idle_fields(record, runtime),
     }

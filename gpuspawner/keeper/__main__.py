@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .hub_api import HubApi, HubError, Slow
+from .reading import keep_reading
 
 ASK_SECONDS = 2
 log = logging.getLogger("gpuspawner.keeper")
@@ -39,6 +40,7 @@ def main() -> None:
     logging.basicConfig(format="[%(levelname).1s %(asctime)s %(name)s] %(message)s")
     threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     hub = HubApi(use_proxy=False)
+    threading.Thread(target=keep_reading, args=[hub, log], daemon=True).start()
     failures = 0
     with ThreadPoolExecutor(32) as pool:
         while True:

@@ -34,8 +34,18 @@ class HubApi:
             handlers.append(HTTPSHandler(context=context))
         self._opener = build_opener(*handlers)
 
-    def text(self, method: str, path: str, query: dict[str, str] | None = None, timeout: float = 30) -> str:
+    def text(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None = None,
+        timeout: float = 30,
+        body: Any = None,
+    ) -> str:
         request = Request(f"{self._url}/{path}" + (f"?{urlencode(query)}" if query else ""), method=method)
+        if body is not None:
+            request.data = body if isinstance(body, bytes) else json.dumps(body).encode()
+            request.add_header("Content-Type", "application/json")
         request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
             with self._opener.open(request, timeout=timeout) as response:

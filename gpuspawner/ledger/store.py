@@ -11,10 +11,13 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ..rules.reports import MAX_ROWS, Query
-from ..rules.times import HOUR
+from ..rules.reports import Query
+from ..rules.stretches import Stretch
 from ..rules.usage import Record
-from .tables import leases
+from .reporting import report
+from .tables import leases, stretches
+
+Entry = Record | Stretch
 
 _COLUMNS = [leases.c[field.name] for field in fields(Record)]
 _migrating = threading.Lock()  # Alembic keeps its context in module globals
@@ -39,13 +42,18 @@ class Store:
                 self._engine = engine
             return self._engine
 
-    def save(self, records: Sequence[Record]) -> None:
+    def save(self, entries: Sequence[Entry]) -> None:
         engine = self._connect()
-        insert = (sqlite if engine.dialect.name == "sqlite" else postgresql).insert(leases)
-        latest = {column.name: insert.excluded[column.name] for column in _COLUMNS}
+        batches = {
+            leases: [{**asdict(entry), "hub": self._hub} for entry in entries if isinstance(entry, Record)],
+            stretches: [asdict(entry) for entry in entries if isinstance(entry, Stretch)],
+        }
         with engine.begin() as connection:
-            rows = [{**asdict(record), "hub": self._hub} for record in records]
-            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=latest), rows)
+            for table, rows in batches.items():
+                insert = (sqlite if engine.dialect.name == "sqlite" else postgresql).insert(table)
+                latest = {c.name: insert.excluded[c.name] for c in table.c if c.name != "hub"}
+                if rows:
+                    connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=latest), rows)
 
     def recent(self, since: float) -> list[Record]:
         """Those that are open, or ended after `since`."""
@@ -57,30 +65,8 @@ class Store:
 
     def report(self, query: Query, now: float) -> list[dict[str, Any]]:
         """One row more than MAX_ROWS means that there are too many."""
-        c, until = leases.c, min(query.until, now)
-        end = sa.case((c.end < until, c.end), else_=until)
-        start = sa.case((c.start > query.since, c.start), else_=query.since)
-        hours = (end - start) * c.cards / HOUR
-        if query.by == ("lease",):
-            select = sa.select(*(c[name] for name in query.keys), hours.label("gpu_hours")).order_by(
-                c.start, c.id
-            )
-        else:
-            keys = [c[name] for name in query.by]
-            total = sa.func.sum(hours).label("gpu_hours")
-            select = (
-                sa.select(*keys, total, sa.func.count().label("leases"))
-                .group_by(*keys)
-                .order_by(total.desc(), *keys)
-            )
-        select = select.where(c.hub == self._hub, end >= start, c.start < query.until)
-        select = select.where(*(c[name] == value for name, value in query.only.items()))
-        if query.owners is not None:
-            accounts, names = [str(o.account) for o in query.owners], [o.user for o in query.owners]
-            # By account, so that a new user of an old name does not see its history.
-            select = select.where(c.account.in_(accounts) | (c.account.is_(None) & c.user.in_(names)))
         with self._connect().connect() as connection:
-            return [dict(row) for row in connection.execute(select.limit(MAX_ROWS + 1)).mappings()]
+            return report(connection, self._hub, query, now)
 
 
 def _engine_for(text: str) -> sa.Engine:

@@ -27,3 +27,15 @@ leases = Table(
     Index("gpuspawner_leases_end", "end"),
     Index("gpuspawner_leases_account", "account"),
 )
+
+stretches = Table(
+    "gpuspawner_stretches",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("lease", Text, nullable=False),
+    Column("start", Double, nullable=False),
+    Column("end", Double, nullable=False),
+    Column("used", Double, nullable=False),
+    Column("reclaimable", Double, nullable=False),
+    Index("gpuspawner_stretches_lease", "lease"),
+)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..rules.reports import Query
+from ..rules.stretches import Stretch
 from ..rules.usage import Record
-from .store import Store
+from .store import Entry, Store
 
 T = TypeVar("T")
 
@@ -44,22 +45,23 @@ class Ledger:
     def __init__(self, store: Store, spool: Path, log: logging.Logger) -> None:
         """`spool` holds what the database has not taken, in case the hub restarts meanwhile."""
         self._store, self._spool, self._log = store, spool, log
-        self._unsaved: dict[str, Record] = {}
-        self._spooled: dict[str, Record] = {}
+        self._unsaved: dict[str, Entry] = {}
+        self._spooled: dict[str, Entry] = {}
         self._dirty, self._saved = asyncio.Event(), asyncio.Event()
         self._saved.set()
         self._reports = asyncio.Semaphore(2)
         self.problem: str | None = None  # for admins
 
-    def put(self, record: Record) -> None:
+    def put(self, record: Entry) -> None:
         self._unsaved[record.id] = record
         self._saved.clear()
         self._dirty.set()
 
-    async def leftovers(self) -> list[Record]:
+    async def leftovers(self) -> list[Entry]:
         """What an earlier run of the hub could not write."""
         try:
-            records = [Record(**row) for row in json.loads(await _in_thread(self._spool.read_bytes))]
+            rows = json.loads(await _in_thread(self._spool.read_bytes))
+            records = [Stretch(**row) if "lease" in row else Record(**row) for row in rows]
         except FileNotFoundError:
             return []
         except (OSError, TypeError, ValueError) as error:
@@ -107,7 +109,7 @@ class Ledger:
                 await _in_thread(self._write_spool, list(records.values()))
                 self._spooled = records
 
-    def _write_spool(self, records: list[Record]) -> None:
+    def _write_spool(self, records: list[Entry]) -> None:
         if not records:
             self._spool.unlink(missing_ok=True)
             return

@@ -1,12 +1,14 @@
 """When a running server has to stop. It is always warned first."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .budgets import Budget
 from .policy import Policy
 from .times import duration_text, iso
 from .usage import Record
+
+IDLE = "idle"
 
 
 @dataclass(frozen=True)
@@ -14,10 +16,11 @@ class Deadline:
     at: float
     reason: str  # for the ledger
     cause: str
+    advice: str = "save your work"
 
     def warning(self, now: float) -> str:
         left = duration_text(self.at - now)
-        return f"This server will be stopped in {left}, because {self.cause}; save your work."
+        return f"This server will be stopped in {left}, because {self.cause}; {self.advice}."
 
     @property
     def afterwards(self) -> str:
@@ -30,7 +33,12 @@ def run_time_limit(record: Record, policy: Policy) -> float | None:
 
 
 def deadline_for(
-    record: Record, budgets: Iterable[Budget], warned: Deadline | None, policy: Policy, now: float
+    record: Record,
+    budgets: Iterable[Budget],
+    warned: Deadline | None,
+    policy: Policy,
+    now: float,
+    idle: Deadline | None = None,
 ) -> Deadline | None:
     """None if there is nothing to warn of. `warned` is the last answer, which stands while its cause does."""
     found = [
@@ -46,6 +54,8 @@ def deadline_for(
             found.append(
                 Deadline(at, "time limit", f"its profile may run for {duration_text(limit)} at most")
             )
-    if warned and any(deadline.cause == warned.cause for deadline in found):
+    if idle:
+        found.append(replace(idle, at=warned.at) if warned and warned.reason == IDLE else idle)
+    if warned and warned.reason != IDLE and any(deadline.cause == warned.cause for deadline in found):
         found.append(warned)
     return min(found, key=lambda deadline: deadline.at, default=None)

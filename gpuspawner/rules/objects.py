@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from .dcgm import exporter_url
 from .gpu_types import is_gpu
 from .labels import Offer, read_gpus
 from .scheduling import Json, amounts, claim_names, pod_requests
@@ -79,6 +80,7 @@ class Pod:
     node: str | None
     requests: Mapping[str, int]  # empty once it has finished
     notebook: Notebook | None
+    exporter: str | None = None  # its URL, if it is a dcgm-exporter
 
     @property
     def gpus(self) -> dict[str, int]:
@@ -117,7 +119,8 @@ def read_pod(manifest: Json) -> Pod | None:
     if notebook is None and (finished or not node or (spec.get("priority") or 0) < 0):
         return None
     requests = {} if finished else {sys.intern(k): v for k, v in pod_requests(spec, status).items()}
-    return Pod(metadata.get("uid", "") if notebook else "", node and sys.intern(node), requests, notebook)
+    uid, exporter = (metadata.get("uid", ""), None) if notebook else ("", exporter_url(spec, status))
+    return Pod(uid, node and sys.intern(node), requests, notebook, exporter)
 
 
 def _seconds(*times: str | None) -> list[float]:

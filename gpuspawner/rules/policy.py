@@ -21,6 +21,7 @@ from .policy_values import (
     ModelName,
     Name,
     ObjectName,
+    Percent,
     Seconds,
     Size,
     Slug,
@@ -72,6 +73,25 @@ class Image(Section):
     """The oldest card that it supports, such as 7.5."""
 
 
+class Idle(Section):
+    enforce: bool = False
+    """Warn and stop. If false, only report what that would have saved."""
+    threshold: Percent = 5
+    """The utilisation, in per cent, from which a GPU is busy."""
+    window: Seconds = 2 * HOUR
+    """How long all of a server's GPUs may be idle before it is warned. Unset, 2h."""
+    window_when_wanted: Seconds = HOUR / 2
+    """The same, while someone waits for them. Unset, 30m."""
+    grace: Seconds = HOUR / 4
+    """The time between the warning and the stop. Unset, 15m."""
+    keep_for: Seconds = HOUR
+    """How long "keep it" puts off the next warning. Unset, 1h."""
+    max_keeps: Annotated[int, Field(strict=True, ge=0, le=1000)] = 2
+    """How often "keep it" may be used each time that a server is started."""
+    exempt_groups: list[Name] = []
+    """Their members' servers are never stopped for being idle."""
+
+
 class Profile(Section):
     slug: Slug
     """Its name in spawn options."""
@@ -97,6 +117,8 @@ class Profile(Section):
     """Only spot nodes, which the cloud may take back, or only others. Unset, either."""
     max_run_time: Seconds | None = None
     """How long a server may hold its GPUs, such as 8h."""
+    idle: Idle | None = None
+    """Its own idle rules. What they leave out comes from the policy's `idle`."""
     images: list[Image] = []
     """The images to choose from. The first that can run is the default."""
     groups: list[Name] | None = None
@@ -115,6 +137,8 @@ class Profile(Section):
                 raise ValueError(f"{key}_per_gpu needs a gpu; add `gpu: {{}}` or use {key}")
         if self.max_run_time and self.gpu is None:
             raise ValueError("max_run_time needs a gpu; for other servers, use the idle culler's max age")
+        if self.idle and self.gpu is None:
+            raise ValueError("idle needs a gpu; for other servers, use the idle culler")
         return self
 
 
@@ -241,6 +265,8 @@ class Policy(Section):
     """How requests wait."""
     budgets: Budgets = Budgets()
     """How GPU-hours are counted."""
+    idle: Idle = Idle()
+    """When idle GPUs are taken back."""
     stop_grace: Seconds = HOUR / 4
     """The time between a warning and the stop, for budgets and time limits. Unset, 15m."""
     orphan_grace: Seconds = HOUR

@@ -257,6 +257,8 @@ def _for_the_keeper(policy: Policy) -> Iterator[Path]:
     sections += [(("limits", "users", name), entry) for name, entry in limits.users.items()]
     sections += [(("profiles", index), profile) for index, profile in enumerate(policy.profiles)]
     for path, section in sections:
+        if (idle := getattr(section, "idle", None)) and idle.enforce:
+            yield (*path, "idle", "enforce")
         for key in section.model_fields_set & {
             "gpu_hours",
             "total_gpu_hours",

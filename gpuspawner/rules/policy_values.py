@@ -38,6 +38,13 @@ def _hours(value: object) -> float:
     raise ValueError("write a number that is 0 or more, such as 100 or 0.5")
 
 
+def _percent(value: object) -> float:
+    found = re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) ?%?", str(value))
+    if found and 0 < float(found[1]) <= 100:
+        return float(found[1])
+    raise ValueError("write a percentage above 0 and up to 100, such as 5")
+
+
 def _version(value: object) -> Version:
     if version := parse_version(value):
         return version
@@ -72,6 +79,7 @@ def folded(value: object) -> object:
 
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
 Cards = Annotated[Fraction, PlainValidator(_cards), _NUMBER_OR_TEXT]
+Percent = Annotated[float, PlainValidator(_percent), _NUMBER_OR_TEXT]
 Millicores = Annotated[int, PlainValidator(_millicores), _NUMBER_OR_TEXT]
 VersionNumber = Annotated[Version, PlainValidator(_version), _NUMBER_OR_TEXT]
 Size = Annotated[int, PlainValidator(parse_size), WithJsonSchema({"type": "string"})]

@@ -12,6 +12,7 @@ from .times import DAY, iso
 from .wording import Refusal, quoted
 
 MAX_ROWS = 100_000
+HOURS = ("gpu_hours", "measured_hours", "used_hours", "reclaimable_hours")
 
 _KEYS = {"user": "user", "group": "group", "type": "gpu_type", "gpu_type": "gpu_type", "profile": "profile"}
 _LEASE_COLUMNS = (
@@ -43,14 +44,14 @@ class Query:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.keys, "gpu_hours", *(() if self.by == ("lease",) else ("leases",)))
+        return (*self.keys, *HOURS, *(() if self.by == ("lease",) else ("leases",)))
 
 
 def read_query(arguments: Mapping[str, str]) -> Query:
     """Raises Refusal."""
     words = [word.strip().lower() for word in (arguments.get("by") or "user").split(",")]
-    if words != ["lease"] and (unknown := [word for word in words if word not in _KEYS]):
-        advice = "use any of user, group, type and profile, or lease alone"
+    if words != ["lease"] and (unknown := [word for word in words if word not in (*_KEYS, "day")]):
+        advice = "use any of user, group, type, profile and day, or lease alone"
         raise Refusal("options", f"A report cannot be by {quoted(unknown[0])}; {advice}.")
     by = tuple(dict.fromkeys(_KEYS.get(word, word) for word in words))
     since, until = _moment(arguments, "since", Query.since), _moment(arguments, "until", Query.until)

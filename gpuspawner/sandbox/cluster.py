@@ -15,6 +15,7 @@ from .autoscaling import resources
 from .autoscaling.provisioner import Provisioner
 from .control_plane import ControlPlane
 from .credentials import Credentials
+from .exporter import Exporter
 from .ports import listening
 from .processes import Process
 
@@ -40,6 +41,7 @@ class Cluster:
         self.credentials = Credentials(scratch / "credentials")
         self._plane = ControlPlane(self.programs, folder, self.credentials, namespace)
         self.url, self.kubeconfig = self._plane.url, self._plane.kubeconfig
+        self.exporter = Exporter()
         self._kubernetes: list[Process] = []
         self._workers: list[concurrent.futures.Future[None]] = []
 
@@ -67,6 +69,7 @@ class Cluster:
                 asyncio.run_coroutine_threadsafe(work, self._loop)
                 for work in (
                     Agent(self.api, self.folder, self._scratch, self._stub_servers).run(),
+                    self.exporter.run(self.api),
                     storage.provision_claims(self.api, self.volumes),
                     storage.reclaim_volumes(self.api, self.volumes),
                 )

@@ -87,6 +87,7 @@ def _publish(details: Path, cluster: Cluster, hub: Hub) -> None:
         "admin_token": hub.admin_token,
         "kubeconfig": str(cluster.kubeconfig),
         "namespace": hub.namespace,
+        "exporter": cluster.exporter.url,
         "hub_pid": hub.pid,
     }
     write_private(details, json.dumps(values, indent=2) + "\n")

@@ -91,6 +91,7 @@ class Hub:
             "proxy_token": self._proxy_token,
             "server_port": self._server_port,
             "namespace": self.namespace,
+            "exporter": self._cluster.exporter.url,
             "password": self.password,
             "admin_token": self.admin_token,
             "policy_file": self.policy_file and str(self.policy_file),

@@ -12,6 +12,7 @@ from alembic.migration import MigrationContext
 
 from gpuspawner.ledger.store import Store
 from gpuspawner.ledger.tables import metadata
+from gpuspawner.rules.reports import HOURS
 from tests.support import wait_for
 from tests.support.manifests import env_of, pod_of
 from tests.support.postgresql import PostgreSQL
@@ -63,7 +64,7 @@ def test_two_gpus_for_ninety_minutes_are_three_gpu_hours_across_a_restart(start_
     assert (expected | {"units": 2, "cards": 2, "reason": "stopped"}).items() <= lease.items()
     assert round(lease["gpu_hours"], 1) == 3.0
     hub.restart()
-    assert usage(hub) == [{"user": "ada", "gpu_hours": lease["gpu_hours"], "leases": 1}]
+    assert usage(hub) == [{"user": "ada", **{key: lease[key] for key in HOURS}, "leases": 1}]
 
 
 def check_outage(hub, break_it, mend_it):

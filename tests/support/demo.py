@@ -50,6 +50,7 @@ class Demo(HubClient):
         details = self.details()
         self.url, self.namespace = details["url"], details["namespace"]
         self.password, self.admin_token = details["password"], details["admin_token"]
+        self.exporter = details["exporter"]
         self.kubeconfig = Path(details["kubeconfig"])
         self.core = CoreV1Api(connect(self.kubeconfig))
         self.log_file = self.state / "logs" / f"{NAMESPACE}-hub.log"

@@ -48,6 +48,7 @@ class RunningHub(HubClient):
             cluster.kubeconfig,
             self.hub.kubeconfig,
         )
+        self.exporter = cluster.exporter.url
         self._config_file.write_text(config)
         if policy is not None:
             self.set_policy(policy)

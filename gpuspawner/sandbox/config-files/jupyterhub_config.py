@@ -50,6 +50,8 @@ c.KubeSpawner.namespace = sandbox["namespace"]
 c.KubeSpawner.port = sandbox["server_port"]
 
 gpuspawner.configure(c)
+c.GPUSpawner.exporter_urls = [sandbox["exporter"] + "/metrics"]
+c.GPUSpawner.utilisation_interval = 2
 if sandbox["policy_file"]:
     c.GPUSpawner.policy_file = sandbox["policy_file"]
 

@@ -1,4 +1,4 @@
-"""The leases."""
+"""The leases, and the stretches of them that were measured."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,3 +24,11 @@ def upgrade() -> None:
     )
     op.create_index("gpuspawner_leases_end", "gpuspawner_leases", ["end"], if_not_exists=True)
     op.create_index("gpuspawner_leases_account", "gpuspawner_leases", ["account"], if_not_exists=True)
+    op.create_table(
+        "gpuspawner_stretches",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("lease", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("start", "end", "used", "reclaimable")),
+        if_not_exists=True,
+    )
+    op.create_index("gpuspawner_stretches_lease", "gpuspawner_stretches", ["lease"], if_not_exists=True)

@@ -1,0 +1,112 @@
+"""Fetch dcgm-exporter's samples, from an exporter or from Prometheus."""
+
+import base64
+import json
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import unquote, urlencode, urlsplit
+from urllib.request import (
+    HTTPDefaultErrorHandler,
+    HTTPErrorProcessor,
+    HTTPHandler,
+    HTTPSHandler,
+    OpenerDirector,
+    Request,
+)
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from ..rules.dcgm import METRICS, Sample
+
+_TIMEOUT = 10
+MAX_EXPORTER_MIB = 32
+MAX_PROMETHEUS_MIB = 256
+
+
+class SourceError(Exception):
+    """The message is a cause, and holds no password."""
+
+
+def without_password(url: str) -> str:
+    scheme, slashes, rest = url.partition("://")
+    return scheme + slashes + rest.rpartition("@")[2] if slashes else url.rpartition("@")[2]
+
+
+def _fetch(url: str, most_mib: int, token_file: str = "", ca_file: str = "") -> bytes:
+    """With no proxy and no redirects: these are addresses inside the cluster."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https"):
+            raise SourceError("its address must start with http:// or https://")
+        request = Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
+        if token_file:
+            request.add_header("Authorization", f"Bearer {''.join(Path(token_file).read_text().split())}")
+        elif parts.username:
+            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            request.add_header("Authorization", f"Basic {base64.b64encode(login).decode()}")
+        opener = OpenerDirector()
+        for handler in (HTTPHandler(), HTTPDefaultErrorHandler(), HTTPErrorProcessor()):
+            opener.add_handler(handler)
+        if parts.scheme == "https":
+            opener.add_handler(HTTPSHandler(context=ssl.create_default_context(cafile=ca_file or None)))
+        data, give_up = bytearray(), time.monotonic() + 3 * _TIMEOUT
+        with opener.open(request, timeout=_TIMEOUT) as response:
+            while chunk := response.read1(2**20):
+                data += chunk
+                if len(data) > most_mib * 2**20:
+                    raise SourceError(f"its answer is over {most_mib} MiB")
+                if time.monotonic() > give_up:
+                    raise TimeoutError("timed out")
+            if response.length:
+                raise SourceError("its answer was cut off")
+        return bytes(data)
+    except HTTPError as error:
+        raise SourceError(f"it answered {error.code}") from None
+    except OSError as error:
+        raise SourceError(str(getattr(error, "reason", error))) from None
+    except (HTTPException, ValueError):
+        raise SourceError("its address or its answer is not HTTP") from None
+
+
+def parse_exposition(text: str, now: float) -> Iterator[Sample]:
+    """Line by line, so that one bad line costs only itself. Most lines are of no interest."""
+    wanted = tuple(METRICS)
+    for line in text.removeprefix("\ufeff").split("\n"):
+        if line.lstrip().startswith(wanted):
+            with suppress(ValueError, IndexError):
+                for family in text_string_to_metric_families(line):
+                    for found in family.samples:
+                        at = now if found.timestamp is None else min(now, float(found.timestamp))
+                        yield Sample(found.name, found.labels, found.value, at)
+
+
+def from_exporter(url: str) -> list[Sample]:
+    asked = time.time()
+    return list(parse_exposition(_fetch(url, MAX_EXPORTER_MIB).decode(errors="replace"), asked))
+
+
+def from_prometheus(settings: Mapping[str, Any], max_age: float) -> list[Sample]:
+    """Raw samples with their own times. A plain query would pass off one five minutes old as new."""
+
+    def query(**arguments: Any) -> Any:
+        url = f"{settings['url'].strip().rstrip('/')}/api/v1/query?{urlencode(arguments)}"
+        answer = _fetch(url, MAX_PROMETHEUS_MIB, settings["token_file"], settings["ca_file"])
+        return json.loads(answer)["data"]["result"]
+
+    only = ",".join(f"{name}={json.dumps(value)}" for name, value in settings["labels"].items())
+    try:
+        ours, theirs = time.time(), float(query(query="time()")[1])  # the two clocks may differ
+        return [
+            Sample(metric, series["metric"], float(value), ours - (theirs - at))
+            for metric in METRICS
+            for series in query(query=f"{metric}{{{only}}}[{round(max_age)}s]", time=theirs)
+            for at, value in series["values"]
+        ]
+    except (ValueError, LookupError, TypeError):
+        raise SourceError("its answer is not Prometheus's") from None
