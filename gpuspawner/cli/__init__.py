@@ -11,6 +11,7 @@ COMMANDS = {
     "doctor": "Name what is wrong with a cluster, and how to fix it.",
     "gpu-check": "Test the GPUs that this notebook can see.",
     "inventory": "List a cluster's GPU types and how many are free.",
+    "keep": "Keep a server that is about to be stopped for being idle.",
     "status": "Show your GPUs, your place in line and your budget.",
     "usage": "Report GPU-hours.",
     "volumes": "List homes, and give them back to their owners.",
