@@ -17,7 +17,9 @@ from gpuspawner.rules.scheduling import expression
 CHART = Path(__file__).resolve().parent / "gpuspawner"
 # The JupyterHub of the zero-to-jupyterhub release that the hub image builds on.
 HUB_VERSION = "5.5.0"
-GPU_RESOURCE = f"^({_GPU_RESOURCE.pattern})$"
+# Helm and the API server have Go's regular expressions, which cannot look ahead.
+GPU_RESOURCE = f"^({_GPU_RESOURCE.pattern.replace('(?!mem|core)', '')})$"
+NO_GPU_RESOURCE = r"^nvidia\.com/gpu[.-](mem|core)"
 
 Text = Annotated[str, Field(min_length=1)]
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
@@ -27,7 +29,7 @@ GpuCounts = Annotated[
     WithJsonSchema(
         {
             "type": "object",
-            "propertyNames": {"pattern": GPU_RESOURCE},
+            "propertyNames": {"pattern": GPU_RESOURCE, "not": {"pattern": NO_GPU_RESOURCE}},
             "additionalProperties": {"type": "integer", "minimum": 0},
         }
     ),
@@ -128,6 +130,7 @@ def gpu_facts() -> dict[str, Any]:
     return {
         "defaultImage": public_images(HUB_VERSION)[0].name,
         "resourcePattern": GPU_RESOURCE,
+        "otherResourcePattern": NO_GPU_RESOURCE,
         "nvidiaNodes": [*(expression(label, "Exists") for label in MODEL_LABELS), *marks],
         "otherGpuNodes": [expression(label, "Exists") for label in others],
         "tolerations": gpu_tolerations(vendors, Policy()),

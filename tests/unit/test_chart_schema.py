@@ -11,6 +11,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from charts.generate import HUB_VERSION, generated
+from gpuspawner.rules.gpu_types import is_gpu
 
 ROOT = Path(__file__).resolve().parents[2]
 SCHEMA = json.loads((ROOT / "charts/gpuspawner/values.schema.json").read_text())
@@ -55,6 +56,12 @@ def test_an_example_is_accepted_and_a_stray_key_anywhere_in_it_is_not(name):
         broken = deepcopy(values)
         dict(mappings(broken))[path]["stray"] = "value"
         assert mistakes(**broken), path
+
+
+@pytest.mark.parametrize("name", ["gpu", "gpu.shared", "gpu-t4", "gpu-memory", "gpu.cores", "gpumem", "a100"])
+def test_the_charts_patterns_suit_go_and_mean_what_the_spawners_does(name):
+    assert not re.search(r"\(\?[!=<]", json.dumps(list(generated().values())))
+    assert (mistakes(quota={f"nvidia.com/{name}": 1}) == []) == is_gpu(f"nvidia.com/{name}")
 
 
 def test_no_section_takes_unknown_keys():

@@ -1,6 +1,6 @@
 {{- if .Values.admissionPolicy.enabled }}
 {{- $most := int .Values.admissionPolicy.maxGpusPerPod }}
-{{- $pattern := (.Files.Get "files/gpus.json" | fromJson).resourcePattern }}
+{{- $facts := .Files.Get "files/gpus.json" | fromJson }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -19,7 +19,8 @@ spec:
     - name: gpus
       expression: >-
         variables.containers.map(c, c.?resources.?limits.orValue({})).map(limits,
-          limits.filter(name, name.matches(r'{{ $pattern }}'))
+          limits.filter(name, name.matches(r'{{ $facts.resourcePattern }}')
+              && !name.matches(r'{{ $facts.otherResourcePattern }}'))
             .map(name, quantity(string(limits[name])).asInteger()).sum()
         ).sum()
   validations:
