@@ -142,7 +142,7 @@ class PodStart:
                 )
             if self.new_node:
                 try:
-                    self.new_node.check(self.uid)
+                    await self.new_node.check(self.uid)
                 finally:
                     self._launch.announce()
             else:

@@ -28,6 +28,7 @@ class Pool:
     used: Mapping[str, int] = field(default_factory=dict)
     spot: bool | None = None  # None where a pod can choose
     closed: bool = False
+    karpenter: bool = False  # or else declared in the policy
 
     @property
     def key(self) -> str:
@@ -70,6 +71,7 @@ def read_pool(manifest: Json) -> Pool | None:
         used=amounts(status.get("resources")),
         spot=None if capacities["spot"] and any(list(capacities.values())[1:]) else capacities["spot"],
         closed=conditions.get("Ready") == "False" or "deletionTimestamp" in manifest["metadata"],
+        karpenter=True,
     )
     return pool if machines else None
 

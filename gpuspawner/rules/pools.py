@@ -152,6 +152,11 @@ def members(pool: Pool, snapshot: Snapshot) -> list[Node]:
     return [node for node in snapshot.nodes.values() if pool.members.items() <= node.labels.items()]
 
 
+def awaits_gpu(pool: Pool, node: Node) -> bool:
+    """One of Karpenter's pools may have nodes without GPUs as well."""
+    return not node.offers and (not pool.karpenter or any("-gpu-" in key for key in node.labels))
+
+
 def under_ceiling(opening: Opening, count: int, snapshot: Snapshot, reserved: Reserved) -> bool:
     """Nodes on their way count towards the ceiling, and what they have to spare can be had."""
     pool, machine = opening.pool, opening.machine
@@ -160,7 +165,7 @@ def under_ceiling(opening: Opening, count: int, snapshot: Snapshot, reserved: Re
     claims = [
         c for c in snapshot.node_claims.values() if c.pool == pool.name and c.gpus and c.node not in working
     ]
-    unclaimed = len({node.name for node in nodes} - working.keys() - {claim.node for claim in claims})
+    unclaimed = len({n.name for n in nodes if awaits_gpu(pool, n)} - {claim.node for claim in claims})
     coming = sum(claim.gpus for claim in claims) + unclaimed * machine.gpus
     ours = (reserved.get(pool.key) or {}).get(pool.resource, 0)
     wanted = max(ours, sum(claim.requested for claim in claims)) + count
@@ -172,7 +177,7 @@ def under_ceiling(opening: Opening, count: int, snapshot: Snapshot, reserved: Re
     )
     after = {
         pool.resource: cards + coming + more * machine.gpus,
-        "nodes": len(working) + len(claims) + unclaimed + more,
+        "nodes": len({node.name for node in nodes} | {claim.node or claim.name for claim in claims}) + more,
         "cpu": pool.used.get("cpu", 0) + more * (machine.millicores or 0),
         "memory": pool.used.get("memory", 0) + more * (machine.memory or 0),
     }

@@ -1,26 +1,33 @@
 """What autoscalers say about a node that was asked for, in plain words."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 
 from .failures import brief
 from .karpenter import Pool
-from .pools import members
+from .pools import awaits_gpu, members
 from .scheduling import Json
 from .snapshot import Snapshot
+from .stamps import parse_time
 from .wording import Refusal
 
 REQUESTED = "A new node has been requested, which takes several minutes."
 _LATER = "try again later, or choose another profile"
-_QUOTA = re.compile(r"quota|LimitExceeded|InstanceCountExceeded", re.IGNORECASE)
+_QUOTA = re.compile(r"quota|(Vcpu|Instance)LimitExceeded|CountExceeded", re.IGNORECASE)
 _STOCK_OUT = re.compile(
-    r"insufficient.?(instance)?.?capacity|offering|backoff|out of resources|exhausted", re.I
+    r"insufficient.?(instance)?.?capacity|(the|a) required offering$|backoff|out of resources|exhausted", re.I
 )
+_HICCUP = re.compile("RequestLimitExceeded|InternalError")
+_LIMIT = re.compile("exceed limits|limits have been|max (node group|cluster|total)")
+_OTHER_POOLS = re.compile("did not tolerate|incompatible requirements|met the scheduling requirements or")
+# After a refusal Karpenter does not ask the cloud for that machine for three minutes.
+_REMEMBERED = timedelta(minutes=4)
 
 
 def stage(pool: Pool, snapshot: Snapshot) -> tuple[str, str]:
     """For a pod with no node yet: what to tell its user, and what is to blame if it gets no further."""
-    if any(not node.offers for node in members(pool, snapshot)):
+    if any(awaits_gpu(pool, node) for node in members(pool, snapshot)):
         return "A new node has joined, and is setting up its GPU.", "the new node never offered its GPU"
     return REQUESTED, "no new node joined"
 
@@ -48,9 +55,55 @@ def verdict(pool: Pool, events: Iterable[Json]) -> Refusal | None:
             latest = message
     if latest is None:
         return None
-    if (
-        re.search("exceed limits|limits have been|max (node group|cluster|total)", latest)
-        and "backoff" not in latest
-    ):
+    causes = _causes(pool, latest)
+    if any(_LIMIT.search(cause) and "backoff" not in cause for cause in causes):
         return Refusal("busy", f"The pool {pool.name} has reached its limit; {_LATER}.")
-    return cloud_error(latest)
+    return cloud_error(next(filter(_STOCK_OUT.search, causes), causes[0]))
+
+
+def _causes(pool: Pool, message: str) -> list[str]:
+    """Karpenter gives one for every pool in the cluster, each with a long list of requirements."""
+    if not message.startswith("Failed to schedule pod, "):
+        return [message]
+    causes = message.removeprefix("Failed to schedule pod, ").split("; ")
+    if pool.karpenter:
+        names = ((cause, re.search(r'NodePool=([\w.-]+)|nodepool:? "([\w.-]+)"', cause)) for cause in causes)
+        causes = [cause for cause, name in names if not name or pool.name in name.groups()] or causes
+    causes = [cause for cause in causes if not _OTHER_POOLS.search(cause)] or causes
+    return [re.sub(r", (requirements|resources)=.*", "", cause) for cause in causes]
+
+
+def quota_behind(pool: Pool, claim_events: Iterable[Json], now: datetime) -> Refusal | None:
+    """On AWS a pod is told the same of a quota as of a stock-out. Only its NodeClaim hears which."""
+    for event in claim_events:
+        when, message = parse_time(event.get("lastTimestamp")), event.get("message", "")
+        ours = event["involvedObject"].get("name", "").rpartition("-")[0] == pool.name[:57]
+        if ours and when and now - when < _REMEMBERED and _QUOTA.search(message):
+            return cloud_error(re.split(r" event: |fleet error\(s\), ", message)[-1])
+    return None
+
+
+class Launches:
+    """Follows a pool's NodeClaims, to tell whether the one for a given pod has failed."""
+
+    def __init__(self, pool: Pool, snapshot: Snapshot) -> None:
+        self._pool, self._snapshot = pool, snapshot
+        self._earlier_error = snapshot.launch_errors.get(pool.name)
+        self._taken = {name for name, c in snapshot.node_claims.items() if 0 < c.gpus <= c.requested}
+        self._launched = False
+
+    def error(self, events: Sequence[Json]) -> str | None:
+        claims = {name: c for name, c in self._snapshot.node_claims.items() if c.pool == self._pool.name}
+        nominations = " ".join(e.get("message", "") for e in events if e.get("reason") == "Nominated")
+        named = re.findall(r"nodeclaim/([\w.-]+)", nominations)
+        if named and (mine := claims.get(named[-1])):
+            self._launched |= mine.launched
+            error = mine.error
+        else:
+            # While any claim fails to launch, Karpenter plans nothing and nominates no pod.
+            self._launched |= any(c.launched and c.gpus and n not in self._taken for n, c in claims.items())
+            last = self._snapshot.launch_errors.get(self._pool.name)
+            errors = [claim.error for claim in claims.values() if claim.error]
+            errors += [last[1]] if last and last != self._earlier_error and last[0] not in claims else []
+            error = errors[0] if errors and not self._launched else None
+        return None if error and _HICCUP.search(error) else error

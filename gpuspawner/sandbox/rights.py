@@ -25,6 +25,7 @@ async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
         everywhere.append(_rule("nodepools nodeclaims", "list watch", group="karpenter.sh"))
     if rights == "full":
         everywhere.append(_rule("pods", "list watch"))
+        everywhere.append(_rule("events", "list"))
 
     await api.ensure_namespace(namespace)
     accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"

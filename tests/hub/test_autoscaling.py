@@ -3,6 +3,7 @@
 import pytest
 
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
+from tests.hub.test_doctor import doctor
 from tests.support import wait_for
 from tests.support.autoscaling import autoscaler, node_pool  # noqa: F401
 from tests.support.manifests import card, offered, pod_of, stop_all, wait_for_card
@@ -113,32 +114,45 @@ def test_a_node_that_is_deleted_ends_its_leases(start_hub, cluster):
 
 
 def test_what_the_cloud_refuses_is_said_without_waiting_for_the_timeout(scaler, start_hub):
-    hub = hub_with(start_hub, scaler, node_pool("gpu"))
-    quota = "VcpuLimitExceeded: You have requested more vCPU capacity than your current limit"
+    hub = hub_with(start_hub, scaler, node_pool("gpu"), {"node_start_timeout": "90s"})
+    quota = "with fleet error(s), VcpuLimitExceeded: You have requested more vCPU capacity than your limit"
+    denied = {"create_error": "User is not authorized to perform this operation"}
     for user, knobs, words in [
-        ("ada", {"create_error": quota}, "The cloud's quota for this GPU is used up"),
-        ("bob", {"stock_out": "InsufficientInstanceCapacity"}, "The cloud has no such GPU to give"),
+        ("ada", denied, "No node can be started for this server (LaunchFailed: User is not authorized"),
+        ("bob", denied, "User is not authorized"),  # the claim that failed for ada is still there
+        ("cy", {"stock_out": "InsufficientInstanceCapacity"}, "The cloud has no such GPU to give"),
+        ("di", {"stock_out": quota}, "The cloud's quota for this GPU is used up (VcpuLimitExceeded"),
     ]:
+        if knobs is not denied:
+            scaler.add(node_pool("gpu"))
+            wait_for(lambda: not scaler.claims(), 30)
         scaler.add(node_pool("gpu", **knobs))
         assert words in hub.spawn(user, ONE).message
         wait_for(lambda: not hub.pods(), 30)
+    scaler.add(node_pool("gpu"))
+    assert hub.spawn("ada", ONE).ready
 
 
-def test_a_node_whose_gpu_never_registers_is_blamed_and_never_leaves(scaler, start_hub):
-    hub = hub_with(
-        start_hub,
-        scaler,
-        node_pool("gpu", no_plugin=True),
-        {"node_start_timeout": "6s"},
-        "c.Spawner.start_timeout = 3",
-    )
+def test_a_node_whose_gpu_never_registers_never_leaves_and_doctor_names_it(scaler, start_hub):
+    pool = node_pool("gpu", no_plugin=True, consolidate_after="0s")
+    hub = hub_with(start_hub, scaler, pool, {"node_start_timeout": "10s"}, "c.Spawner.start_timeout = 3")
+    assert doctor(hub.kubeconfig, "-n", hub.namespace)["findings"] == []
     assert (
         "the new node never offered its GPU; ask your administrator to run `gpuspawner doctor`"
         in hub.spawn("ada", ONE).message
     )
     wait_for(lambda: not hub.pods(), 30)
-    scaler.cycle()
-    assert len(scaler.nodes()) == 1
+    for _ in range(3):
+        scaler.cycle()
+    (name,) = [node["metadata"]["name"] for node in scaler.nodes()]
+
+    report = doctor(hub.kubeconfig, "-n", hub.namespace)
+    (finding,) = [f for f in report["findings"] if f["check"] == "node-never-leaves"]
+    assert (report["ok"], report["platform"], finding["subject"]) == (False, "eks", f"node/{name}")
+    assert "keeps billing" in finding["message"] and f"kubectl delete nodeclaim {name}" in finding["fix"]
+
+    scaler.add(node_pool("gpu", consolidate_after="0s"))  # the plugin is repaired
+    wait_for(lambda: not scaler.nodes(), 30)
 
 
 def test_a_declared_pool_scales_up_and_a_limit_that_it_did_not_declare_is_said_and_waited_for(

@@ -10,3 +10,5 @@ cluster:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
 allPods:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # To tell a cloud's quota from a stock-out, which only the events of Karpenter's NodeClaims do.
+  - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -1,0 +1,110 @@
+"""What autoscalers say, in the words of their source, and what a user is told of it."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from gpuspawner.rules import scale_up
+from gpuspawner.rules.karpenter import read_pool
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.sandbox.nodes import node
+from tests.support.autoscaling import node_pool
+
+POOL = read_pool(node_pool("gpu"))
+DETAIL = ", requirements=karpenter.sh/nodepool In [gpu], resources={cpu: 3}"
+SOLD_OUT = f"no instance type has the required offering{DETAIL}"
+FULL = "all available instance types exceed limits for nodepool (NodePool={})"
+ELSEWHERE = "incompatible requirements, key karpenter.sh/nodepool"
+
+
+def karpenter(*causes):
+    return {"reason": "FailedScheduling", "message": f"Failed to schedule pod, {'; '.join(causes)}"}
+
+
+def autoscaler(cause):
+    return {"reason": "NotTriggerScaleUp", "message": f"pod didn't trigger scale-up: 1 {cause}"}
+
+
+def nominated(name):
+    return {"reason": "Nominated", "message": f"Pod should schedule on: nodeclaim/{name}"}
+
+
+@pytest.mark.parametrize(
+    ("event", "words"),
+    [
+        (karpenter(ELSEWHERE, FULL.format("gpu")), "The pool gpu has reached its limit"),
+        (karpenter("node limits have been exhausted for nodepool (NodePool=gpu)"), "reached its limit"),
+        (karpenter(FULL.format("gpu-2"), ELSEWHERE, SOLD_OUT), "now (no instance type has the required offering)"),
+        (karpenter(ELSEWHERE, f"no instance type has enough resources{DETAIL}"), "server (no instance type has enough resources)"),
+        (autoscaler("max node group size reached"), "reached its limit"),
+        (autoscaler("max node group size reached, 1 in backoff after failed scale-up"), "no such GPU to give"),
+        ({"reason": "FailedScaleUp", "message": "Node scale up failed: GCE quota exceeded"}, "quota for this GPU"),
+    ],
+)  # fmt: skip
+def test_a_refusal_gives_this_pools_cause_until_a_node_is_planned(event, words):
+    assert words in scale_up.verdict(POOL, [event]).sentence
+    assert scale_up.verdict(POOL, [event, nominated("gpu-a")]) is None
+
+
+def test_the_schedulers_complaint_is_no_refusal():
+    event = {
+        "reason": "FailedScheduling",
+        "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu",
+    }
+    assert scale_up.verdict(POOL, [event]) is None
+
+
+def claim(name, error=None):
+    launch = {"status": "Unknown", "reason": error} if error else {"status": "True"}
+    return {
+        "kind": "NodeClaim",
+        "metadata": {"name": name, "labels": {"karpenter.sh/nodepool": "gpu"}},
+        "spec": {"resources": {"requests": {"nvidia.com/gpu": 1}}},
+        "status": {"conditions": [{"type": "Launched", **launch}]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "events", "fails"),
+    [
+        ([], [claim("a", "Unauthorized")], [], True),
+        ([claim("a", "Unauthorized")], [], [], True),
+        ([claim("a", "Unauthorized")], [claim("a")], [], False),
+        ([claim("theirs")], [claim("a", "VCPULimitExceeded")], [], True),
+        ([], [claim("a"), claim("b", "VCPULimitExceeded")], [nominated("b")], True),
+        ([], [claim("a"), claim("b", "VCPULimitExceeded")], [nominated("a")], False),
+        ([], [claim("a", "RequestLimitExceeded")], [nominated("a")], False),
+    ],
+)
+def test_a_claim_that_fails_is_told_to_the_pods_that_it_holds_up(before, after, events, fails):
+    snapshot = Snapshot.of(before)
+    launches = scale_up.Launches(POOL, snapshot)
+    for manifest in after:
+        snapshot.add(manifest)
+    assert bool(launches.error(events)) == fails
+
+
+@pytest.mark.parametrize(
+    ("name", "minute", "code", "quota"),
+    [
+        ("gpu-x7k2p", 29, "VcpuLimitExceeded", True),
+        ("gpu-x7k2p", 29, "MaxSpotInstanceCountExceeded", True),
+        ("gpu-x7k2p", 29, "InsufficientInstanceCapacity", False),
+        ("gpu-x7k2p", 10, "VcpuLimitExceeded", False),
+        ("gpu-big-x7k2p", 29, "VcpuLimitExceeded", False),
+    ],
+)
+def test_only_a_recent_quota_error_of_this_pool_explains_a_stock_out(name, minute, code, quota):
+    event = {
+        "involvedObject": {"name": name},
+        "lastTimestamp": f"2026-01-01T12:{minute}:00Z",
+        "message": f"NodeClaim {name} event: creating instance, with fleet error(s), {code}: no",
+    }
+    assert bool(scale_up.quota_behind(POOL, [event], datetime(2026, 1, 1, 12, 30, tzinfo=UTC))) == quota
+
+
+def test_a_pools_cpu_node_is_not_taken_for_a_gpu_node_that_has_joined():
+    member = {"karpenter.sh/nodepool": "gpu"}
+    assert scale_up.stage(POOL, Snapshot.of([node("cpu", labels=member)]))[0] == scale_up.REQUESTED
+    joined = node("new", labels={**member, "karpenter.k8s.aws/instance-gpu-name": "t4"})
+    assert "has joined" in scale_up.stage(POOL, Snapshot.of([joined]))[0]
