@@ -1,6 +1,7 @@
 """`configure(c)`: everything that one line of spawner_class cannot set."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,21 +9,25 @@ from typing import Any
 from tornado.log import access_log
 
 from .api import routes
+from .page.navigation import Navigation
+from .page.routes import routes as page_routes
 from .runtime import KEEPER
 from .spawner import GPUSpawner
 
 
 def configure(c: Any) -> None:
-    """Use GPUSpawner, add its API and its keeper, and keep servers running through a restart of the hub.
+    """Use GPUSpawner, add its page, API and keeper, and keep servers running through a restart of the hub.
 
-    Call it after anything that assigns `services`, `load_roles` or `extra_handlers`.
+    Call it after anything that assigns `services`, `load_roles`, `extra_handlers` or
+    `jinja_environment_options`.
     """
     hub = c.JupyterHub
     chosen = hub.get("spawner_class")
     if not (isinstance(chosen, type) and issubclass(chosen, GPUSpawner)):
         hub.spawner_class = GPUSpawner
     hub.cleanup_servers = False
-    _extend(hub, "extra_handlers", routes(), lambda route: route[0])
+    _extend(hub, "extra_handlers", [*routes(), *page_routes()], lambda route: route[0])
+    _add_navigation(hub)
     command = [sys.executable, "-P", "-m", "gpuspawner.keeper"]
     _extend(
         hub,
@@ -41,8 +46,15 @@ def _extend(hub: Any, setting: str, ours: list[Any], name: Callable[[Any], objec
     hub[setting] = [entry for entry in theirs if name(entry) not in map(name, ours)] + ours
 
 
+def _add_navigation(hub: Any) -> None:
+    options = hub.get("jinja_environment_options", {})
+    options = options if isinstance(options, dict) else options.get_value({})  # after .update(...)
+    theirs = [extension for extension in options.get("extensions", ()) if extension is not Navigation]
+    hub.jinja_environment_options = {**options, "extensions": [*theirs, Navigation]}
+
+
 def _is_news(record: logging.LogRecord) -> bool:
-    """The keeper and every open form ask every few seconds, which would drown the hub's log."""
+    """The keeper and every open form or page ask every few seconds, which would drown the hub's log."""
     message = record.getMessage()
-    polled = "/api/gpu/duties" in message or ("/api/gpu/profiles" in message and "html=1" in message)
+    polled = "/api/gpu/duties" in message or ("/api/gpu/" in message and re.search("(html|live)=1", message))
     return not (polled and message.startswith("200 "))

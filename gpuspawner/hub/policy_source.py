@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,6 +28,8 @@ class PolicySource:
         self._good: Policy | None = None
         self._fallback = Policy()
         self.problem: str | None = None  # for admins
+        self.origin = self._path or "GPUSpawner.policy"
+        self.loaded_at: float | None = None  # of the one in force
         self.listeners: set[Callable[[], None]] = set()  # called when a new policy comes into force
 
     @property
@@ -60,7 +63,7 @@ class PolicySource:
                     self._log.warning("%s", warning)
                 if self._path:
                     self._log.info("Loaded the GPU policy from %s", self._path)
-                self._good, self.problem = reading.policy, None
+                self._good, self.problem, self.loaded_at = reading.policy, None, time.time()
                 for listener in list(self.listeners):
                     listener()
             self._read_at = signature

@@ -1,10 +1,10 @@
 """Use a hub's pages in a browser."""
 
 
-def log_in(browser, hub, user, **context):
+def log_in(browser, hub, user, landing=None, **context):
     """A page in a browser profile of its own, just after logging in."""
     page = browser.new_context(**context).new_page()
-    page.goto(f"{hub.url}/hub/login")
+    page.goto(f"{hub.url}/hub/login" + (f"?next=/hub/{landing}" if landing else ""))
     page.get_by_label("Username").fill(user)
     page.get_by_label("Password").fill(hub.password)
     page.get_by_label("Password").press("Enter")

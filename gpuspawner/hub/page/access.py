@@ -1,0 +1,20 @@
+"""What the hub's scopes let a viewer see and do."""
+
+from typing import Any
+
+SEE = "read:users:activity"
+STOP = "delete:servers"
+MANAGE = "admin:servers"  # unfiltered, since a move passes other people, and problems name anyone
+
+
+def sees_others(handler: Any) -> bool:
+    if handler.has_scope(SEE):
+        return True
+    filters = handler.parsed_scopes.get(SEE, {})
+    own = handler.current_user.name if handler.current_user.kind == "user" else None
+    return bool(filters.get("group") or set(filters.get("user", ())) - {own})
+
+
+def may_stop(handler: Any, user: str, server: str) -> bool:
+    """The hub's own rule for stopping a server. It does not say whether the user exists."""
+    return bool(handler.has_scope(STOP) or handler.has_scope(f"{STOP}!server={user}/{server}"))

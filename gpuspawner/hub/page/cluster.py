@@ -1,0 +1,101 @@
+"""Everything on the admin's view, as far as the token's scopes reach."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from functools import cache
+
+from tornado.web import HTTPError
+
+from ...rules.gpu_map import Painter, Use, has_gpus, pods_by_node
+from ...rules.limits import Person
+from ...rules.policy_summary import summary
+from ...rules.pools import pool_warnings
+from ...rules.scheduling import Json
+from ...rules.stamps import Owner
+from ...rules.times import iso
+from ..api import _Handler
+from ..problems import admin_problems
+from ..runtime import Runtime
+from ..status import status
+from .access import MANAGE, SEE, may_stop, sees_others
+from .actions import Journal
+
+# Of the hub's time, the most that one open page takes; on a large cluster it asks less often.
+_SHARE = 0.01
+
+
+class ClusterHandler(_Handler):
+    def initialize(self, journal: Journal) -> None:
+        self._journal = journal
+
+    async def get(self) -> None:
+        owners, runtime = self.visible_owners(), self.runtime
+        if not sees_others(self):
+            raise HTTPError(403, f"This needs the {SEE} scope for other users; ask your administrator.")
+        await runtime.source.refresh()
+        began, manages = time.thread_time(), self.has_scope(MANAGE) and owners is None
+        content = status(runtime, self.db, None, owners)
+        del content["limits"], content["budgets"]
+        stoppable = cache(lambda user, server: may_stop(self, user, server))
+        for row in (*content["running"], *content["waiting"]):
+            row["can_stop"] = stoppable(row["user"], row["server"])
+        content |= {
+            "nodes": _nodes(runtime, content["running"], manages),
+            "knows_nodes": runtime.view.snapshot.knows_nodes,
+            "doubt": runtime.doubt,
+            "problems": self._problems(runtime) if manages else None,
+            "policy": _policy(runtime) if manages else None,
+            "actions": list(self._journal.entries) if manages else None,
+        }
+        content["refresh_seconds"] = round(min(60, max(3, (time.thread_time() - began) / _SHARE)))
+        await asyncio.sleep(0)
+        self.finish(json.dumps(content, separators=(",", ":")))
+
+    def _problems(self, runtime: Runtime) -> list[str]:
+        found = [
+            *admin_problems(self, runtime),
+            runtime.activity.problem,
+            *pool_warnings(runtime.policy, runtime.view.snapshot),
+            *(
+                f"The pool {pool} failed to start the node {claim}: {error}"
+                for pool, (claim, error) in runtime.view.snapshot.launch_errors.items()
+                if claim in runtime.view.snapshot.node_claims
+            ),
+        ]
+        return list(dict.fromkeys(filter(None, found)))
+
+
+def _nodes(runtime: Runtime, visible: list[Json], manages: bool) -> list[Json]:
+    snapshot, allocator = runtime.view.snapshot, runtime.allocator
+    uses = {r["id"]: Use("held" if r["state"] == "unknown" else r["state"], r["id"]) for r in visible}
+    ours = {key: uses.get(snapshot.notebooks[key].uid, Use()) for key, _ in allocator.pod_leases()}
+    reserved = allocator.situation(Person(Owner("", "")), None).reserved
+    painter = Painter(snapshot, runtime.policy, ours, reserved, names_tenants=manages)
+    pods, faults = pods_by_node(snapshot), _faults(runtime)
+    return [
+        painter.node(node, pods.get(name, ()), sorted(faults.get(name, ())))
+        for name, node in sorted(snapshot.nodes.items())
+        if has_gpus(node)
+    ]
+
+
+def _faults(runtime: Runtime) -> dict[str | None, set[str]]:
+    faults = defaultdict(set)
+    for device in runtime.activity.devices:
+        if device.is_faulty:
+            faults[device.node].add(
+                f"Its GPU {device.index or device.uuid} reports XID {device.xid}; see the node's dmesg."
+            )
+    return faults
+
+
+def _policy(runtime: Runtime) -> Json:
+    source = runtime.source
+    return {
+        "origin": source.origin,
+        "loaded_at": iso(source.loaded_at),
+        "is_current": source.problem is None,
+        "facts": summary(runtime.policy) if source.loaded_at else [],
+    }

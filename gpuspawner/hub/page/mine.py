@@ -1,0 +1,38 @@
+"""The caller's own servers, whatever else their scopes show."""
+
+import json
+from typing import Any
+
+from tornado.web import HTTPError
+
+from ...rules.scheduling import Json
+from ...rules.stamps import Owner
+from ..accounts import account_of
+from ..api import _Handler
+from ..status import status
+from .access import SEE
+
+
+class MineHandler(_Handler):
+    async def get(self) -> None:
+        if self.current_user is not None and self.current_user.kind != "user":
+            raise HTTPError(400, "A service has no servers of its own; ask /hub/api/gpu/queue.")
+        user = self.named_user(SEE)
+        if user.name != self.current_user.name:
+            raise HTTPError(400, "This shows only your own servers; for others, ask /hub/api/gpu/queue.")
+        runtime = self.runtime
+        await runtime.source.refresh()
+        content = status(runtime, self.db, user, [Owner(runtime.hub.name, user.name, account_of(user))])
+        servers = [_server(user, name, record) for name, record in sorted(user.orm_spawners.items())]
+        self.finish(json.dumps(content | {"servers": servers, "doubt": runtime.doubt}))
+
+
+def _server(user: Any, name: str, record: Any) -> Json:
+    spawner = user.spawners.get(name)  # one that has stopped is not kept in memory
+    active = bool(spawner and spawner.active)
+    return {
+        "name": name,
+        "state": "stopped" if not active else "ready" if spawner.ready else spawner.pending or "spawn",
+        "url": user.server_url(name),
+        "last_stop": None if active else (record.state or {}).get("gpuspawner_last_stop"),
+    }

@@ -1,0 +1,97 @@
+// Changes: ask first where they cannot be undone, and say how they went.
+
+import { draw, h } from "./dom.js";
+import { refresh, send, viewer } from "./hub.js";
+import { button } from "./parts.js";
+import { whose } from "./words.js";
+
+let fading;
+
+export function say(text, failed = false) {
+  const region = document.getElementById("gpu-said");
+  const close = () => draw(region);
+  const dismiss = h("button.btn-close", { type: "button", "aria-label": "Dismiss", onclick: close });
+  draw(region, h("p.alert", { class: failed ? "alert-danger" : "alert-success" }, h("span", text), dismiss));
+  clearTimeout(fading);
+  if (!failed) fading = setTimeout(close, 8000);
+}
+
+export async function attempt(work, done) {
+  try {
+    await work();
+    if (done) say(done);
+    return true;
+  } catch (error) {
+    say(error.message, true);
+    return false;
+  } finally {
+    refresh();
+  }
+}
+
+/** A modal dialog that is gone once closed. */
+export function dialog(label, onclose) {
+  const element = document.createElement("dialog");
+  element.className = "gpu-dialog";
+  element.setAttribute("aria-label", label);
+  element.onclose = () => (element.remove(), onclose());
+  document.querySelector(".gpu-page").append(element);
+  return element;
+}
+
+/** Resolves to the reason given, which may be empty, or to null if the answer is no. */
+export function confirm(question, effect, verb, reasonFor) {
+  return new Promise((resolve) => {
+    const box = dialog(question, () => resolve(box.returnValue ? (box.querySelector("input")?.value ?? "") : null));
+    const reason = h("input.form-control", { maxlength: viewer.maxReason, autocomplete: "off" });
+    const no = h("button.btn.gpu-plain", { type: "button", onclick: () => box.close() }, "Go back");
+    draw(
+      box,
+      h(
+        "form",
+        { method: "dialog" },
+        h("h2", question),
+        h("p", effect),
+        reasonFor && h("label.d-block.mb-3", `Reason, which ${reasonFor} will see (optional)`, reason),
+        h(".gpu-buttons", no, h("button.btn.btn-danger", { value: "yes" }, verb)),
+      ),
+    );
+    box.showModal();
+  });
+}
+
+const act = (action, row, reason = "") => send("POST", "actions", {}, { action, user: row.user, server: row.server, reason });
+const isOwn = (row) => row.user === viewer.name;
+const nameOf = (row) => (!isOwn(row) ? whose(row) : row.server ? `your server ${row.server}` : "your default server");
+
+export function stopButton(row) {
+  async function stop() {
+    const effect = "Whatever it is running ends, and unsaved work is lost. Files in the home stay.";
+    const reason = await confirm(`Stop ${nameOf(row)}?`, effect, "Stop the server", !isOwn(row) && row.user);
+    if (reason === null) return;
+    say(`Stopping ${nameOf(row)}…`);
+    await attempt(() => act("stop", row, reason), `Stopped ${nameOf(row)}.`);
+  }
+  return button("Stop", `Stop ${nameOf(row)}`, stop, "gpu-danger");
+}
+
+export function removeButton(row) {
+  const verb = isOwn(row) ? "Leave the line" : "Remove";
+  async function remove() {
+    const effect = "The place is lost, and a new request starts from the back.";
+    const reason = await confirm(`Take ${nameOf(row)} out of line?`, effect, verb, !isOwn(row) && row.user);
+    if (reason !== null) await attempt(() => act("remove", row, reason), `Took ${nameOf(row)} out of line.`);
+  }
+  return button(verb, `${verb}: ${nameOf(row)}`, remove, "gpu-danger");
+}
+
+export const moveButtons = (row) =>
+  ["front", "back"].map((end) =>
+    button(`To ${end}`, `To ${end}: ${nameOf(row)}`, () => attempt(() => act(end, row), `Moved ${nameOf(row)} to the ${end}.`)),
+  );
+
+export function keepButton(row) {
+  const ask = async () => (await send("POST", "keep", { user: row.user, server: row.server })).json();
+  const keep = () => attempt(async () => say((await ask()).message));
+  return button("Keep it", `Keep it: ${nameOf(row)}`, keep, "btn-primary");
+}

@@ -1,0 +1,29 @@
+// Starts the view that the page names. The viewer's own stop warnings show above every one.
+
+import { keepButton } from "./acting.js";
+import { h, redraw } from "./dom.js";
+import { follow, read } from "./hub.js";
+import { count } from "./words.js";
+
+function warning(row) {
+  const text = row.warning.replace("This server", row.server ? `Your server ${row.server}` : "Your default server");
+  const left = row.can_keep && row.keeps_left != null && h("span.small", `${count(row.keeps_left, "time")} left`);
+  return h(
+    ".alert.alert-warning.gpu-warning",
+    { key: row.id, role: "alert" },
+    h("span", text),
+    row.can_keep && h(".gpu-buttons", left, keepButton(row)),
+  );
+}
+
+const root = document.getElementById("gpu-view");
+const view = await import(`./${root.dataset.view}.js`);
+const showOwn = view.start(root);
+
+follow(
+  () => read("mine"),
+  (own) => {
+    redraw(document.getElementById("gpu-warnings"), own.running.filter((row) => row.warning).map(warning));
+    showOwn?.(own);
+  },
+);

@@ -1,0 +1,103 @@
+// The map: a card for each node while there are few, and a small tile for each when there are many.
+
+import { h } from "./dom.js";
+import { STATES, cell } from "./parts.js";
+import { count, number } from "./words.js";
+
+const MOST_CARDS = 36;
+const MOST_CELLS = 16; // on a tile; a node with more shares than this is drawn to scale
+
+export const blocksOf = (node) => node.gpus.flatMap((row) => row.blocks);
+export const cells = (block) => Array(block.units).fill(cell(block.state));
+
+export function tally(nodes) {
+  const counts = {};
+  for (const node of nodes) for (const { state, units } of blocksOf(node)) counts[state] = (counts[state] ?? 0) + units;
+  return Object.keys(STATES).filter((state) => counts[state]).map((state) => [state, counts[state]]);
+}
+
+const tallyText = (nodes) => tally(nodes).map(([state, n]) => `${number(n)} ${STATES[state].toLowerCase()}`).join(" · ");
+const labelOf = (node) => `${node.name}: ${tallyText([node]) || "no GPU"}${node.problems.length ? ", with a problem" : ""}`;
+const flag = (node) => node.problems.length > 0 && h("span.gpu-flag", { "aria-hidden": "true" }, "!");
+
+export function nameOf(block, holders) {
+  const row = holders.get(block.holder);
+  if (row) return row.server ? `${row.user} / ${row.server}` : row.user;
+  return block.state === "held" ? "Someone else" : (block.pod ?? STATES[block.state]);
+}
+
+function nodeCard(node, holders, attrs) {
+  const line = (block) =>
+    h("span.gpu-block", h("span.gpu-cells", cells(block)), h("span", { class: !block.holder && "gpu-quiet" }, nameOf(block, holders)));
+  const row = (item) => [node.gpus.length > 1 && h("span.gpu-type", item.type), item.blocks.map(line)];
+  const users = blocksOf(node).filter((block) => block.holder).map((block) => nameOf(block, holders));
+  return h(
+    "button.gpu-node",
+    { ...attrs, "aria-label": [labelOf(node), ...users].join(", ") },
+    h("span.gpu-node-name", node.name, flag(node)),
+    node.gpus.map(row),
+    [...node.problems, ...node.notes].map((text) => h("span.gpu-type", text)),
+  );
+}
+
+function nodeTile(node, attrs) {
+  const blocks = blocksOf(node);
+  const scale = Math.min(1, MOST_CELLS / blocks.reduce((total, block) => total + block.units, 0));
+  const drawn = blocks.map((block) => cells({ ...block, units: Math.max(1, Math.round(block.units * scale)) }));
+  const label = labelOf(node);
+  return h("button.gpu-tile", { ...attrs, "aria-label": label, title: label }, drawn, flag(node));
+}
+
+/** One stop of the Tab key for each group; the arrow keys move within it. */
+function onArrow(event) {
+  const all = [...event.currentTarget.children];
+  const here = event.target.getBoundingClientRect();
+  const inNextRow = (down) => {
+    const boxes = all.map((node) => [node, node.getBoundingClientRect()]);
+    const beyond = boxes.filter(([, box]) => (down ? box.top >= here.bottom : box.bottom <= here.top));
+    const distance = ([, box]) => 1000 * Math.abs(box.top - here.top) + Math.abs(box.left - here.left);
+    return beyond.sort((a, b) => distance(a) - distance(b))[0]?.[0];
+  };
+  const move = {
+    ArrowLeft: () => event.target.previousElementSibling,
+    ArrowRight: () => event.target.nextElementSibling,
+    ArrowUp: () => inNextRow(false),
+    ArrowDown: () => inNextRow(true),
+    Home: () => all[0],
+    End: () => all.at(-1),
+  }[event.key];
+  if (!move || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  move()?.focus();
+}
+
+const entries = new Map(); // by group, the node that had the focus last
+const tiles = new Map(); // by node, its tile and what that was made from: most do not change in a refresh
+
+export function map(nodes, holders, open) {
+  const groups = new Map();
+  for (const node of nodes) (groups.get(node.group) ?? groups.set(node.group, []).get(node.group)).push(node);
+  const roomy = nodes.length <= MOST_CARDS;
+  const group = ([name, members]) => {
+    const entry = members.find((node) => node.name === entries.get(name)) ?? members[0];
+    const item = (node) => {
+      const onfocus = (event) => {
+        entries.set(name, node.name);
+        for (const other of event.target.parentNode.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
+        event.target.tabIndex = 0;
+      };
+      const attrs = { key: node.name, type: "button", tabindex: node === entry ? 0 : -1, onfocus, onclick: () => open(node.name) };
+      if (roomy) return nodeCard(node, holders, attrs);
+      const source = JSON.stringify([node, attrs.tabindex]);
+      if (tiles.get(node.name)?.source !== source) tiles.set(node.name, { source, tile: nodeTile(node, attrs) });
+      return tiles.get(node.name).tile;
+    };
+    return h(
+      ".gpu-group",
+      { key: name, style: roomy ? `--nodes:${members.length}` : null },
+      h("h3", name, " ", h("span.gpu-quiet", [count(members.length, "node"), !roomy && tallyText(members)].filter(Boolean).join(" · "))),
+      h(roomy ? ".gpu-nodes" : ".gpu-tiles", { role: "toolbar", "aria-label": `Nodes: ${name}`, onkeydown: onArrow }, members.map(item)),
+    );
+  };
+  return h(".gpu-map", { class: roomy ? "is-roomy" : "" }, [...groups].sort(([a], [b]) => a.localeCompare(b)).map(group));
+}

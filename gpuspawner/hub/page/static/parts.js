@@ -1,0 +1,76 @@
+// Pieces that several views use.
+
+import { h } from "./dom.js";
+import { count, number } from "./words.js";
+
+export const STATES = {
+  busy: "Busy",
+  idle: "Idle",
+  held: "Held, use unknown",
+  tenant: "Other tenant",
+  reserved: "Reserved",
+  free: "Free",
+  unknown: "Perhaps free",
+  closed: "Closed",
+  unhealthy: "Unhealthy",
+};
+
+export const cell = (state) => h(`i.gpu-cell.is-${state}`, { "aria-hidden": "true" });
+export const stateOf = (row) => (row.state === "busy" || row.state === "idle" ? row.state : "held");
+export const stateLabel = (state) => h("span.gpu-state", cell(state), state === "held" ? "Use unknown" : STATES[state]);
+export const quiet = (...text) => h("p.gpu-quiet", text);
+
+export function section(title, aside, ...body) {
+  return h(
+    "section.gpu-section",
+    { key: title, "aria-label": title },
+    h(".gpu-heading", h("h2", title), aside && h(".gpu-aside", aside)),
+    body,
+  );
+}
+
+/** A bar that only illustrates: the figure beside it says the same. */
+export function bar(share, tone = "") {
+  const width = `width:${Math.min(100, Math.max(0, 100 * (share || 0))).toFixed(1)}%`;
+  return h("span.gpu-bar", { "aria-hidden": "true" }, h("span", { class: tone, style: width }));
+}
+
+export const gauge = (label, text, share, tone) =>
+  h(".gpu-gauge", h("span.gpu-quiet", label), h("span.gpu-figure", text), bar(share, tone));
+
+export const figure = (value, label, note) =>
+  h(".gpu-stat", h("span.gpu-stat-value", value), h("span", label), note && h("span.gpu-quiet", note));
+
+export function button(text, label, onclick, tone = "gpu-plain") {
+  return h("button.btn.btn-sm", { type: "button", class: tone, "aria-label": label, onclick, key: text }, text);
+}
+
+/** `columns` are [heading, row => content, class]. On a narrow screen each row becomes a small card. */
+export function table(columns, rows, keyOf) {
+  const shown = columns.filter(Boolean);
+  const heading = ([text, , kind]) => h("th", { scope: "col", class: kind }, text || h("span.visually-hidden", "Actions"));
+  const line = (row) => shown.map(([text, content, kind]) => h("td", { class: kind, "data-label": text }, content(row)));
+  return h(
+    "table.table.gpu-table",
+    h("thead", h("tr", shown.map(heading))),
+    h("tbody", rows.map((row) => h("tr", { key: keyOf?.(row) }, line(row)))),
+  );
+}
+
+/** Shows a long list a part at a time. */
+export function pager(step, changed) {
+  let most = step;
+  const more = () => ((most += 4 * step), changed());
+  return {
+    of: (rows) => rows.slice(0, most),
+    rest: (rows, noun) =>
+      rows.length > most &&
+      h("p.gpu-more.gpu-quiet", `${number(most)} of ${count(rows.length, noun)}`, button("Show more", `Show more ${noun}s`, more)),
+  };
+}
+
+export function choice(label, options, current, onchange) {
+  const option = ([value, text]) => h("option", { value, key: value, selected: value === current }, text);
+  const attrs = { "aria-label": label, onchange: (event) => onchange(event.target.value) };
+  return h("select.form-select.form-select-sm", attrs, options.map(option));
+}

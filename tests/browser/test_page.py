@@ -1,0 +1,190 @@
+"""/hub/gpu in a real browser, as a researcher, an admin and a group's leader."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from gpuspawner.sandbox.nodes import A100, gpu_node
+from tests.support import wait_for
+from tests.support.gpus import make_busy, running, unhealthy, until_state
+from tests.support.manifests import add_tenant, remove_pod
+from tests.support.pages import log_in
+from tests.support.queueing import join, line, usage
+from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
+
+
+@pytest.fixture(scope="module")
+def hub(start_module_hub):
+    hub = start_module_hub(policy(), CONFIG, nodes=NODES)
+    assert hub.spawn(MARKUP, SMALL).ready and hub.spawn("member", BIG | {"gpus": 2}).ready
+    make_busy(hub, "member", percent=80)
+    until_state(hub, MARKUP, "idle")
+    expect.set_options(timeout=60_000)
+    yield hub
+    expect.set_options(timeout=None)
+
+
+@pytest.fixture
+def visit(hub, browser):
+    """Opens the page by the hub's link. It must then run no stray script, and ask no other host."""
+    pages, troubles = [], []
+
+    def opened(user, **context):
+        pages.append(page := log_in(browser, hub, user, landing="home", **context))
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("dialog", lambda dialog: troubles.append(dialog))
+        page.on("request", lambda sent: hub.url in sent.url or troubles.append(sent.url))
+        if not page.get_by_role("link", name="GPUs").is_visible():
+            page.get_by_role("button", name="Toggle navigation").click()
+        page.get_by_role("link", name="GPUs").click()
+        return page
+
+    yield opened
+    for page in pages:
+        assert page.locator("main img, main b").count() == 0
+        page.context.close()
+    assert not troubles
+
+
+def part(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit):
+    assert hub.spawn("ada", BIG).ready
+    make_busy(hub, "ada", percent=60)
+    page = visit("ada")
+    card = page.get_by_role("article", name="Default server")
+    expect(card).to_contain_text(
+        re.compile(r"Busy.*1 × A100 40 GB on a100.*60%.*19.2 of 40 GB.*Time left7 h 5")
+    )
+    expect(part(page, "Free now")).to_contain_text(re.compile("5 of 8 free.*<i>T40 of 1 free"))
+    expect(part(page, "Your limits")).to_contain_text(re.compile("1 of 4.*of 100 GPU-hours left"))
+    expect(page.get_by_role("link", name="Cluster")).to_have_count(0)
+
+    join(hub, "ahead", SMALL)
+    join(hub, "ada", SMALL, "second")
+    expect(page.get_by_role("article", name="Server second")).to_contain_text("Number 2 in line")
+    assert not [name for name in ("member", "ahead", "onerror") if name in page.content()]
+    page.get_by_role("button", name="Leave the line").click()
+    page.get_by_role("dialog").get_by_role("button", name="Leave the line").click()
+    wait_for(lambda: line(hub) == ["ahead"])
+    hub.stop("ahead")
+
+    card.get_by_role("button", name="Stop").click()
+    page.get_by_role("button", name="Stop the server").click()
+    expect(page.get_by_text("You have no server running.")).to_be_visible()
+    expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(re.compile("A100 40 GB.*stopped"))
+
+
+def test_a_warning_shows_and_keep_it_calls_off_the_stop(hub, visit):
+    page = visit(MARKUP)
+    hub.set_policy(policy(idle={"enforce": True, "window": "1s", "window_when_wanted": "1s", "grace": "1h"}))
+    warning = page.get_by_role("alert").filter(has_text="Your default server will be stopped in")
+    warning.get_by_role("button", name="Keep it").click()
+    expect(page.get_by_text("Your server is kept for")).to_be_visible()
+    expect(warning).to_have_count(0)
+    assert running(hub, MARKUP)["keeps_left"] == 1
+    hub.set_policy(policy())
+
+
+def test_an_admin_sees_each_gpu_by_holder_and_state_and_what_is_wrong(hub, visit, cluster):
+    page = visit("admin")
+    expect(page.get_by_role("button", name="t4: 1 idle")).to_contain_text(MARKUP)
+    expect(part(page, "Holders").get_by_role("row").nth(1)).to_contain_text(MARKUP)
+    expect(part(page, "Policy")).to_contain_text(re.compile("In force since.*4 GPUs and 100 GPU-hours each"))
+
+    add_tenant(cluster, "trainer", "a100", {"nvidia.com/gpu": 3})
+    hub.set_policy("limits: {default: {gpuz: 1}}")
+    with unhealthy(hub, "t4"):
+        expect(part(page, "Problems")).to_contain_text(re.compile("gpuz.*t4: Its GPU 0 reports XID 79", re.S))
+    expect(part(page, "Policy")).to_contain_text("a newer one has mistakes")
+    page.get_by_role("button", name="a100: 2 busy · 3 other tenant · 3 free").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("(?=.*tenants/trainer).*memberBusy · 80%"))
+    remove_pod(cluster, "tenants", "trainer")
+    hub.set_policy(policy())
+
+
+def test_an_admin_moves_removes_and_stops_by_keyboard(hub, visit):
+    assert hub.spawn("bob", BIG).ready
+    for name in ("first", "second"):
+        join(hub, name, SMALL)
+    page = visit("admin")
+    forward = page.get_by_role("button", name="To front: second")
+    forward.press("Enter")
+    expect(part(page, "Queue").get_by_role("row").nth(1)).to_contain_text("second")
+    assert line(hub) == ["second", "first"]
+    expect(forward).to_be_focused()
+
+    page.get_by_role("button", name="Remove: second").press("Enter")
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Remove: first").press("Enter")
+    page.keyboard.press("Enter")
+    wait_for(lambda: line(hub) == ["second"])
+    hub.stop("second")
+
+    page.get_by_role("button", name="Stop bob").press("Enter")
+    page.keyboard.type(MARKUP)
+    page.keyboard.press("Enter")
+    expect(part(page, "Recent actions")).to_contain_text(f"admin stopped bob’s default server: “{MARKUP}”")
+    expect(visit("bob").get_by_role("article")).to_contain_text(f"an administrator asked for it (“{MARKUP}”)")
+
+
+def test_usage_is_charted_and_its_csv_is_the_ledgers(hub, visit):
+    wait_for(lambda: usage(hub, user="member")[0]["used_hours"], 90)
+    page = visit("admin")
+    page.get_by_role("link", name="Usage").click()
+    assert page.locator(".gpu-column .is-busy").first.bounding_box()["height"] > 0
+    page.get_by_label("Period").select_option("Last 7 days")
+    expect(page.locator(".gpu-column")).to_have_count(7)
+    expect(part(page, "By user").get_by_role("row").filter(has_text=MARKUP)).to_contain_text("0%")
+    expect(part(page, "By group")).to_contain_text(GROUP)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="CSV by user").click()
+    rows = {row["user"]: row for row in csv.DictReader(download.value.path().read_text().splitlines())}
+    assert float(rows["member"]["used_hours"]) > 0 == float(rows[MARKUP]["used_hours"])
+
+
+def test_a_leader_gets_their_group_on_a_phone_in_the_dark(hub, visit):
+    page = visit("leader", viewport={"width": 360, "height": 700}, color_scheme="dark")
+    expect(page.get_by_role("button", name="t4: 1 held")).to_contain_text("Someone else")
+    expect(page.get_by_role("button", name="Stop member")).to_be_visible()
+    expect(part(page, "Policy")).to_have_count(0)
+    for tab, last in [("Cluster", "Holders"), ("Yours", "History"), ("Usage", "By GPU type")]:
+        page.get_by_role("link", name=tab).click()
+        expect(part(page, last)).to_be_visible()
+        assert "onerror" not in page.content()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_page_says_when_it_is_out_of_date_and_recovers(hub, visit):
+    page = visit("admin")
+    expect(part(page, "Map")).to_be_visible()
+    page.context.set_offline(True)
+    expect(page.get_by_text("The hub is not answering")).to_have_count(1)
+    expect(part(page, "Holders")).to_contain_text("member")
+    page.context.set_offline(False)
+    expect(page.get_by_text("The hub is not answering")).to_have_count(0)
+
+
+def test_many_nodes_become_tiles_that_arrows_and_search_reach(hub, visit, cluster):
+    more = [gpu_node(f"node-{number:02}", A100, 8) for number in range(40)]
+    more[7]["status"]["allocatable"]["nvidia.com/gpu"] = "7"
+    cluster.set_nodes([*NODES, *more])
+    page = visit("admin")
+    expect(page.locator(".gpu-tile")).to_have_count(42)
+    page.get_by_role("button", name="a100: 2 busy").focus()
+    for key in ("ArrowRight", "ArrowDown", "ArrowUp", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("dialog", name="Node node-01")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="t4: 1")).to_be_focused()
+
+    page.get_by_role("searchbox").fill("MEMB")
+    expect(page.locator(".gpu-node")).to_have_text([re.compile("a100member")])
+    page.get_by_role("searchbox").fill("")
+    page.get_by_role("button", name="Unhealthy 1").click()
+    expect(page.locator(".gpu-node")).to_have_text([re.compile("node-07")])

@@ -1,0 +1,108 @@
+"""The map of the cluster, and the policy's summary beside it."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuspawner.rules.gpu_map import Painter, Use, has_gpus, pods_by_node
+from gpuspawner.rules.policy_summary import summary
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.sandbox.nodes import A100, GPU_TAINT, default_nodes, gpu_node
+
+from .builders import GPU, pod, policy
+
+
+def paint(manifests, ours=None, reserved=None, names_tenants=True, knows_all_pods=True, **rules):
+    snapshot = Snapshot.of(manifests)
+    snapshot.knows_all_pods = knows_all_pods
+    painter = Painter(snapshot, policy(**rules), ours or {}, reserved or {}, names_tenants)
+    pods = pods_by_node(snapshot)
+    return [painter.node(node, pods.get(node.name, ())) for node in snapshot.nodes.values() if has_gpus(node)]
+
+
+def states(node):
+    return Counter(b["state"] for row in node["gpus"] for b in row["blocks"] for _ in range(b["units"]))
+
+
+def a100(healthy=4, ready="True", cordoned=False, taints=()):
+    node = gpu_node("n", A100, 4, taints=taints)
+    node["status"]["allocatable"][GPU] = str(healthy)
+    node["status"]["conditions"][0]["status"] = ready
+    node["spec"]["unschedulable"] = cordoned
+    return node
+
+
+OWN_TAINT = {"key": "team", "effect": "NoSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("node", "options", "expected", "is_problem"),
+    [
+        (a100(taints=[GPU_TAINT]), {}, {"free": 4}, False),
+        (a100(healthy=3), {}, {"free": 3, "unhealthy": 1}, True),
+        (a100(healthy=0), {}, {"unhealthy": 4}, True),
+        (a100(ready="Unknown"), {}, {"unhealthy": 4}, True),
+        (a100(cordoned=True), {}, {"closed": 4}, False),
+        (a100(taints=[OWN_TAINT]), {}, {"closed": 4}, False),
+        (a100(taints=[OWN_TAINT]), {"gpu_taints": ["team"]}, {"free": 4}, False),
+        (a100(), {"knows_all_pods": False}, {"unknown": 4}, False),
+        (a100(), {"reserved": {"n": {GPU: 3}}}, {"reserved": 3, "free": 1}, False),
+    ],
+)
+def test_what_nobody_holds_is_free_only_if_it_could_be_had(node, options, expected, is_problem):
+    (drawn,) = paint([node], **options)
+    assert states(drawn) == expected
+    assert bool(drawn["problems"]) == is_problem
+    assert bool(drawn["notes"]) == ("closed" in expected)
+
+
+def test_holders_and_tenants_are_named_only_to_those_who_may_know():
+    manifests = [a100(), *(pod(name, "n", {GPU: "1"}) for name in "abc"), pod("d", "n", {GPU: "1"}, "Failed")]
+    ours = {("other", "a"): Use("idle", "lease-a"), ("other", "b"): Use()}
+    assert paint(manifests, ours)[0]["gpus"][0]["blocks"] == [
+        {"state": "idle", "units": 1, "holder": "lease-a"},
+        {"state": "held", "units": 1},
+        {"state": "tenant", "units": 1, "pod": "other/c"},
+        {"state": "free", "units": 1},
+    ]
+    assert "other/c" not in str(paint(manifests, ours, names_tenants=False))
+
+
+@given(st.integers(0, 4), st.integers(0, 4), st.integers(0, 8))
+def test_each_gpu_is_drawn_once(healthy, taken, reserved):
+    pods = [pod(f"p{i}", "n", {GPU: "1"}) for i in range(taken)]
+    counts = states(paint([a100(healthy), *pods], reserved={"n": {GPU: reserved}})[0])
+    assert counts.total() == 4 and counts["tenant"] == taken
+    assert counts["free"] == max(0, healthy - taken - reserved)
+
+
+def test_nodes_are_grouped_by_what_they_have_and_one_without_its_plugin_still_shows():
+    bare = gpu_node("bare")
+    for amounts in ("capacity", "allocatable"):
+        del bare["status"][amounts][GPU]
+    assert {node["name"]: node["group"] for node in paint([*default_nodes(), bare])} == {
+        "a100-1": "A100 40 GB",
+        "a100-2": "A100 40 GB",
+        "h100-mig": "H100 slices",
+        "t4-shared": "Shared T4 16 GB",
+        "bare": "No usable GPU",
+    }
+
+
+def test_the_summary_states_limits_and_reclaim_but_no_overrides():
+    facts = dict(
+        summary(
+            policy(
+                profiles=[{"slug": "a", "kubespawner_override": {"environment": {"KEY": "secret"}}}],
+                limits={"default": {"gpu_hours": 20}, "groups": {"vision": {"gpus": 4, "total_gpus": 12}}},
+                idle={"enforce": True, "window": "3h"},
+            )
+        )
+    )
+    assert facts["Default limit"] == "1 GPU and 20 GPU-hours each"
+    assert facts["Group vision"] == "4 GPUs each; 12 GPUs together"
+    assert facts["Idle GPUs"].startswith("warned when under 5% for 3 hours")
+    assert "secret" not in str(facts)
+    assert dict(summary(policy()))["Idle GPUs"].startswith("only reported")
