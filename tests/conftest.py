@@ -1,8 +1,11 @@
 """Fixtures. Each imports and starts what it needs on first use, so unit tests need no cluster."""
 
 import contextlib
+import json
 import os
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -103,6 +106,24 @@ def demo(tmp_path_factory):
 def module_demo(tmp_path_factory):
     """As `demo`, for one that a module's tests share."""
     yield from _demos(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def inbox():
+    """A webhook on loopback. Yields its port, and the notices that it has got as (path, text)."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            received.append((self.path, f"{notice['title']}: {notice['message']}"))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port, received
+        server.shutdown()
 
 
 # Playwright keeps an event loop running on this thread, which must not outlast its module.

@@ -21,7 +21,7 @@ from ..rules.stretches import Stretch, extended
 from ..rules.times import HOUR
 from ..rules.usage import Record
 from .bookkeeping import Bookkeeper
-from .sources import Sources
+from .sources import Sources, expects_gpus
 
 _UNKNOWN = Track()
 
@@ -49,6 +49,7 @@ class Activity:
         self._devices: list[Reading] = []
         self._tracks: dict[str, Track] = {}
         self._stretches: dict[str, Stretch] = {}
+        self._working: set[str] = set()
         self._problem: str | None = None
         self._began = time.time()
         self.read_at: float | None = None  # when the keeper last reported, with or without readings
@@ -90,7 +91,7 @@ class Activity:
             "max_age": sources.max_age,
             "prometheus": sources.prometheus,
             "exporters": exporters,
-            "expects_gpus": bool(self._snapshot.offers) or not self._snapshot.knows_nodes,
+            "expects_gpus": expects_gpus(self._snapshot),
             "problem": problem and f"GPU utilisation is unknown, because {problem}.",
         }
 
@@ -107,7 +108,7 @@ class Activity:
         for reading in readings:
             named[reading.namespace, reading.pod].append(reading)
             on_node[reading.node].append(reading)
-        working, running = [], self._books.running()
+        working, running = {}, self._books.running()
         for count, (key, pod, record) in enumerate(running):
             threshold, gpu = idle_rule(record, policy).threshold, self._type_of(pod)
             own = own_readings(record, named[key], self._snapshot.nodes)
@@ -115,19 +116,20 @@ class Activity:
             track = follow(before, use_of(record, gpu, own, threshold), self.sources.max_age)
             self._tracks[record.id] = track
             self._record(record, before.known, track.known)
-            # One that was busy when the readings stopped is taken to be so until they say otherwise.
-            if track.known.state == "busy" or (
-                (gpu.is_replica or any(reading.shared for reading in own))
-                and may_be_working(own, on_node[record.node], threshold)
-            ):
-                working.append((key, pod))
+            works = None if track.use.state == "unknown" else track.use.state == "busy"
+            if gpu.is_replica or any(reading.shared for reading in own):
+                works = may_be_working(own, on_node[record.node], threshold)
+            # One that was at work when the readings stopped is taken to be so until they say otherwise.
+            if works or (works is None and record.id in self._working):
+                working[record.id] = key, pod
             if count % 100 == 99:
                 await asyncio.sleep(0)
         for gone in self._tracks.keys() - {record.id for _, _, record in running}:
             for kept in (self._tracks, self._stretches, self.would_stop):
                 kept.pop(gone, None)
         self._devices, self._problem, self.read_at = readings, problem, time.time()
-        return working
+        self._working = set(working)
+        return list(working.values())
 
     def _type_of(self, pod: Pod) -> GpuType:
         # A node can be set to share its cards after a lease was granted.

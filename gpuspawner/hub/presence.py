@@ -20,8 +20,10 @@ def server_of(key: Key, pod: Pod, users: Any) -> Any | None:
     if pod.notebook is None:
         return None
     owner = pod.notebook.owner
-    user = users.get(owner.account.id if owner.account else owner.user)
-    spawner = user and user.spawners.get(owner.server)
+    known_as = owner.account.id if owner.account else owner.user
+    if known_as not in users:  # the hub's cache, which has everyone whose server runs
+        return None
+    spawner = users[known_as].spawners.get(owner.server)
     return spawner if spawner and spawner.ready and (spawner.namespace, spawner.pod_name) == key else None
 
 

@@ -110,14 +110,18 @@ class Reclaimer:
     def _report(self, runtime: Runtime, now: float) -> None:
         """One that would have been stopped stays so, until it is busy again."""
         would_stop, policy = runtime.activity.would_stop, runtime.policy
+        for lease in list(would_stop):
+            known = runtime.books.usage.records.get(lease)
+            if known is None or idle_rule(known, policy).enforce:
+                del would_stop[lease]
         self._counted &= would_stop.keys()
         for lease in would_stop.keys() - self._chosen.keys() - self._counted:
             del would_stop[lease]
         for lease, choice in self._chosen.items():
             record, rule = choice.record, idle_rule(choice.record, policy)
             if rule.enforce:
-                would_stop.pop(lease, None)
-            elif would_stop.setdefault(lease, now + rule.grace) <= now and lease not in self._counted:
+                continue
+            if would_stop.setdefault(lease, now + rule.grace) <= now and lease not in self._counted:
                 self._counted.add(lease)
                 runtime.activity.counts.would_have_stopped += 1
                 runtime.log.info(

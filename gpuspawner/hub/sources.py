@@ -6,6 +6,7 @@ from typing import Any
 from traitlets import Dict, Float, List, Unicode
 from traitlets.config import LoggingConfigurable
 
+from ..rules.gpu_types import vendor
 from ..rules.scheduling import Json
 from ..rules.snapshot import Snapshot
 from ..rules.wording import listing
@@ -50,6 +51,11 @@ class SourceSettings(LoggingConfigurable):
     )
 
 
+def expects_gpus(snapshot: Snapshot) -> bool:
+    """Whether it is a problem if nothing can be read."""
+    return not snapshot.knows_nodes or any(vendor(gpu.resource) == "NVIDIA" for gpu in snapshot.offers)
+
+
 @dataclass(frozen=True)
 class Sources:
     interval: float
@@ -85,6 +91,6 @@ class Sources:
             return [], f"dcgm-exporter runs in {elsewhere}; add that to GPUSpawner.exporter_namespaces"
         if not snapshot.knows_all_pods:
             return [], "the hub may not list pods to find dcgm-exporter; set GPUSpawner.prometheus_url"
-        if not snapshot.offers:
+        if not expects_gpus(snapshot):
             return [], None  # its pods come and go with the GPU nodes
         return [], "no dcgm-exporter pod is running; install it, or set GPUSpawner.prometheus_url"

@@ -65,9 +65,10 @@ def _ask_exporters(orders: Mapping[str, Any]) -> Round:
         try:
             if time.monotonic() > give_up:
                 raise SourceError("no time was left for it")
-            if readings := readings_of(from_exporter(exporter["url"]), node=exporter["node"]):
-                return readings, None
-            raise SourceError("it shows no GPU")
+            readings = readings_of(from_exporter(exporter["url"]), node=exporter["node"])
+            if not readings and orders["expects_gpus"]:
+                raise SourceError("it shows no GPU")
+            return readings, None
         except SourceError as error:
             return [], f"{exporter['node'] or without_password(exporter['url'])}: {error}"
 

@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -74,16 +75,22 @@ def _fetch(url: str, most_mib: int, token_file: str = "", ca_file: str = "") -> 
         raise SourceError("its address or its answer is not HTTP") from None
 
 
+@lru_cache(maxsize=2**15)
+def _labels(text: str) -> Mapping[str, str]:
+    """Nearly all of the cost of parsing, and the same for each of a device's metrics, every time."""
+    (family,) = text_string_to_metric_families(f"series{{{text}}} 0")
+    return family.samples[0].labels
+
+
 def parse_exposition(text: str, now: float) -> Iterator[Sample]:
     """Line by line, so that one bad line costs only itself. Most lines are of no interest."""
-    wanted = tuple(METRICS)
     for line in text.removeprefix("\ufeff").split("\n"):
-        if line.lstrip().startswith(wanted):
+        name, _, rest = line.partition("{")
+        if (metric := name.strip()) in METRICS:
+            labels, _, numbers = rest.rpartition("}")
             with suppress(ValueError, IndexError):
-                for family in text_string_to_metric_families(line):
-                    for found in family.samples:
-                        at = now if found.timestamp is None else min(now, float(found.timestamp))
-                        yield Sample(found.name, found.labels, found.value, at)
+                value, *stamp = map(float, numbers.split())
+                yield Sample(metric, _labels(labels), value, min(stamp[0] / 1000, now) if stamp else now)
 
 
 def from_exporter(url: str) -> list[Sample]:
@@ -99,13 +106,14 @@ def from_prometheus(settings: Mapping[str, Any], max_age: float) -> list[Sample]
         answer = _fetch(url, MAX_PROMETHEUS_MIB, settings["token_file"], settings["ca_file"])
         return json.loads(answer)["data"]["result"]
 
-    only = ",".join(f"{name}={json.dumps(value)}" for name, value in settings["labels"].items())
+    # One query, so that a scrape is seen whole or not at all.
+    matchers = [f'__name__=~"{"|".join(METRICS)}"']
+    matchers += [f"{name}={json.dumps(value)}" for name, value in settings["labels"].items()]
     try:
         ours, theirs = time.time(), float(query(query="time()")[1])  # the two clocks may differ
         return [
-            Sample(metric, series["metric"], float(value), ours - (theirs - at))
-            for metric in METRICS
-            for series in query(query=f"{metric}{{{only}}}[{round(max_age)}s]", time=theirs)
+            Sample(series["metric"]["__name__"], series["metric"], float(value), ours - (theirs - at))
+            for series in query(query=f"{{{','.join(matchers)}}}[{round(max_age)}s]", time=theirs)
             for at, value in series["values"]
         ]
     except (ValueError, LookupError, TypeError):

@@ -65,9 +65,11 @@ def _total(values: Sequence[float | None]) -> float | None:
     return None if None in values else sum(filter(None, values))
 
 
-def may_be_working(own: Sequence[Reading], on_node: Sequence[Reading], threshold: float) -> bool:
+def may_be_working(own: Sequence[Reading], on_node: Sequence[Reading], threshold: float) -> bool | None:
     """For a share of a card. The exporter may name only one of its pods, so it could be on any."""
-    return any((reading.utilisation or 0) >= threshold for reading in own or on_node)
+    cards = {reading.device for reading in own or on_node}
+    loads = [r.utilisation for r in (*own, *on_node) if r.device in cards and r.utilisation is not None]
+    return max(loads) >= threshold if loads else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,15 @@
 """Which idle leases have to go for those who wait: as few as will do, and none for nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from .admission import Holding, Situation
 from .availability import ask
-from .capacity import Room, for_count, survey, try_room
+from .capacity import Room, for_count, free_on, survey, try_room
+from .gpu_types import GpuType
 from .limits import caps, over_limit
+from .pools import openings
 from .request import Grant, Request
 from .sizing import Sizer
 from .stamps import Lease
@@ -47,13 +49,14 @@ class Plan:
         """What is `leaving` anyway serves the first waiters."""
         self._now = _without(now, leaving)
         self._left = sorted(candidates, key=lambda candidate: candidate.order)
+        self._rooms: dict[str, Sequence[Room]] = {}  # by shape of request, as first surveyed
+        self._changed: set[str | None] = set()  # the nodes for which that may be out of date
         self._hopeless: set[str] = set()
         self.chosen: set[str] = set()
 
     def serve(self, waiter: Waiter, held_node: str | None = None) -> None:
         if not self._left:
             return
-        request = waiter.request
         found = None if waiter.shape in self._hopeless else self._cheapest(waiter)
         if found is None:
             # What comes free there is kept for this waiter, so it is of no use to later ones.
@@ -62,8 +65,9 @@ class Plan:
         victims, grant = found
         assert grant.type
         self.chosen.update(victim.id for victim in victims)
+        self._changed.update([grant.node, *(victim.holding.node for victim in victims)])
         self._left = [candidate for candidate in self._left if candidate.id not in self.chosen]
-        now, person = _without(self._now, (victim.holding for victim in victims)), request.person
+        now, person = _without(self._now, (victim.holding for victim in victims)), waiter.request.person
         reserved = dict(now.reserved)
         if where := grant.pool.key if grant.pool else grant.node:
             reserved[where] = taken = Counter(reserved.get(where))
@@ -71,34 +75,41 @@ class Plan:
         lease = Lease(waiter.id, person.owner, grant.cards, grant.type, groups=person.groups)
         self._now = replace(now, leases=[*now.leases, lease], reserved=reserved)
 
-    def _ask(self, request: Request, victims: Iterable[Candidate], node: str | None) -> Grant | Refusal:
+    def _ask(self, request: Request, victims: Sequence[Candidate], nodes: Iterable[str]) -> Grant | Refusal:
+        """Admission has the last word."""
         now = _without(self._now, (victim.holding for victim in victims))
-        return ask(request, now, survey(request, now.snapshot, now.reserved, now.policy, node))
+        surveys = (survey(request, now.snapshot, now.reserved, now.policy, node) for node in nodes)
+        return ask(request, now, [room for rooms in surveys for room in rooms])
 
     def _cheapest(self, waiter: Waiter) -> tuple[list[Candidate], Grant] | None:
-        request = waiter.request
-        answer = self._ask(request, [], None)
-        if isinstance(answer, Grant):
-            return [], answer
-        if not answer.passes:
-            return None
-        options = self._by_node(request)
+        request, now = waiter.request, self._now
+        options = self._by_type(waiter)
+        options += [(opening.room, []) for opening in openings(request, now.snapshot, now.policy)]
         if not options:
             self._hopeless.add(waiter.shape)
-        best = {room.offer.type: (room, victims) for room, victims in reversed(options)}
         found = []
-        for room, victims in best.values():
-            victims = self._within_totals(request, room, victims)
-            if isinstance(answer := self._ask(request, victims, room.node.name), Grant):
-                found.append(self._pruned(request, victims, answer))
+        for room, for_room in options:
+            victims = self._within_totals(request, room, for_room)
+            if isinstance(answer := self._ask(request, victims, [room.node.name]), Grant):
+                found.append(
+                    (victims, answer) if victims == for_room else self._pruned(request, victims, answer)
+                )
         return min(found, key=lambda option: _cost(option[0]), default=None)
 
-    def _by_node(self, request: Request) -> list[tuple[Room, list[Candidate]]]:
-        """Each node on which room can be made, with whom it takes; the cheapest first."""
-        now, sizer = self._now, Sizer(request)
+    def _by_type(self, waiter: Waiter) -> list[tuple[Room, list[Candidate]]]:
+        """For each type, since limits differ by type: the node where room costs least, and who has to go."""
+        request, now, sizer = waiter.request, self._now, Sizer(waiter.request)
+        if waiter.shape not in self._rooms:
+            rooms = for_count(survey(request, now.snapshot, now.reserved, now.policy), request)
+            self._rooms[waiter.shape] = [room for room in rooms if not room.obstacle]
         on_node: dict[str | None, list[Candidate]] = defaultdict(list)
         for candidate in self._left:
             on_node[candidate.holding.node].append(candidate)
+
+        def has_gpus(room: Room, victims: Sequence[Candidate]) -> bool:
+            resource = room.offer.type.resource
+            freed = sum(victim.holding.needs.get(resource, 0) for victim in victims)
+            return room.free[resource] + freed >= request.count
 
         def fits(room: Room, victims: Sequence[Candidate]) -> bool:
             free = Counter(room.free)
@@ -107,15 +118,19 @@ class Plan:
             outcome = try_room(replace(room, free=free), sizer, request.count, now.snapshot.knows_all_pods)
             return isinstance(outcome, Grant)
 
-        options = []
-        for room in for_count(survey(request, now.snapshot, now.reserved, now.policy), request):
-            victims = on_node[room.node.name]
-            if fits(room, victims):
-                for spared in reversed(victims):
-                    if fits(room, fewer := [victim for victim in victims if victim is not spared]):
-                        victims = fewer
-                options.append((room, victims))
-        return sorted(options, key=lambda option: _cost(option[1]))
+        # Counting GPUs is quick enough for every node. CPU and memory are weighed for the best few.
+        ranked = []
+        for room in self._rooms[waiter.shape]:
+            if room.node.name in self._changed:
+                room = replace(room, free=free_on(room.node, now.snapshot, now.reserved))
+            if (victims := _fewest(room, on_node[room.node.name], has_gpus)) is not None:
+                ranked.append((_cost(victims), room))
+        best: dict[GpuType, tuple[Room, list[Candidate]]] = {}
+        for _, room in sorted(ranked, key=lambda pair: pair[0]):
+            gpu = room.offer.type
+            if gpu not in best and (victims := _fewest(room, on_node[room.node.name], fits)) is not None:
+                best[gpu] = room, victims
+        return list(best.values())
 
     def _within_totals(self, request: Request, room: Room, victims: list[Candidate]) -> list[Candidate]:
         """With those added whose cards the waiter's groups need back."""
@@ -147,9 +162,24 @@ class Plan:
         """One that goes for a group's total may leave room as well."""
         for spared in sorted(victims, key=lambda victim: victim.order, reverse=True):
             fewer = [victim for victim in victims if victim is not spared]
-            if fewer and isinstance(answer := self._ask(request, fewer, None), Grant):
+            nodes = {node for node in (grant.node, *(v.holding.node for v in fewer)) if node}
+            if isinstance(answer := self._ask(request, fewer, sorted(nodes)), Grant):
                 victims, grant = fewer, answer
         return victims, grant
+
+
+def _fewest(
+    room: Room, here: list[Candidate], enough: Callable[[Room, Sequence[Candidate]], bool]
+) -> list[Candidate] | None:
+    """None of those returned could be spared."""
+    if not enough(room, here):
+        return None
+    victims = here
+    for spared in reversed(here):
+        if enough(room, fewer := [victim for victim in victims if victim is not spared]):
+            victims = fewer
+    alone = ([one] for one in here if len(victims) > 1 and enough(room, [one]))
+    return min([victims, *alone], key=_cost)
 
 
 def _cost(victims: Sequence[Candidate]) -> tuple[int, int, int, float]:

@@ -1,9 +1,6 @@
 """Budgets, time limits, and the notices that go with them and with the queue."""
 
 import itertools
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -26,24 +23,6 @@ POLICY = {
     "budgets": {"window": "2d", "weights": {"A100": 2}},
     "stop_grace": "3s",
 }
-
-
-@pytest.fixture(scope="module")
-def inbox():
-    """A webhook on loopback. Yields its port, and the notices that it has got as (path, text)."""
-    received = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            received.append((self.path, f"{notice['title']}: {notice['message']}"))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.server_port, received
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,10 @@ from alembic.migration import MigrationContext
 
 from gpuspawner.ledger.store import Store
 from gpuspawner.ledger.tables import metadata
-from gpuspawner.rules.reports import HOURS
+from gpuspawner.rules.reports import HOURS, presented, read_query
+from gpuspawner.rules.stretches import extended
+from gpuspawner.rules.times import DAY, HOUR
+from gpuspawner.rules.usage import Record
 from tests.support import wait_for
 from tests.support.manifests import env_of, pod_of
 from tests.support.postgresql import PostgreSQL
@@ -173,3 +176,24 @@ def test_the_commands_print_tables_and_spreadsheet_safe_csv(used_hub):
     assert "is in use." in cli(used_hub, token, "status").stdout
     refused = cli(used_hub, "", "status")
     assert refused.returncode == 1 and "JUPYTERHUB_API_TOKEN" in refused.stderr
+
+
+def test_used_hours_go_to_their_own_day_and_are_cut_with_the_period(url):
+    store, noon = Store(url, "by-day"), 20_000.5 * DAY  # on 2024-10-04
+    lease = Record("by-day", "ada", None, "", None, "p", "A100", "A100", 2, 2, "n", "ns/p", noon, noon)
+    busy = extended(None, lease.id, noon, noon + 18 * HOUR, 0.5, False)
+    spare = extended(None, lease.id, noon + 40 * HOUR, noon + 44 * HOUR, 0, True)
+    for _ in range(2):
+        store.save([*busy, lease, *spare])
+
+    def report(**arguments):
+        rows = store.report(read_query(arguments), noon + 48 * HOUR)
+        return [(row.get("day"), *(row[key] for key in HOURS), row.get("leases")) for row in presented(rows)]
+
+    assert report() == [(None, 96, 44, 18, 8, 1)] and report(by="lease") == [(None, 96, 44, 18, 8, None)]
+    assert report(by="day,user") == [
+        ("2024-10-04", 24, 24, 12, 0, 1),
+        ("2024-10-05", 48, 12, 6, 0, 1),
+        ("2024-10-06", 24, 8, 0, 8, 1),
+    ]
+    assert report(by="day", since="2024-10-05T03:00Z", until="2024-10-05") == [("2024-10-05", 42, 6, 3, 0, 1)]

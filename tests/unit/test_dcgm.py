@@ -1,0 +1,248 @@
+"""From an exporter's text to a lease's state. The series have the shapes that real releases print."""
+
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuspawner.keeper.reading import Reader
+from gpuspawner.keeper.sources import parse_exposition
+from gpuspawner.rules.activity import Track, Use, follow, may_be_working, own_readings, use_of
+from gpuspawner.rules.dcgm import Reading, exporter_url, readings_of
+from gpuspawner.rules.gpu_types import GpuType
+from gpuspawner.rules.usage import Record
+
+NOW = 1000.0
+WHOLE = GpuType("nvidia.com/gpu", sharing="none")
+SLICE = GpuType.of_resource("nvidia.com/mig-1g.5gb")
+REPLICA = GpuType("nvidia.com/gpu", sharing="time-slicing", replicas=4)
+LEASE = Record("uid", "ada", None, "", None, "p", "A100", "A100", 1, 1, "n1", "hub/jupyter-ada", 900, 900)
+
+UTIL, ENGINE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+CARD = 'gpu="0",UUID="GPU-a",device="nvidia0",modelName="NVIDIA A100",Hostname="n1"'
+ADA = 'container="notebook",namespace="hub",pod="jupyter-ada"'
+HERS, HER_SECOND = f"{CARD},{ADA}", f"{CARD},{ADA}".replace("GPU-a", "GPU-b")
+HER_SLICE = f'{CARD},GPU_I_PROFILE="1g.5gb",GPU_I_ID="13",{ADA}'
+EXPORTER = 'namespace="gpu-operator",pod="nvidia-dcgm-exporter-x",job="dcgm"'
+
+
+def text(*series):
+    return "".join(f"{metric}{{{labels}}} {value}\n" for metric, labels, value in series)
+
+
+def read(*series, span=0):
+    return readings_of(parse_exposition(text(*series), NOW), span)
+
+
+def use(*series, gpu=WHOLE, units=1):
+    record = replace(LEASE, units=units)
+    named = [r for r in read(*series) if (r.namespace, r.pod) == ("hub", "jupyter-ada")]
+    return use_of(record, gpu, own_readings(record, named, {"n1", "n2"}), threshold=5)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        HERS,
+        f'{HERS},pod_uid=""',
+        f'{HERS},pod_uid="uid"',
+        HERS.replace("Hostname", "hostname"),
+        HERS.replace('"n1"', '"dcgm-exporter-x"'),
+        HERS.replace(",", ", "),
+        f'{HERS},err_msg="a \\"quoted\\" }} brace, and a comma"',
+        f'{CARD},{EXPORTER},exported_namespace="hub",exported_pod="jupyter-ada"',
+        'gpu="0",uuid="GPU-a",pod_name="jupyter-ada",pod_namespace="hub",container_name="notebook"',
+        f'gpu="0",uuid="GPU-a",pod_name="jupyter-ada",pod_namespace="hub",{EXPORTER}',
+    ],
+)
+def test_every_label_scheme_is_tied_to_the_lease(labels):
+    assert [use((UTIL, labels, load)).state for load in (0, 4, 5, 100)] == ["idle", "idle", "busy", "busy"]
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        pytest.param([], id="no series"),
+        pytest.param([("DCGM_FI_DEV_FB_USED", HERS, 0), ("DCGM_FI_DEV_MEM_COPY_UTIL", HERS, 0)], id="others"),
+        pytest.param([(UTIL, CARD, 0)], id="no pod labels"),
+        pytest.param([(UTIL, f'{CARD},container="",namespace="",pod=""', 0)], id="empty pod labels"),
+        pytest.param([(UTIL, f"{CARD},{EXPORTER}", 0)], id="the exporter's own pod"),
+        pytest.param([(UTIL, HERS.replace('"hub"', '"other"'), 0)], id="another namespace"),
+        pytest.param([(UTIL, HERS.replace("n1", "n2"), 0)], id="another node"),
+        pytest.param([(UTIL, f'{HERS},pod_uid="earlier"', 0)], id="an earlier pod's uid"),
+        pytest.param([(UTIL, HERS, "0 800000")], id="stamped before the lease"),
+        pytest.param([(UTIL, f'{HERS},vgpu="2"', 0)], id="a virtual GPU"),
+        pytest.param([(UTIL, HERS, 0), (UTIL, HERS.replace("ada", "bob"), 0)], id="two pods on a card"),
+        pytest.param([(UTIL, HERS, 0), ("DCGM_FI_DEV_XID_ERRORS", HERS, 79)], id="fallen off the bus"),
+        *(
+            pytest.param([(UTIL, HERS, value), (ENGINE, HERS, value)], id=f"value {value}")
+            for value in (
+                9223372036854775794,
+                2147483632,
+                140737488355328.0,
+                101,
+                -1,
+                "NaN",
+                "+Inf",
+                "N/A",
+                "",
+            )
+        ),
+    ],
+)
+def test_missing_or_unattributable_data_is_unknown(series):
+    found = use(*series)
+    assert (found.state, found.utilisation) == ("unknown", None)
+
+
+def test_a_programs_own_xid_is_no_fault_of_the_card():
+    assert use((UTIL, HERS, 0), ("DCGM_FI_DEV_XID_ERRORS", f'{HERS},err_code="31"', 31)).state == "idle"
+
+
+def test_a_slice_goes_by_its_own_engine_and_never_by_gpu_util_or_its_card():
+    assert use((UTIL, HER_SLICE, 0), (ENGINE, HER_SLICE, 0.75), gpu=SLICE).utilisation == 75
+    assert use((ENGINE, CARD, 0.99), (ENGINE, HER_SLICE, 0.01), gpu=SLICE).state == "idle"
+    assert use((UTIL, HER_SLICE, 0), gpu=SLICE).state == "unknown"
+    assert use((UTIL, HERS, 0), (ENGINE, HERS, 0), gpu=SLICE).state == "unknown"
+
+
+def test_several_gpus_are_busy_if_one_is_and_idle_only_if_all_are_seen():
+    half = use((UTIL, HERS, 80), (UTIL, HER_SECOND, 0), units=2)
+    assert (half.state, half.utilisation, half.busy_share) == ("busy", 40, 0.5)
+    assert use((UTIL, HERS, 0), (UTIL, HER_SECOND, 0), units=2).state == "idle"
+    assert use((UTIL, HERS, 80), units=2).state == "busy"
+    assert use((UTIL, HERS, 0), units=2).state == "unknown"
+    assert use((UTIL, f'{HERS},job="a"', 0), (UTIL, f'{HERS},job="b"', 0), units=2).state == "unknown"
+
+
+def test_a_share_of_a_card_is_unknown_but_may_be_working():
+    assert [use((UTIL, HERS, load), gpu=REPLICA).state for load in (0, 90)] == ["unknown", "unknown"]
+    quiet, loud = read((UTIL, HERS, 0)), read((UTIL, HER_SECOND.replace("ada", "bob"), 90))
+    assert may_be_working([], loud, 5) and not may_be_working(quiet, quiet + loud, 5)
+
+
+def test_memory_is_added_up_from_its_parts():
+    parts = [(f"DCGM_FI_DEV_FB_{part}", HERS, n) for part, n in [("USED", 10), ("FREE", 20), ("RESERVED", 2)]]
+    found = use((UTIL, HERS, 0), *parts)
+    assert (found.memory_used_mib, found.memory_total_mib) == (10, 32)
+    assert use((UTIL, HERS, 0), parts[0]).memory_total_mib is None
+
+
+def test_a_history_gives_the_peak_since_the_last_round_for_the_present_holder_only():
+    earlier = [(UTIL, HERS.replace("ada", "bob"), "99 970000"), (UTIL, HERS, "70 975000")]
+    series = [*earlier, (UTIL, HERS, "20 985000"), (UTIL, HERS, "0 995000")]
+    assert [(r.pod, r.utilisation, r.at, r.shared) for r in read(*series, span=15)] == [
+        ("jupyter-ada", 20, 995, False)
+    ]
+    assert [r.utilisation for r in read(*series, span=30)] == [70]
+
+
+@given(st.text('{}",= \\a1', max_size=12))
+def test_a_broken_line_costs_only_itself(junk):
+    lines = f"\ufeff# HELP x\r\n{UTIL}{{{junk}\r\n{UTIL}{{{junk}}} 1\r\n  {UTIL} {{{HERS}}}\t7\r\n"
+    assert [r.utilisation for r in readings_of(parse_exposition(lines, NOW))] == [7]
+
+
+def history(*steps):
+    track = Track()
+    for state, at, *memory in steps:
+        track = follow(track, Use(state, 0, *memory, at=at) if state != "unknown" else Use(), longest_gap=120)
+    return track
+
+
+def test_idle_time_runs_from_the_first_idle_reading_after_work_or_a_gap():
+    assert history(("idle", 10), ("idle", 40), ("unknown", 0), ("idle", 100)).idle_since == 10
+    assert history(("idle", 10), ("busy", 40), ("idle", 70), ("idle", 100)).idle_since == 70
+    assert history(("idle", 10), ("unknown", 0), ("idle", 200)).idle_since == 200
+    assert history(("busy", 40), ("idle", 40)).use.state == "busy"
+
+
+def test_growing_memory_is_work_and_held_memory_is_not():
+    assert history(("idle", 10, 500), ("idle", 40, 9000)).use.state == "busy"
+    assert history(("idle", 10, 9000), ("idle", 40, 9000), ("idle", 70, 500)).idle_since == 10
+
+
+def test_an_exporter_whose_energy_counter_stands_still_is_frozen():
+    reader = Reader()
+    rounds = [
+        [Reading("stuck", at, energy=5), Reading("live", at, energy=at), Reading("no counter", at, energy=0)]
+        for at in (1, 200, 400)
+    ]
+    assert [reader.frozen(readings, 300) for readings in rounds] == [set(), set(), {"stuck"}]
+
+
+def test_an_exporters_pod_is_known_by_its_container():
+    ports = [{"containerPort": 5555}, {"name": "metrics", "containerPort": 19400}]
+    spec = {"containers": [{"name": "exporter", "image": "k8s/dcgm-exporter:4", "ports": ports}]}
+    assert exporter_url(spec, {"phase": "Running", "podIP": "fd00::5"}) == "http://[fd00::5]:19400/metrics"
+    assert exporter_url(spec, {"phase": "Pending", "podIP": "fd00::5"}) is None
+    assert exporter_url({"containers": [{"name": "dcgm"}]}, {"phase": "Running", "podIP": "fd00::5"}) is None
+
+
+@pytest.fixture
+def server():
+    """Answers with its `reply`, a status, headers and a body, and keeps the Authorization headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = running.reply
+            running.logins.append(self.headers["Authorization"])
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.logins, running.url = [], f"http://reader:s3cret@127.0.0.1:{running.server_port}"
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+def ask(url, prometheus=None):
+    orders = {"interval": 30, "max_age": 120, "problem": None, "expects_gpus": True}
+    settings = prometheus is not None and {
+        "url": url,
+        "token_file": "",
+        "ca_file": "",
+        "labels": {},
+        **prometheus,
+    }
+    return Reader().read({**orders, "prometheus": settings, "exporters": [{"url": url, "node": None}]})
+
+
+@pytest.mark.parametrize(
+    ("reply", "prometheus", "words"),
+    [
+        ((503, {}, ""), None, "it answered 503"),
+        ((302, {"Location": "/login"}, ""), {}, "it answered 302"),
+        ((200, {}, "<html>"), None, "it shows no GPU"),
+        ((200, {}, "<html>"), {}, "its answer is not Prometheus's"),
+        ((200, {}, json.dumps({"data": None})), {}, "its answer is not Prometheus's"),
+        ((200, {"Content-Length": 999}, text((UTIL, HERS, 0))), None, "cut off"),
+    ],
+)
+def test_a_bad_answer_gives_no_readings_and_a_problem_without_the_password(server, reply, prometheus, words):
+    server.reply = reply
+    readings, problem = ask(server.url, prometheus)
+    assert readings == [] and words in problem and "s3cret" not in problem
+    assert server.logins == ["Basic cmVhZGVyOnMzY3JldA=="]
+
+
+def test_a_stale_sample_is_dropped(server):
+    server.reply = 200, {}, text((UTIL, HERS, "0 1000"), (UTIL, HER_SECOND, 0))
+    assert [reading.uuid for reading in ask(server.url)[0]] == ["GPU-b"]
+
+
+def test_a_token_comes_from_its_file_and_bad_settings_are_named(server, tmp_path):
+    server.reply, token = (401, {}, ""), tmp_path / "token"
+    assert str(token) in ask(server.url, {"token_file": str(token)})[1]
+    token.write_text("abc\n")
+    ask(server.url, {"token_file": str(token)})
+    assert server.logins == ["Bearer abc"]
+    assert "must start with http://" in ask(f"127.0.0.1:{server.server_port}", {})[1]
