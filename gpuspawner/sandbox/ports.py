@@ -2,28 +2,48 @@
 
 import random
 import socket
+import threading
+from collections.abc import Iterator
 
 from . import SandboxError
 
 LOOPBACK = "127.0.0.1"
 
-_given_out: set[int] = set()
-_random = random.SystemRandom()
+# Below the range of outgoing connections, which could take a port during a restart.
+_PORTS = range(15000, 32000)
+_BLOCK = 50
+
+_claimed: set[int] = set()
+
+
+def _own_ports() -> Iterator[int]:
+    """A port may lie unused for seconds, so sandboxes that run side by side each reserve whole blocks."""
+    firsts = _PORTS[::_BLOCK]
+    for first in random.SystemRandom().sample(firsts, len(firsts)):
+        with socket.socket(socket.AF_UNIX) as reservation:
+            try:
+                reservation.bind(f"\0gpuspawner-ports-{first}")
+            except OSError:
+                continue
+            reservation.detach()  # the kernel frees this name when the process ends, however it ends
+        yield from range(first, first + _BLOCK)
+
+
+_unused, _lock = _own_ports(), threading.Lock()
 
 
 def free_port() -> int:
-    """A port below the range of outgoing connections, which could take it during a restart."""
-    for port in _random.sample(range(15000, 32000), 1000):
-        if port not in _given_out and not _bind_error(port):
-            _given_out.add(port)
-            return port
+    with _lock:
+        for port in _unused:
+            if port not in _claimed and not _bind_error(port):
+                return port
     raise SandboxError("No free port was found on the loopback interface; stop some programs and try again.")
 
 
 def claim_port(port: int) -> int:
     if reason := _bind_error(port):
         raise SandboxError(f"Port {port} cannot be used ({reason}); choose another or leave out --port.")
-    _given_out.add(port)
+    _claimed.add(port)
     return port
 
 
