@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # Extra requirements, to test on other versions: PINS="jupyterhub==5.5.*"
 PINS ?=
 ARGS ?=
+# Installed as a copy, so a change to any of these installs it again.
+LABEXTENSION := $(shell find labextension -type f -not -name '*.pyc')
 
 .PHONY: demo test lint e2e images clean
 
@@ -32,7 +34,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuspawner needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+$(VENV)/.has-%: pyproject.toml $(LABEXTENSION) | $(BIN)/pip
 	@echo "Installing gpuspawner into $(VENV); the first time takes a minute or two."
-	$(BIN)/pip install --quiet --editable '.[demo,$*]' $(foreach pin,$(PINS),'$(pin)')
+	$(BIN)/pip install --quiet --editable '.[demo,$*]' ./labextension $(foreach pin,$(PINS),'$(pin)')
 	@touch $@

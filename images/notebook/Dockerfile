@@ -1,4 +1,5 @@
-# A Jupyter CUDA image plus the GPU dashboard and the gpuspawner command. images/build.py lists the other bases.
+# A Jupyter CUDA image plus the status item, the GPU dashboard and the gpuspawner command.
+# images/build.py lists the other bases.
 ARG BASE_IMAGE=quay.io/jupyter/pytorch-notebook:cuda12-2026-07-28
 FROM ${BASE_IMAGE}
 
@@ -11,10 +12,11 @@ RUN chmod a+rX /etc/conda /etc/conda/condarc /etc/profile.d/conda-activate.sh
 USER 1000
 COPY --chown=1000:100 LICENSE README.md pyproject.toml /tmp/source/
 COPY --chown=1000:100 gpuspawner /tmp/source/gpuspawner
+COPY --chown=1000:100 labextension /tmp/source/labextension
 
 # --no-deps leaves out the hub's libraries: the commands meant for a notebook need only click.
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf,mode=0444 \
     --mount=type=secret,id=pip-cert,mode=0444 \
-    python3 -m pip install --no-cache-dir 'click>=8.1' 'rich>=13' jupyterlab-nvdashboard==0.15.0 \
+    python3 -m pip install --no-cache-dir 'click>=8.1' 'rich>=13' jupyterlab-nvdashboard==0.15.0 /tmp/source/labextension \
  && python3 -m pip install --no-cache-dir --no-deps /tmp/source \
  && rm -r /tmp/source

@@ -48,9 +48,12 @@ def test_the_hub_image_changes_no_package_of_its_base(namespace, images):
     assert "gpuspawner" in after
 
 
-def test_the_notebook_image_has_the_dashboard_and_no_kubernetes_library(namespace):
+def test_the_notebook_image_has_both_extensions_and_no_kubernetes_library(namespace):
     extensions = namespace.shell("notebook", "jupyter labextension list 2>&1")
-    assert any("nvdashboard" in line and "OK" in line for line in extensions.splitlines())
+    for name in ("nvdashboard", "jupyterlab-gpuspawner"):
+        assert any(name in line and "OK" in line for line in extensions.splitlines())
+    halves = namespace.shell("notebook", "jupyter server extension list 2>&1")
+    assert any("jupyterlab_gpuspawner" in line and "OK" in line for line in halves.splitlines())
     assert "kube" not in namespace.shell("notebook", "python3 -m pip list --format=freeze")
 
 

@@ -1,0 +1,52 @@
+// What the status item says. Pure functions of the hub's answer and the seconds left.
+
+// Rounded down, so that nobody counts on time that they do not have.
+export function durationText(seconds) {
+  const minutes = Math.floor(Math.max(0, seconds) / 60);
+  const hours = Math.floor(minutes / 60);
+  if (hours >= 48) return `${Math.floor(hours / 24)} days`;
+  if (hours) return minutes % 60 ? `${hours} h ${minutes % 60} min` : `${hours} h`;
+  return minutes ? `${minutes} min` : `${Math.max(0, Math.floor(seconds))} s`;
+}
+
+export function stopText(seconds) {
+  return seconds > 0 ? `stops in ${durationText(seconds)}` : "is due to stop";
+}
+
+// The hub's sentence opens with a time of its own, which would fall behind the countdown.
+export function reasonText(warning) {
+  const opening = /^This server will be stopped in [^,]*, because (.)/;
+  return warning.replace(opening, (_, first) => first.toUpperCase());
+}
+
+function hoursText(hours) {
+  return `${hours >= 100 ? Math.floor(hours) : Math.floor(hours * 10) / 10}`;
+}
+
+export function summary({ server, budgets }, seconds, stale) {
+  const parts = [];
+  if (server) {
+    const use = stale || server.utilisation == null ? "" : ` at ${Math.round(server.utilisation)}%`;
+    parts.push(`${server.units} × ${server.gpu_type}${use}`);
+  }
+  if (budgets.length) {
+    parts.push(`budget ${hoursText(Math.min(...budgets.map((budget) => budget.left)))} GPU-h`);
+  }
+  if (server && seconds !== null) {
+    parts.push(server.warning || seconds <= 0 ? stopText(seconds) : `${durationText(seconds)} left`);
+  }
+  return parts.join(" · ");
+}
+
+export function details({ server, budgets, limits }, stale) {
+  const lines = stale ? ["The hub is not answering, so this may be out of date."] : [];
+  if (server) {
+    const gib = (mib) => (mib / 1024).toFixed(1);
+    const { utilisation, memory_used_mib: used, memory_total_mib: total } = server;
+    lines.push(utilisation == null ? "GPU use is unknown." : `GPU use: ${Math.round(utilisation)}%.`);
+    if (used != null) lines.push(`GPU memory: ${gib(used)}${total ? ` of ${gib(total)}` : ""} GiB.`);
+    if (server.kept_until) lines.push(`Kept until ${new Date(server.kept_until).toLocaleString()}.`);
+    if (server.stops_at) lines.push(`Stops at ${new Date(server.stops_at).toLocaleString()}.`);
+  }
+  return [...lines, ...[...limits, ...budgets].map((entry) => entry.text)].join("\n");
+}

@@ -1,0 +1,45 @@
+"""The two routes that the browser calls."""
+
+import json
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler
+from tornado.web import authenticated
+
+from .hub import GPUStatus
+
+# The hub's proxy counts every answer below 300 as the user's activity, and the idle culler believes it.
+# With no Location, a browser hands this one to the page like any other, and logs no error.
+NOT_ACTIVITY = 300
+
+
+class _Handler(APIHandler):
+    auth_resource = "gpuspawner"
+
+    def initialize(self, gpu: GPUStatus) -> None:
+        self.gpu = gpu
+
+
+class StatusHandler(_Handler):
+    _track_activity = False  # for the server's own report to the hub
+
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        content = await self.gpu.read()
+        self.set_status(NOT_ACTIVITY)
+        self.set_header("Cache-Control", "no-store")
+        self.finish(json.dumps(content))
+
+    def _log(self) -> None:
+        # Two lines a minute for each tab would drown the server's log.
+        if self.get_status() != NOT_ACTIVITY:
+            super()._log()
+
+
+class KeepHandler(_Handler):
+    @authenticated
+    @authorized
+    async def post(self) -> None:
+        kept, message = await self.gpu.keep()
+        self.finish(json.dumps({"kept": kept, "message": message}))

@@ -1,0 +1,214 @@
+"""The status item and the stop warnings, in real JupyterLab on `gpuspawner demo`."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from gpuspawner.sandbox.credentials import write_private
+from tests.support.client import new_session
+from tests.support.pages import log_in
+from tests.support.queueing import backdate, queue
+
+SLOW = 90_000
+GROUP = "<img src=x onerror=alert(1)>"
+POLICY = {
+    "profiles": [{"slug": "a100", "gpu": {"model": "A100"}, "max_run_time": "8h"}],
+    "limits": {"default": {"gpu_hours": 20}, "groups": {GROUP: {"total_gpu_hours": 100}}},
+    "stop_grace": "30m",
+}
+# Read at each start of the hub, which the demo restarts when it dies.
+CONFIG = """
+import pathlib, time
+folder = pathlib.Path(__file__).parent
+while (folder / "down").exists():
+    time.sleep(0.1)
+if (folder / "no-api").exists():
+    c.JupyterHub.extra_handlers = []
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _installed():
+    source = Path(__file__).parents[2] / "labextension" / "frontend"
+    copy = Path(sys.prefix, "share/jupyter/labextensions/jupyterlab-gpuspawner")
+    for path in source.rglob("*.*"):
+        installed = copy / path.relative_to(source)
+        if not installed.exists() or installed.read_bytes() != path.read_bytes():
+            pytest.fail(f"{installed} is missing or old; use `make test`, or `pip install ./labextension`.")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("settings")
+
+
+def set_policy(folder, **changes):
+    write_private(folder / "policy.yaml", yaml.safe_dump(POLICY | changes))
+
+
+@pytest.fixture(scope="module")
+def hub(module_demo, folder):
+    set_policy(folder)
+    (folder / "config.py").write_text(CONFIG)
+    hub = module_demo("--policy", folder / "policy.yaml", "--config", folder / "config.py")
+    hub.add_user("ada", [GROUP])
+    # A named server, since the default one's empty name would hide a name that is not passed on.
+    assert hub.spawn("ada", {"profile": "a100"}, "thesis").ready
+    return hub
+
+
+def test_asking_is_not_activity(hub):
+    """Before any browser opens it, since JupyterLab's own requests are."""
+    session, prefix = new_session(), f"{hub.url}/user/ada/thesis"
+    assert session.get(f"{prefix}/api/gpuspawner/status").status_code == 403
+    assert session.post(f"{prefix}/api/gpuspawner/keep").status_code == 403
+    stranger = {"Authorization": f"Bearer {hub.token('bob')}"}
+    assert session.get(f"{prefix}/api/gpuspawner/status", headers=stranger).status_code == 403
+    assert session.post(f"{prefix}/api/gpuspawner/keep", headers=stranger).status_code == 403
+    session.headers["Authorization"] = f"Bearer {hub.token('ada')}"
+
+    def by_the_server():
+        return session.get(f"{prefix}/api/status").json()["last_activity"]
+
+    def by_the_proxy():
+        return hub.api("GET", "proxy").json()["/user/ada/thesis/"]["data"]["last_activity"]
+
+    server, proxy = by_the_server(), by_the_proxy()
+    for _ in range(3):
+        assert session.get(f"{prefix}/api/gpuspawner/status").json()["server"]["server"] == "thesis"
+    assert (by_the_proxy(), by_the_server()) == (proxy, server)
+
+    assert session.get(f"{prefix}/api/contents").ok
+    assert by_the_proxy() > proxy and by_the_server() > server
+
+
+@pytest.fixture(scope="module")
+def lab(hub, browser):
+    page = log_in(browser, hub, "ada", viewport={"width": 1100, "height": 620})
+    page.errors = []
+    page.on("pageerror", lambda error: page.errors.append(error.stack))
+    page.on("console", lambda m: m.type == "error" and page.errors.append(f"{m.text} {m.location['url']}"))
+    # Time left must not depend on the researcher's clock.
+    page.add_init_script("{ const now = Date.now; Date.now = () => now() + 3 * 3600e3; }")
+    page.goto(f"{hub.url}/user/ada/thesis/lab")
+    expect(page.locator(".gpuspawner-item")).to_be_visible(timeout=SLOW)
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=SLOW)
+    return page
+
+
+@pytest.fixture
+def page(lab, hub, folder):
+    yield lab
+    assert [error for error in lab.errors if "gpuspawner" in error] == []
+    set_policy(folder)
+    expect(warning(lab)).to_be_hidden(timeout=SLOW)
+    expect(lab).not_to_have_title(re.compile("⚠"), timeout=SLOW)
+
+
+def item(page):
+    return page.locator("#jp-main-statusbar .gpuspawner-item")
+
+
+def warning(page):
+    return page.get_by_role("region", name="Stop warning")
+
+
+def set_load(hub, utilisation):
+    assert new_session().post(f"{hub.details()['exporter']}/users/ada", data=str(utilisation)).ok
+
+
+def test_the_status_bar_shows_gpu_budget_and_time_left(page, hub):
+    backdate(hub, "ada", 150, "thesis")
+    set_load(hub, 87)
+    text = r"^1 × A100 40 GB at 87% · budget 17\.[45] GPU-h · 5 h 2\d min left$"
+    expect(item(page)).to_have_text(re.compile(text), timeout=SLOW)
+    details = item(page).get_attribute("title")
+    assert "You hold 1 of the 1 GPU allowed." in details and "GPU memory: " in details
+    expect(warning(page)).to_be_hidden()
+    with page.expect_popup() as opened:
+        item(page).click()
+    assert opened.value.url == f"{hub.url}/hub/gpu"
+    opened.value.close()
+
+
+def test_an_idle_server_is_warned_and_can_be_kept_as_often_as_the_policy_allows(page, hub, folder):
+    idle = {"enforce": True, "window": "1s", "window_when_wanted": "1s", "keep_for": "1s", "max_keeps": 2}
+    set_load(hub, 0)
+    set_policy(folder, idle=idle)
+    keep = warning(page).get_by_role("button", name="Keep it")
+    expect(warning(page)).to_contain_text("You can keep it 2 more times.", timeout=SLOW)
+    expect(warning(page)).to_contain_text(re.compile("This server stops in 1[2-5] min.*idle"))
+    if path := os.environ.get("SCREENSHOT"):
+        page.get_by_role("button", name="No", exact=True).click()  # JupyterLab's question about its news
+        expect(page.get_by_text("Jupyter news")).to_be_hidden(timeout=SLOW)
+        page.screenshot(path=path)
+
+    page.route("**/gpuspawner/keep*", lambda route: route.fulfill(body="A proxy's error page"), times=1)
+    keep.click()
+    expect(warning(page)).to_contain_text("Your server did not answer", timeout=SLOW)
+
+    keep.click()
+    expect(page.get_by_text("you can do that once more")).to_be_visible(timeout=SLOW)
+    expect(warning(page)).to_contain_text("You can keep it once more.", timeout=SLOW)
+    set_policy(folder, idle=idle | {"keep_for": "1h"})
+    with page.expect_response(re.compile("gpuspawner/keep"), timeout=SLOW):
+        keep.click()
+    expect(warning(page)).to_be_hidden(timeout=SLOW)
+    (row,) = queue(hub)["running"]
+    assert (row["warning"], row["keeps_left"]) == (None, 0) and row["kept_until"]
+
+    headers = {"Authorization": f"Bearer {hub.token('ada')}"}
+    again = new_session().post(f"{hub.url}/user/ada/thesis/api/gpuspawner/keep", headers=headers).json()
+    assert not again["kept"] and "not about to be stopped" in again["message"]
+
+
+def test_a_time_limit_is_warned_of_and_cannot_be_kept(page, hub, folder):
+    backdate(hub, "ada", 150, "thesis")
+    set_policy(folder, profiles=[{**POLICY["profiles"][0], "max_run_time": "2h"}])
+    expect(warning(page)).to_contain_text("Its profile may run for 2 hours at most", timeout=SLOW)
+    expect(item(page)).to_contain_text(re.compile(r"stops in (2\d|30) min"))
+    expect(page).to_have_title(re.compile("^⚠ [^⚠]"))
+    expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all"])
+
+    warning(page).get_by_role("button", name="Dismiss").click()
+    for _ in range(2):
+        with page.expect_response(re.compile("gpuspawner/status"), timeout=SLOW):
+            pass
+    expect(warning(page)).to_be_hidden()
+    item(page).click()
+    expect(warning(page)).to_be_visible()
+
+
+def test_a_spent_budget_is_warned_of_with_markup_as_text(page, hub, folder):
+    backdate(hub, "ada", 150, "thesis")
+    set_policy(folder, limits={"groups": {GROUP: {"total_gpu_hours": 1}}})
+    expect(warning(page)).to_contain_text(f"The budget of your group {GROUP}", timeout=SLOW)
+    expect(warning(page).locator("img")).to_have_count(0)
+    expect(item(page)).to_contain_text("budget 0 GPU-h")
+    expect(warning(page).get_by_role("button", name="Keep it")).to_be_hidden()
+
+
+def test_times_are_rounded_down(page):
+    module = page.url.partition("/lab")[0] + "/lab/extensions/jupyterlab-gpuspawner/lib/text.js"
+    cases = {-5: "0 s", 59.9: "59 s", 119: "1 min", 3600: "1 h", 7199: "1 h 59 min", 259_199: "2 days"}
+    script = "async ([url, times]) => times.map((await import(url)).durationText)"
+    assert page.evaluate(script, [module, list(cases)]) == list(cases.values())
+
+
+def test_it_is_quiet_while_the_hub_is_down_and_on_a_hub_without_gpuspawner(page, hub, folder):
+    """Last, because the server takes a quarter of an hour to ask such a hub again."""
+    (folder / "down").touch()
+    os.kill(hub.details()["hub_pid"], signal.SIGKILL)
+    expect(item(page)).to_have_attribute("title", re.compile("The hub is not answering"), timeout=SLOW)
+    expect(item(page)).to_contain_text("A100")
+    expect(warning(page)).to_be_hidden()
+
+    (folder / "no-api").touch()
+    (folder / "down").unlink()
+    expect(item(page)).to_be_hidden(timeout=SLOW)
