@@ -36,7 +36,7 @@ class NewNode:
         """Raises Refusal once it is clear that no node is coming."""
         self._say(scale_up.stage(self._pool, self._snapshot)[0])
         events = [e for e in self._spawner.events if e["involvedObject"].get("uid") in (None, uid)]
-        if refusal := scale_up.verdict(self._pool, events):
+        if refusal := scale_up.verdict(self._pool, self._snapshot, events):
             raise (await self._quota() if refusal.reason == "none" else None) or refusal
         if (error := self._launches.error(events)) is None:
             self._failing_since = None

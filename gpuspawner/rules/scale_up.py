@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from .failures import brief
-from .karpenter import Pool
+from .karpenter import POOL_LABEL, Pool
 from .pools import awaits_gpu, members
 from .scheduling import Json
 from .snapshot import Snapshot
@@ -13,6 +13,8 @@ from .stamps import parse_time
 from .wording import Refusal
 
 REQUESTED = "A new node has been requested, which takes several minutes."
+_KARPENTER = "Failed to schedule pod, "
+_AUTOSCALER = ("NotTriggerScaleUp", "FailedScaleUp")
 _LATER = "try again later, or choose another profile"
 _QUOTA = re.compile(r"quota|(Vcpu|Instance)LimitExceeded|CountExceeded", re.IGNORECASE)
 _STOCK_OUT = re.compile(
@@ -44,14 +46,16 @@ def cloud_error(message: str) -> Refusal:
     )
 
 
-def verdict(pool: Pool, events: Iterable[Json]) -> Refusal | None:
+def verdict(pool: Pool, snapshot: Snapshot, events: Iterable[Json]) -> Refusal | None:
     """From a pod's events, oldest first. The scheduler's own complaints are normal during a scale-up."""
+    # A cluster may run both autoscalers, and each turns down the other's pods.
+    karpenter = pool.name in snapshot.pools or POOL_LABEL in pool.members
     latest = None
     for event in events:
         reason, message = event.get("reason"), event.get("message", "")
-        if reason in ("Nominated", "TriggeredScaleUp"):
+        if reason in ("Nominated", "TriggeredScaleUp") or "unbound immediate" in message:  # a new home
             latest = None
-        elif reason in ("NotTriggerScaleUp", "FailedScaleUp") or message.startswith("Failed to schedule pod"):
+        elif message.startswith(_KARPENTER) if karpenter else reason in _AUTOSCALER:
             latest = message
     if latest is None:
         return None
@@ -63,9 +67,9 @@ def verdict(pool: Pool, events: Iterable[Json]) -> Refusal | None:
 
 def _causes(pool: Pool, message: str) -> list[str]:
     """Karpenter gives one for every pool in the cluster, each with a long list of requirements."""
-    if not message.startswith("Failed to schedule pod, "):
+    if not message.startswith(_KARPENTER):
         return [message]
-    causes = message.removeprefix("Failed to schedule pod, ").split("; ")
+    causes = message.removeprefix(_KARPENTER).split("; ")
     if pool.karpenter:
         names = ((cause, re.search(r'NodePool=([\w.-]+)|nodepool:? "([\w.-]+)"', cause)) for cause in causes)
         causes = [cause for cause, name in names if not name or pool.name in name.groups()] or causes

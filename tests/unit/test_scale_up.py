@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 import pytest
 
 from gpuspawner.rules import scale_up
-from gpuspawner.rules.karpenter import read_pool
+from gpuspawner.rules.karpenter import Pool, read_pool
 from gpuspawner.rules.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import node
 from tests.support.autoscaling import node_pool
 
 POOL = read_pool(node_pool("gpu"))
+DECLARED = Pool("gpu", {"pool": "t4"}, ())
 DETAIL = ", requirements=karpenter.sh/nodepool In [gpu], resources={cpu: 3}"
 SOLD_OUT = f"no instance type has the required offering{DETAIL}"
 FULL = "all available instance types exceed limits for nodepool (NodePool={})"
@@ -42,16 +43,17 @@ def nominated(name):
     ],
 )  # fmt: skip
 def test_a_refusal_gives_this_pools_cause_until_a_node_is_planned(event, words):
-    assert words in scale_up.verdict(POOL, [event]).sentence
-    assert scale_up.verdict(POOL, [event, nominated("gpu-a")]) is None
+    ours, other = (POOL, DECLARED) if event["reason"] == "FailedScheduling" else (DECLARED, POOL)
+    assert words in scale_up.verdict(ours, Snapshot(), [event]).sentence
+    assert scale_up.verdict(ours, Snapshot(), [event, nominated("gpu-a")]) is None
+    assert scale_up.verdict(other, Snapshot(), [event]) is None
 
 
-def test_the_schedulers_complaint_is_no_refusal():
-    event = {
-        "reason": "FailedScheduling",
-        "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu",
-    }
-    assert scale_up.verdict(POOL, [event]) is None
+def test_the_schedulers_complaint_and_a_home_that_is_still_being_made_are_no_refusal():
+    scheduler = {"reason": "FailedScheduling", "message": "0/1 nodes are available: 1 Insufficient cpu"}
+    home = autoscaler("pod has unbound immediate PersistentVolumeClaims")
+    assert scale_up.verdict(POOL, Snapshot(), [scheduler]) is None
+    assert scale_up.verdict(DECLARED, Snapshot(), [home]) is None
 
 
 def claim(name, error=None):
