@@ -154,6 +154,7 @@ def test_helm_test_names_a_missing_right_a_mistake_in_the_policy_and_a_missing_m
     assert "may not list nodes in the whole cluster" in report
     assert "profiles[1].slug: another profile is called" in report
     assert "hub does not mount the ConfigMap gpuspawner-policy" in report
+    assert "WARNING: hub keeps its ledger on no persistent volume" in report
     assert "ok: " not in report
 
 

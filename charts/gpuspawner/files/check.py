@@ -1,5 +1,6 @@
 """The chart's `helm test`. It runs in the hub's image, under the hub's service account."""
 
+import base64
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import ssl
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 POLICY = "/etc/gpuspawner/policy.yaml"
+HUB_FOLDER = "/srv/jupyterhub"
 # The least of KubeSpawner's own rights, which the hub's chart grants.
 SPAWNING = {"apiGroups": [""], "resources": ["pods", "persistentvolumeclaims"], "verbs": ["list", "create"]}
 
@@ -65,6 +68,24 @@ def mounts_policy(spec: Json, config_map: str) -> bool:
     return any(mount["name"] in volumes and not mount.get("subPath") for mount in mounts)
 
 
+def may_lose_ledger(pod: Json) -> bool:
+    """Whether it is in its default place, and that is on no lasting volume."""
+    volumes = pod["spec"].get("volumes", [])
+    lasting = {v["name"] for v in volumes if not v.keys() & {"emptyDir", "ephemeral"}}
+    mounts = pod["spec"]["containers"][0].get("volumeMounts", [])
+    if any(m["name"] in lasting and m["mountPath"].rstrip("/") == HUB_FOLDER for m in mounts):
+        return False
+    for volume in volumes:
+        if volume["name"] in ("secret", "existing-secret") and "secret" in volume:  # z2jh's values
+            path = (
+                f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets/{volume['secret']['secretName']}"
+            )
+            with suppress(HTTPError):
+                if b"ledger_url" in base64.b64decode(api(path).get("data", {}).get("values.yaml", "")):
+                    return False
+    return True
+
+
 def hub_problems(expected: Json) -> Iterator[str]:
     try:
         pods = api(f"/api/v1/namespaces/{expected['namespace']}/pods?labelSelector=component%3Dhub")["items"]
@@ -82,6 +103,12 @@ def hub_problems(expected: Json) -> Iterator[str]:
         yield f"No pod labelled component=hub runs as {expected['account']}; check hub.serviceAccount."
     for pod in hubs:
         name = pod["metadata"]["name"]
+        if may_lose_ledger(pod):
+            print(
+                f"WARNING: {name} keeps its ledger on no persistent volume, so a restart forgets past "
+                "use and resets every budget; set hub.db.type to sqlite-pvc, or set "
+                "hub.config.GPUSpawner.ledger_url."
+            )
         if not mounts_policy(pod["spec"], expected["configMap"]):
             yield (
                 f"{name} does not mount the ConfigMap {expected['configMap']} as a folder; copy the entries "
