@@ -97,8 +97,8 @@ class Reader:
 
     def read_hub(self, namespace: str, account: str | None, version: str) -> Hub:
         core = self._core
-        secret = hubs.values_secret(hubs.find_deployment(self.objects, namespace, account))
-        self._get("Secret", core.read_namespaced_secret, namespace, secret)
+        for secret in hubs.values_secrets(hubs.find_deployment(self.objects, namespace, account)):
+            self._get("Secret", core.read_namespaced_secret, namespace, secret)
         self._get("ServiceAccount", core.read_namespaced_service_account, namespace, "hub")
         hub = hubs.find_hub(self.objects, namespace, account or self._own_account(namespace, "hub"), version)
         self._get("ConfigMap", core.read_namespaced_config_map, namespace, hubs.policy_place(hub)[0])

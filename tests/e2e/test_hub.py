@@ -11,10 +11,12 @@ import pytest
 
 from tests.e2e import charts
 from tests.e2e.harness import HarnessError
+from tests.e2e.harness.daemons import KUBECONFIG
 from tests.e2e.harness.images import Images
 from tests.e2e.harness.namespace import Namespace
 from tests.e2e.hubs import ExistingHub, NewHub
 from tests.support import wait_for
+from tests.support.doctor import doctor
 from tests.support.manifests import claims_of, home_of, offered, pod_of
 
 CPU, GPU, TWO_GPUS = {"profile": "cpu"}, {"profile": "gpu"}, {"profile": "gpu", "gpus": 2}
@@ -86,9 +88,19 @@ def test_the_hub_runs_our_spawner_with_every_right_and_helm_test_agrees(hub):
     gpu = next(card for card in offered(hub, "alice")["profiles"] if card["slug"] == "gpu")
 
     assert report.count("ok: ") == 3
+    assert "its ledger" not in report
     assert (gpu["free"], gpu["total"]) == (2, 2)
     assert "Using Spawner: gpuspawner.hub.spawner.GPUSpawner" in hub.log()
     assert "grant the hub's service account" not in hub.log()
+
+
+def test_doctor_finds_the_hub_and_its_policy_and_nothing_broken(hub):
+    report = doctor(KUBECONFIG, "--namespace", hub.namespace)
+
+    assert report["ok"], report["findings"]
+    assert {"hub-rights", "policy-mistakes", "profile-unservable"} <= set(report["passed"])
+    # Only the real chart has a Secret with its values.
+    assert ("ledger-not-kept" in report["passed"]) == bool(charts.Z2JH)
 
 
 def test_two_users_get_different_gpus_and_a_third_gets_no_pod(hub):

@@ -3,9 +3,9 @@
 import pytest
 
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
-from tests.hub.test_doctor import doctor
 from tests.support import wait_for
 from tests.support.autoscaling import autoscaler, node_pool  # noqa: F401
+from tests.support.doctor import doctor
 from tests.support.manifests import card, offered, pod_of, stop_all, wait_for_card
 from tests.support.queueing import join, until_ready, usage
 

@@ -1,7 +1,5 @@
 """`gpuspawner doctor` against the sandbox's API server and a real hub."""
 
-import json
-import os
 import signal
 import subprocess
 
@@ -12,22 +10,9 @@ from gpuspawner.rules.checkup.smoke import LABEL
 from gpuspawner.sandbox.rights import hub_token
 from tests.support import wait_for
 from tests.support.demo import COMMAND
+from tests.support.doctor import doctor, environment
 from tests.support.manifests import add_claim, add_tenant, pod_of, remove_pod
 from tests.unit import test_doctor as fixtures
-
-
-def environment(kubeconfig, **extra):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("JUPYTERHUB_")}
-    return {**inherited, "KUBECONFIG": str(kubeconfig), **extra}
-
-
-def doctor(kubeconfig, *options, **extra):
-    command = [*COMMAND, "doctor", "--json", *options]
-    done = subprocess.run(command, env=environment(kubeconfig, **extra), capture_output=True, text=True)
-    assert "Traceback" not in done.stderr, done.stderr
-    report = json.loads(done.stdout)
-    assert done.returncode == (0 if report["ok"] else 1)
-    return report
 
 
 def subjects(report, check):

@@ -43,7 +43,7 @@ def notebook(release="hub", **container):
     return made
 
 
-def hub(state=None):
+def hub(state=None, *volumes):
     mounts = {"policy": "/etc/gpuspawner", "state": "/srv/jupyterhub"}
     spec = {
         "containers": [{"volumeMounts": [{"name": n, "mountPath": path} for n, path in mounts.items()]}],
@@ -52,6 +52,7 @@ def hub(state=None):
             {"name": "secret", "secret": {"secretName": "hub"}},
             {"name": "policy", "configMap": {"name": "gpuspawner-policy"}},
             {"name": "state", **(state or {"persistentVolumeClaim": {"claimName": "hub-db-dir"}})},
+            *volumes,
         ],
     }
     labels = {"component": "hub", "release": "hub"}
@@ -149,6 +150,9 @@ def text_of(found, check):
 CUDA_13 = profile({}, images=[{"name": "torch", "cuda": "13.0"}])
 ALL = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
 VOID = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+EXISTING = {"name": "existing-secret", "secret": {"secretName": "mine"}}
+MINE = thing("Secret", "mine", "hub", data=ledger("postgresql://db/leases")["data"])
+USER_NODES = values(scheduling={"userPods": {"nodeAffinity": {"matchNodePurpose": "require"}}})
 OTHER_TAINT = {"key": "team", "effect": "NoSchedule"}
 
 # The check, its severity, words that it says, a cluster that fails it, and a near one that passes.
@@ -178,6 +182,7 @@ CASES = [
     ("profile-unservable", "error", "no T4", [profile({"model": "T4"})], [profile({"model": "T4"}), pool("gpu", "t4")]),
     ("profile-unservable", "warning", "Remove 8", [profile({"counts": [1, 8]})], [profile({"counts": [1, 4]}), pod(resources={"limits": {GPU: "4"}})]),
     ("profile-unservable", "error", "gpu_taints", [gpu_node("a100", taints=[OTHER_TAINT])], [gpu_node("a100", taints=[OTHER_TAINT]), values(singleuser={"extraTolerations": [{"key": "team"}]})]),
+    ("profile-unservable", "error", "may use", [USER_NODES], [USER_NODES, gpu_node("a100", labels={"hub.jupyter.org/node-purpose": "user"})]),
     ("profile-unusable", "error", "Nobody may use", [profile({}, groups=[])], [profile({}, groups=["vision"])]),
     ("profile-unusable", "error", "above every limit", [profile({"counts": [2]})], [profile({"counts": [1, 2]})]),
     ("pool-never-scales", "warning", "never starts a node", [pool("gpu", "t4"), profile({"model": "T4", "sharing": "time-slicing"}), gpu_node("t4", T4, 1, replicas=4)], [pool("gpu", "t4"), profile({"model": "T4"})]),
@@ -192,6 +197,7 @@ CASES = [
     ("no-default-storage-class", "error", "does not exist", [values(singleuser={"storage": {"dynamic": {"storageClass": "ssd"}}})], []),
     ("ledger-not-kept", "error", "no persistent volume", [hub({"emptyDir": {}})], [hub({"emptyDir": {}}), ledger("postgresql://db/leases")]),
     ("ledger-not-kept", "error", "/srv/jupyterhub2/x.db", [ledger("sqlite:////srv/jupyterhub2/x.db")], [ledger("sqlite:////srv/jupyterhub/x.db")]),
+    ("ledger-not-kept", "warning", "Unless ledger_url", [hub({"emptyDir": {}}, EXISTING)], [hub({"emptyDir": {}}, EXISTING), ledger("sqlite://"), MINE]),
     ("ledger-not-kept", "error", "in memory", [ledger("sqlite://")], []),
 ]  # fmt: skip
 

@@ -57,21 +57,34 @@ def pod_spec(deployment: Json | NotChecked) -> Json:
     return dig(deployment, "spec", "template", "spec") or {}
 
 
-def values_secret(deployment: Json | NotChecked) -> str | None:
-    """zero-to-jupyterhub keeps its values in the Secret behind the volume `secret`."""
-    volumes = pod_spec(deployment).get("volumes") or ()
-    return next((dig(v, "secret", "secretName") for v in volumes if v["name"] == "secret"), None)
+def values_secrets(deployment: Json | NotChecked) -> list[str]:
+    """zero-to-jupyterhub keeps its values in one Secret, and lays those of `hub.existingSecret` over them."""
+    names = {v["name"]: dig(v, "secret", "secretName") for v in pod_spec(deployment).get("volumes") or ()}
+    return [names[volume] for volume in ("secret", "existing-secret") if names.get(volume)]
 
 
 def _values(objects: Objects, namespace: str, deployment: Json | NotChecked) -> Json | NotChecked:
-    secret = objects.named("Secret", namespace, values_secret(deployment) or "")
-    try:
-        text = base64.b64decode(dig(secret, "data", "values.yaml") or "").decode()
-        check_yaml_size(text, max_values=200_000)
-        values = yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError):
-        values = None  # the cause is left out, as it would quote a Secret
-    return values if isinstance(values, dict) else NotChecked("The hub's Helm values could not be read.")
+    unread = NotChecked("The hub's Helm values could not be read.")  # the cause would quote a Secret
+    values: Json | None = None
+    for name in values_secrets(deployment):
+        secret = objects.named("Secret", namespace, name)
+        try:
+            text = base64.b64decode(dig(secret, "data", "values.yaml") or "").decode()
+            check_yaml_size(text, max_values=200_000)
+            layer = yaml.safe_load(text) if text or values is None else {}
+        except (ValueError, yaml.YAMLError):
+            return unread
+        if secret is None or not isinstance(layer, dict):
+            return unread
+        values = _merged(values or {}, layer)
+    return unread if values is None else values
+
+
+def _merged(below: Json, above: Json) -> Json:
+    both = [
+        key for key, value in above.items() if isinstance(value, dict) and isinstance(below.get(key), dict)
+    ]
+    return below | above | {key: _merged(below[key], above[key]) for key in both}
 
 
 def find_hub(objects: Objects, namespace: str, account: str | None, version: str) -> Hub:

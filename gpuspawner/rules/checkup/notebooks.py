@@ -13,7 +13,7 @@ from ..policy import Image, Policy, Profile
 from ..pools import pool_types
 from ..profiles import default_profiles, matching_types
 from ..request import Request
-from ..scheduling import Json
+from ..scheduling import Json, expression
 from ..snapshot import Snapshot
 from ..stamps import Owner
 from .evidence import Hub, dig
@@ -27,6 +27,7 @@ _FIELDS = {
     "scheduler_name": "schedulerName",
     "service_account": "serviceAccountName",
 }
+_USER_NODES = {"matchExpressions": [expression("hub.jupyter.org/node-purpose", "In", "user")]}
 _RESOURCES = {
     "cpu_guarantee": ("requests", "cpu"),
     "cpu_limit": ("limits", "cpu"),
@@ -54,6 +55,7 @@ def _as_list(value: Any) -> list[Any]:
 def _settings(hub: Hub, profile: Profile) -> Json:
     user = dig(hub.values, "singleuser") or {}
     image = ":".join(str(part) for part in (dig(user, "image", "name"), dig(user, "image", "tag")) if part)
+    purpose = dig(hub.values, "scheduling", "userPods", "nodeAffinity", "matchNodePurpose")
     settings = {
         "image": image,
         "image_pull_policy": dig(user, "image", "pullPolicy"),
@@ -66,7 +68,11 @@ def _settings(hub: Hub, profile: Profile) -> Json:
             *_as_list(user.get("extraTolerations")),
         ],
         "node_selector": user.get("nodeSelector"),
-        "node_affinity_required": dig(user, "extraNodeAffinity", "required"),
+        "node_affinity_required": [
+            *_as_list(dig(user, "extraNodeAffinity", "required")),
+            *([_USER_NODES] if purpose == "require" else []),
+        ],
+        "environment": user.get("extraEnv"),
         "service_account": user.get("serviceAccountName"),
         "extra_pod_config": user.get("extraPodConfig"),
         "uid": user.get("uid"),
@@ -103,6 +109,11 @@ def base_spec(hub: Hub, profile: Profile) -> Json:
         "imagePullPolicy": settings["image_pull_policy"] or "IfNotPresent",
         "securityContext": {key: value for key, value in security.items() if value is not None},
         "resources": {},
+        # Such as LD_LIBRARY_PATH, which can hide the driver.
+        "env": [
+            {"name": name, **(value if isinstance(value, dict) else {"value": str(value)})}
+            for name, value in (settings["environment"] or {}).items()
+        ],
     }
     for setting, (kind, name) in _RESOURCES.items():
         if value := settings[setting]:
