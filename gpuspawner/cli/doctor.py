@@ -62,7 +62,7 @@ def _saved(
 
 
 def _live(
-    namespace: str | None, account: str | None, policy: Reading, smoke: int | None
+    namespace: str | None, account: str | None, policy: Reading, smoke: int | None, new_nodes: bool
 ) -> tuple[Evidence, list[Result]]:
     from .doctor_reading import Reader, hub_users
     from .doctor_smoke import run_smoke
@@ -75,7 +75,7 @@ def _live(
         evidence = _evidence(reader.objects, hub, policy, users, denied)
         results = examine(evidence)
         if smoke:
-            results.append(Result.of("smoke", run_smoke(core, evidence, smoke)))
+            results.append(Result.of("smoke", run_smoke(core, evidence, smoke, new_nodes)))
     return evidence, results
 
 
@@ -122,12 +122,15 @@ def _object_name(context: click.Context, option: click.Parameter, value: str | N
     "--smoke", is_flag=True, help="Also run gpu-check in a pod on each GPU type, and remove the pods."
 )
 @click.option(
+    "--new-nodes", is_flag=True, help="Let --smoke start a node for each type that only a pool has."
+)
+@click.option(
     "--smoke-timeout",
     type=click.IntRange(1, 86_400),
     default=900,
     show_default=True,
     metavar="SECONDS",
-    help="How long those pods may take, with the download of their image.",
+    help="How long those pods may take, with any new node and the download of their image.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
@@ -136,6 +139,7 @@ def command(
     account: str | None,
     policy_file: BinaryIO | None,
     smoke: bool,
+    new_nodes: bool,
     smoke_timeout: int,
     as_json: bool,
 ) -> None:
@@ -145,6 +149,8 @@ def command(
     """
     if file and smoke:
         raise click.UsageError("--smoke needs a live cluster; leave out --from.")
+    if new_nodes and not smoke:
+        raise click.UsageError("--new-nodes is for the smoke test; add --smoke.")
     policy: Reading = None
     if policy_file:
         try:
@@ -154,7 +160,7 @@ def command(
     if file:
         evidence, results = _saved(file, namespace, account, policy)
     else:
-        evidence, results = _live(namespace, account, policy, smoke_timeout if smoke else None)
+        evidence, results = _live(namespace, account, policy, smoke_timeout if smoke else None, new_nodes)
     report = summary(evidence, results)
     if as_json:
         click.echo(json.dumps(report, indent=2))

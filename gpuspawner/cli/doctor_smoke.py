@@ -13,37 +13,38 @@ import click
 import urllib3
 from kubernetes.client import ApiException
 
+from ..rules import scale_up
 from ..rules.checkup import smoke
 from ..rules.checkup.evidence import Evidence, dig, name_of, namespace_of
 from ..rules.checkup.findings import Finding, NotChecked
 from ..rules.policy import Policy
+from ..rules.pools import landing
 from .doctor_payload import check_command
 from .doctor_reading import call
 from .kube import message_of
 from .tables import printable
 
-# Only downloading an image may take the whole timeout.
+# Only starting a node and downloading an image may take the whole timeout.
 _PATIENCE = 90
 _REMOVAL = 30
 
 Outcome = Finding | NotChecked | str
 
 
-def run_smoke(core: Any, evidence: Evidence, timeout: int) -> list[Outcome]:
+def run_smoke(core: Any, evidence: Evidence, timeout: int, new_nodes: bool) -> list[Outcome]:
     outcomes: list[Outcome] = []
     trials: list[smoke.Trial] = []
     reserved: dict[str, Counter[str]] = defaultdict(Counter)
-    for gpu in sorted(evidence.snapshot.offers, key=lambda gpu: gpu.slug):
+    for gpu in smoke.gpu_types(evidence):
         name = f"gpuspawner-smoke-{secrets.token_hex(5)}"
         try:
-            trials.append(
-                trial := smoke.plan(gpu, evidence, reserved, name, check_command(), timeout + _REMOVAL)
-            )
-            reserved[trial.grant.node or ""].update(trial.grant.needs)
+            trial = smoke.plan(gpu, evidence, reserved, name, check_command(), timeout + _REMOVAL, new_nodes)
+            trials.append(trial)
+            reserved[landing(trial.grant, evidence.snapshot, reserved) or ""].update(trial.grant.needs)
         except NotChecked as gap:
             outcomes.append(gap)
     if not trials:
-        fix = "Run it again when an NVIDIA GPU is free, with the right to list nodes."
+        fix = "Run it again when an NVIDIA GPU is free or with --new-nodes, with the right to list nodes."
         return [*outcomes, Finding("error", "cluster", "No GPU could be tested.", fix)]
     if not isinstance(evidence.reading, Policy):
         outcomes.append("The smoke pods follow the default policy, as the hub's was not read.")
@@ -86,12 +87,27 @@ def _verdicts(core: Any, trials: list[smoke.Trial], evidence: Evidence, timeout:
             else:
                 answer = smoke.verdict(trial, pod, evidence)
                 stage = dig(pod, "status", "phase") if dig(pod, "spec", "nodeName") else "Unscheduled"
+                if stage == "Unscheduled" and trial.grant.pool:
+                    answer, stage = answer or _turned_down(core, trial, evidence), "Pending"
                 waited = now - entered.setdefault((name, stage), now)
                 if answer is None and (now - start > timeout or (stage != "Pending" and waited > _PATIENCE)):
                     answer = smoke.overdue(trial, pod, min(timeout, now - start))
             if answer is not None:
                 trials.remove(trial)
                 yield answer
+
+
+def _turned_down(core: Any, trial: smoke.Trial, evidence: Evidence) -> Finding | None:
+    assert trial.grant.pool
+    about = f"involvedObject.name={name_of(trial.pod)}"
+    try:
+        events = call(core.list_namespaced_event, namespace_of(trial.pod), field_selector=about)["items"]
+    except ApiException:
+        return None  # the timeout still holds
+    events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+    refusal = scale_up.verdict(trial.grant.pool, evidence.snapshot, events)
+    fix = "Read the autoscaler's log, and check the pool's limits and the cloud's quota."
+    return trial.failure(f"no node came. {refusal.fact}", fix) if refusal else None
 
 
 def _remove(core: Any, trials: list[smoke.Trial], outcomes: list[Outcome]) -> None:

@@ -7,8 +7,10 @@ import pytest
 from kubernetes import client
 
 from gpuspawner.rules.checkup.smoke import LABEL
+from gpuspawner.sandbox.nodes import node
 from gpuspawner.sandbox.rights import hub_token
 from tests.support import wait_for
+from tests.support.autoscaling import autoscaler, node_pool  # noqa: F401
 from tests.support.demo import COMMAND
 from tests.support.doctor import doctor, environment
 from tests.support.manifests import add_claim, add_tenant, pod_of, remove_pod
@@ -128,3 +130,28 @@ def test_an_interrupted_smoke_test_removes_its_pods(cluster, hub, number):
             process.send_signal(number)
     assert process.returncode != 0
     assert smoke_pods(cluster) == []
+
+
+def test_smoke_starts_a_node_only_when_asked_and_says_why_none_came(cluster, hub, autoscaler, tmp_path):  # noqa: F811
+    (tmp_path / "policy.yaml").write_text("profiles: [{slug: l4, gpu: {model: L4}}]")
+    options = ["--smoke", "-n", hub.namespace, "--policy", str(tmp_path / "policy.yaml")]
+    before = cluster.nodes()
+    cluster.set_nodes([node("cpu")])
+    try:
+        autoscaler.add(node_pool("gpu", ("g6", "p4d"), 8, stock_out="InsufficientInstanceCapacity"))
+        (gap,) = [g for g in doctor(hub.kubeconfig, *options)["not_checked"] if g["check"] == "smoke"]
+        assert "L4" in gap["reason"] and "--new-nodes" in gap["reason"]
+        (finding,) = doctor(hub.kubeconfig, *options, "--new-nodes")["findings"]
+        assert "The cloud has no such GPU to give" in finding["message"]
+
+        autoscaler.add(node_pool("gpu", ("g6", "p4d"), 8, consolidate_after="0s"))
+        command = [*COMMAND, "doctor", *options, "--new-nodes"]
+        with subprocess.Popen(command, env=environment(hub.kubeconfig)) as process:
+            try:
+                wait_for(lambda: any(pod["spec"].get("nodeName") for pod in smoke_pods(cluster)), 90)
+                assert len(autoscaler.nodes()) == 1
+            finally:
+                process.terminate()
+        wait_for(lambda: not autoscaler.nodes(), 30)
+    finally:
+        cluster.set_nodes(before)

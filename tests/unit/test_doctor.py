@@ -281,6 +281,7 @@ def test_no_secret_and_no_terminal_code_is_printed():
         ([thing("Node", "n", status=[1])], [], "damaged"),
         (cluster(thing("DaemonSet", "nvidia-device-plugin", spec=3)), [], "damaged"),
         (HEALTHY, ["--smoke"], "needs a live cluster"),
+        (HEALTHY, ["--new-nodes"], "add --smoke"),
         (HEALTHY, ["--namespace", "../x"], "not a Kubernetes name"),
     ],
 )

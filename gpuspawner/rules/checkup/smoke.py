@@ -7,7 +7,8 @@ from ..admission import Situation, decide
 from ..capacity import Reserved
 from ..gpu_types import GpuType, vendor
 from ..placement import PROTECTION, place, sized
-from ..profiles import ANY_GPU, matching_types
+from ..pools import pool_types
+from ..profiles import ANY_GPU, matches, matching_types
 from ..request import Grant
 from ..scheduling import Json
 from ..wording import Refusal
@@ -30,14 +31,33 @@ class Trial:
         return Finding("error", f"gpu/{self.type.slug}", f"With the image {image}: {message}", fix)
 
 
+def gpu_types(evidence: Evidence) -> list[GpuType]:
+    """Those of the nodes, and those that a profile could get from a pool."""
+    policy, snapshot = evidence.policy_or_default, evidence.snapshot
+    profiles = gpu_profiles(policy, snapshot)
+    startable = [gpu for gpu in pool_types(policy, snapshot) if any(matches(p, gpu) for p in profiles)]
+    present = {gpu.slug for gpu in snapshot.offers}
+    return sorted([*snapshot.offers, *(g for g in startable if g.slug not in present)], key=lambda g: g.slug)
+
+
 def plan(
-    gpu: GpuType, evidence: Evidence, reserved: Reserved, name: str, command: list[str], seconds: int
+    gpu: GpuType,
+    evidence: Evidence,
+    reserved: Reserved,
+    name: str,
+    command: list[str],
+    seconds: int,
+    new_nodes: bool = False,
 ) -> Trial:
     """Raises NotChecked where no notebook could start on this type just now."""
     if vendor(gpu.resource) != "NVIDIA":
         raise NotChecked(f"{gpu.name} was skipped: gpu-check tests only NVIDIA GPUs.")
     hub, snapshot, policy = evidence.hub, evidence.snapshot, without_limits(evidence.policy_or_default)
-    profiles = [p for p in gpu_profiles(policy, snapshot) if gpu in matching_types(p, snapshot)] or [ANY_GPU]
+    profiles = [
+        profile
+        for profile in gpu_profiles(policy, snapshot)
+        if (gpu in matching_types(profile, snapshot) if gpu in snapshot.offers else matches(profile, gpu))
+    ] or [ANY_GPU]
     refusals = []
     for profile in profiles:
         images = images_of(hub, profile, snapshot)
@@ -47,8 +67,11 @@ def plan(
         except Refusal as refusal:
             refusals.append(refusal.fact)
             continue
-        if grant.node not in snapshot.nodes or not grant.image:
-            refusals.append("None is free, and no node is started for a test.")
+        if grant.pool and not new_nodes:
+            refusals.append("It needs a new node; add --new-nodes to start one, which the cloud bills.")
+            continue
+        if not (grant.pool or grant.node in snapshot.nodes) or not grant.image:
+            refusals.append("None is free.")
             continue
         spec, container = request.spec, request.spec["containers"][0]
         # As arguments, so that the image's entry point sets up its environment as it does for a notebook.
@@ -128,6 +151,8 @@ def overdue(trial: Trial, pod: Json, seconds: float) -> Finding:
     conditions = dig(pod, "status", "conditions") or ()
     if reasons := [c.get("message") for c in conditions if c.get("reason") == "Unschedulable"]:
         fix = "Try again; if it persists, notebooks cannot be scheduled there either."
+        if trial.grant.pool:
+            fix = "Run `gpuspawner doctor` again now: a node that joined without its GPU may keep billing."
         return trial.failure(f"the pod got no node ({_brief(reasons[0])}).", fix)
     if dig(pod, "status", "phase") == "Running":
         fix = (

@@ -1,0 +1,49 @@
+"""Why a pod went, and when it is given up."""
+
+import pytest
+
+from gpuspawner.rules.interruptions import interruption, is_stranded
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.sandbox.nodes import gpu_node
+
+from .builders import GPU, person, pod
+
+SPOT = {"karpenter.sh/capacity-type": "spot"}
+LEAVING = [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
+
+
+def silent():
+    node = gpu_node("n")
+    node["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    return node
+
+
+def seen(nodes, evicted):
+    manifest = pod("ada", "n", {GPU: 1}, annotations=person().owner.annotations())
+    if evicted:
+        manifest["metadata"]["deletionTimestamp"] = "2026-01-01T12:00:00Z"
+        manifest["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True"}]
+    snapshot = Snapshot.of([*nodes, manifest])
+    return snapshot.notebooks["other", "ada"], snapshot
+
+
+@pytest.mark.parametrize(
+    ("nodes", "evicted", "reason", "stranded"),
+    [
+        ([gpu_node("n")], False, None, False),
+        ([gpu_node("n")], True, "evicted", False),
+        ([gpu_node("n", taints=LEAVING)], True, "node removed", False),
+        ([gpu_node("n", taints=LEAVING, labels=SPOT)], True, "node interrupted", False),
+        ([silent()], False, "node lost", False),
+        ([silent()], True, "node lost", True),
+        ([], False, "node lost", True),
+    ],
+)
+def test_the_node_gives_the_reason_and_a_silent_one_is_waited_for(nodes, evicted, reason, stranded):
+    assert (interruption(*seen(nodes, evicted)), is_stranded(*seen(nodes, evicted))) == (reason, stranded)
+
+
+def test_a_hub_that_may_not_see_nodes_takes_none_for_lost():
+    running, snapshot = seen([], False)
+    snapshot.knows_nodes = False
+    assert (interruption(running, snapshot), is_stranded(running, snapshot)) == (None, False)
