@@ -33,10 +33,12 @@ _ADD_ON = [
 ]
 _ALL_PODS = _rights("pods", "list watch", everywhere=True)
 _KARPENTER = _rights("nodepools nodeclaims", "list watch", "karpenter.sh", everywhere=True)
+_CLAIM_EVENTS = _rights("events", "list", everywhere=True)
 
 
 def needed_rights(objects: Objects) -> list[Right]:
-    return [*_KUBESPAWNER, *_ADD_ON, *_ALL_PODS, *(_KARPENTER if objects.seen("NodePool") else ())]
+    karpenter = [*_KARPENTER, *_CLAIM_EVENTS] if objects.seen("NodePool") else []
+    return [*_KUBESPAWNER, *_ADD_ON, *_ALL_PODS, *karpenter]
 
 
 def _rights_text(rights: list[Right]) -> str:
@@ -59,11 +61,14 @@ def hub_rights(evidence: Evidence) -> Outcomes:
     ):
         if lacking := [right for right in denied if right in group]:
             yield Finding("error", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", fix)
-    if any(right in _ALL_PODS for right in denied):
-        message = (
-            "The hub may not list and watch the pods of all namespaces, so what is free reads as unknown."
-        )
-        yield Finding("warning", subject, message, f"{chart} and `rbac.readAllPods=true`.")
+    for group, lack in (
+        (_ALL_PODS, "list and watch the pods of all namespaces, so what is free reads as unknown"),
+        (_CLAIM_EVENTS, "list the events of all namespaces, so a cloud's quota reads as a stock-out"),
+    ):
+        if any(right in group for right in denied):
+            yield Finding(
+                "warning", subject, f"The hub may not {lack}.", f"{chart} and `rbac.readAllPods=true`."
+            )
 
 
 def no_default_storage_class(evidence: Evidence) -> Outcomes:
