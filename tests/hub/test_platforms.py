@@ -97,7 +97,7 @@ def test_the_chart_and_the_policy_model_accept_the_values(name):
         values[key] = values[key] | section
 
     Draft7Validator(json.loads((chart / "values.schema.json").read_text())).validate(values)
-    assert not read_policy_dict(values["policy"], name).mistakes
+    assert not read_policy_dict(values["policy"], name).warnings
 
 
 @pytest.fixture(scope="module")
