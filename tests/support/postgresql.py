@@ -1,16 +1,15 @@
 """A real PostgreSQL server on loopback, from conda-forge."""
 
-import asyncio
 import os
 import secrets
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from gpuspawner.sandbox.binaries import CHANNEL_VARIABLE
 from gpuspawner.sandbox.ports import free_port
+
+from . import conda
 
 
 class PostgreSQL:
@@ -18,7 +17,7 @@ class PostgreSQL:
         # Outside the home, since it refuses to run as root and nobody else may read root's cache.
         self.folder = Path(tempfile.mkdtemp(prefix="gpuspawner-postgresql-"))
         self._user = "nobody" if os.geteuid() == 0 else None
-        subprocess.run([sys.executable, "-m", __name__, self.folder / "programs"], check=True)
+        conda.install("postgresql", self.folder / "programs")
         if self._user:
             shutil.chown(self.folder, self._user)
         password, self._port = secrets.token_hex(), free_port()
@@ -51,16 +50,3 @@ class PostgreSQL:
     def close(self):
         self.stop()
         shutil.rmtree(self.folder)
-
-
-async def _install(prefix):
-    import rattler
-
-    channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
-    records = await rattler.solve([channel], ["postgresql"], virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, show_progress=False)
-    os._exit(0)  # its native threads can crash an interpreter that is shutting down
-
-
-if __name__ == "__main__":
-    asyncio.run(_install(Path(sys.argv[1])))

@@ -3,12 +3,10 @@
 Prometheus is taken from PATH, or else from conda-forge. promtool must be on PATH: conda-forge has none.
 """
 
-import asyncio
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,10 +14,10 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from gpuspawner.sandbox.binaries import CHANNEL_VARIABLE
 from gpuspawner.sandbox.ports import free_port
 from gpuspawner.sandbox.processes import Process
 
+from . import conda
 from .client import TIMEOUT, new_session
 
 
@@ -42,8 +40,7 @@ class Prometheus:
         self.folder = Path(tempfile.mkdtemp(prefix="gpuspawner-prometheus-"))
         self._program = shutil.which("prometheus")
         if not self._program:
-            subprocess.run([sys.executable, "-m", __name__, self.folder / "programs"], check=True)
-            self._program = self.folder / "programs" / "bin" / "prometheus"
+            self._program = conda.install("prometheus", self.folder / "programs") / "prometheus"
         self.url = f"http://127.0.0.1:{free_port()}"
         self._process = None
         (self.folder / "rules.json").write_text(json.dumps(rules or {"groups": []}))
@@ -122,16 +119,3 @@ def promtool(*args, **options):
     done = subprocess.run([program, *args], capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-async def _install(prefix):
-    import rattler
-
-    channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
-    records = await rattler.solve([channel], ["prometheus"], virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, show_progress=False)
-    os._exit(0)  # its native threads can crash an interpreter that is shutting down
-
-
-if __name__ == "__main__":
-    asyncio.run(_install(Path(sys.argv[1])))
