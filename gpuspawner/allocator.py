@@ -107,6 +107,17 @@ class Allocator:
         now = replace(now, held_cards=held.held_cards, reserved=reserved, waiting=waiting)
         return now.replacing(replacing, person)
 
+    def promised(self) -> dict[str, Counter[str]]:
+        """By node, the room that is granted or held for waiters. Unlike `situation`, it visits no pod."""
+        room = defaultdict(
+            Counter, {node: Counter(needs) for node, needs in self._last_pass.held_room.items()}
+        )
+        for held in self._reservations.values():
+            lapsed = held.lapses_at is not None and held.lapses_at <= self._clock()
+            if not lapsed and (where := landing(held.grant, self._snapshot, room)):
+                room[where].update(held.grant.needs)
+        return dict(room)
+
     @property
     def held_nodes(self) -> list[str]:
         return sorted(self._last_pass.held_room)

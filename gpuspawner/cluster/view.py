@@ -70,6 +70,10 @@ class View:
             return "The hub may not list pods, so it cannot count GPUs; tell your administrator."
         return None
 
+    def out_of_touch(self) -> dict[str, float]:
+        """For each kind, the seconds since its watch broke, or 0."""
+        return {plural: watch.seconds_out_of_touch for plural, watch in self._watches.items()}
+
     async def until(
         self, key: Key, condition: Callable[[Pod | None], object], timeout: float | None = None
     ) -> None:

@@ -36,13 +36,17 @@ class Watch(Generic[T]):
         self._keys: set[Key] = set()
         self._version: str | None = None
         self._lost_at: float | None = float("-inf")
-        self._rights_checked_at = 0.0
+        self._rights_checked_at, self._made_at = 0.0, time.monotonic()
         self.path: str | None = None  # None while it has the right to none of them
         self.settled = asyncio.Event()  # set once it has listed, or knows that it may not
 
     @property
     def is_stale(self) -> bool:
         return self._lost_at is not None and time.monotonic() - self._lost_at > STALE_SECONDS
+
+    @property
+    def seconds_out_of_touch(self) -> float:
+        return 0 if self._lost_at is None else time.monotonic() - max(self._lost_at, self._made_at)
 
     async def run(self) -> None:
         failures = 0

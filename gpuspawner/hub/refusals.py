@@ -34,6 +34,7 @@ def refusing(spawner: Any) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
+        spawner.runtime.metrics.refused(refusal)
         if jupyterhub.version_info < (6,):  # later ones do not count a refusal
             discount_failure(spawner)
         raise SpawnRefused(refusal) from None

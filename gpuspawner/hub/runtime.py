@@ -19,6 +19,7 @@ from ..rules.policy_text import Host
 from ..rules.stamps import HubIdentity, hub_of_labels
 from .activity import Activity
 from .bookkeeping import Bookkeeper
+from .metrics import Metrics
 from .notices import Notices
 from .policy_source import PolicySource
 from .sources import Sources
@@ -51,6 +52,7 @@ class Runtime:
         self._said: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._room = asyncio.Event()
+        self.metrics = Metrics(self, spawner)
         self.view.on_notebook = self._saw
         self.view.on_room = self.allocator.on_room = self._room.set
 
