@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from charts.dashboard import dashboard
 from gpuspawner.rules.capacity import gpu_tolerations
 from gpuspawner.rules.gpu_types import _GPU_RESOURCE
 from gpuspawner.rules.images import public_images
@@ -20,7 +22,12 @@ HUB_VERSION = "5.5.0"
 # Helm and the API server have Go's regular expressions, which cannot look ahead.
 GPU_RESOURCE = f"^({_GPU_RESOURCE.pattern.replace('(?!mem|core)', '')})$"
 NO_GPU_RESOURCE = r"^nvidia\.com/gpu[.-](mem|core)"
+ALERTS = [
+    rule["alert"]
+    for rule in yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())["groups"][0]["rules"]
+]
 
+Minutes = Annotated[int, Field(ge=1, le=100_000)]
 Text = Annotated[str, Field(min_length=1)]
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
 Quantities = dict[Literal["cpu", "memory", "ephemeral-storage"], str | float]
@@ -87,6 +94,34 @@ class AdmissionPolicy(Section):
     maxGpusPerPod: Annotated[int, Field(ge=0, le=1024)]
 
 
+class ServiceMonitor(Section):
+    enabled: bool
+    interval: Annotated[str, Field(pattern=r"^[1-9][0-9]*[sm]$")]
+    hubName: ObjectName
+    baseUrl: Annotated[str, Field(pattern=r"^[A-Za-z0-9/._~-]*$")]
+    tokenSecret: ObjectName | Literal[""]
+    tokenKey: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$")]
+
+
+class Alerts(Section):
+    enabled: bool
+    longWaitMinutes: Minutes
+    emptyNodeMinutes: Minutes
+    disabled: list[Annotated[str, WithJsonSchema({"enum": ALERTS})]]
+
+
+class Dashboard(Section):
+    enabled: bool
+
+
+class Monitoring(Section):
+    prometheusRelease: ObjectName | Literal[""]
+    extraLabels: dict[str, str] = {}
+    serviceMonitor: ServiceMonitor
+    alerts: Alerts
+    dashboard: Dashboard
+
+
 class Values(Section):
     """The values of the gpuspawner chart. charts/generate.py writes this file."""
 
@@ -97,6 +132,7 @@ class Values(Section):
     prePuller: PrePuller
     quota: GpuCounts = {}
     admissionPolicy: AdmissionPolicy
+    monitoring: Monitoring
     global_: dict[str, Any] = Field(default={}, alias="global")  # Helm gives this to every subchart
 
 
@@ -138,7 +174,11 @@ def gpu_facts() -> dict[str, Any]:
 
 
 def generated() -> dict[Path, dict[str, Any]]:
-    return {CHART / "values.schema.json": values_schema(), CHART / "files" / "gpus.json": gpu_facts()}
+    return {
+        CHART / "values.schema.json": values_schema(),
+        CHART / "files" / "gpus.json": gpu_facts(),
+        CHART / "files" / "dashboard.json": dashboard(),
+    }
 
 
 if __name__ == "__main__":

@@ -47,3 +47,28 @@ quota: {}
 admissionPolicy:
   enabled: false
   maxGpusPerPod: 8
+
+# For kube-prometheus-stack. The hub's own values must let Prometheus in; see docs/monitoring.md.
+monitoring:
+  # The stack's Helm release. Its Prometheus takes only monitors and rules with this as their `release` label.
+  # For one that selects on other labels, add extraLabels: {team: research}
+  prometheusRelease: kube-prometheus-stack
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # The hub's Service and Secret: "hub", or "NAME-hub" when zero-to-jupyterhub's fullnameOverride is NAME.
+    hubName: hub
+    # Its hub.baseUrl.
+    baseUrl: /
+    # Where the token is. An empty secret is the hub's own, and with an empty key no token is sent.
+    tokenSecret: ""
+    tokenKey: hub.services.prometheus.apiToken
+  alerts:
+    enabled: false
+    longWaitMinutes: 120
+    emptyNodeMinutes: 30
+    # Alerts to leave out: [GpuNodeEmpty]
+    disabled: []
+  # A ConfigMap that the stack's Grafana loads by itself.
+  dashboard:
+    enabled: false

@@ -23,3 +23,12 @@
 {{- $secrets := include "jupyterhub.imagePullSecrets" (dict "root" $z2jh "image" $hub.image) | default "[]" }}
 {{- include "gpuspawner.forHub" (dict "addOn" $addOn "account" $account "image" $hub.image "pullSecrets" $secrets) }}
 {{- end }}
+
+{{- $monitor := $addOn.Values.monitoring.serviceMonitor }}
+{{- if and $monitor.enabled (not $addOn.Values.hub.bind) }}
+{{- $service := $monitor.tokenKey | trimPrefix "hub.services." | trimSuffix ".apiToken" }}
+{{- if and $service (not $monitor.tokenSecret) (not (hasKey $hub.services $service)) }}
+{{- fail (printf "The hub has no service called %s, so Prometheus would have no token; add --values hub-config/monitoring/gpuhub-values.yaml." $service) }}
+{{- end }}
+{{ include "gpuspawner.serviceMonitor" (dict "addOn" $addOn "hub" (include "jupyterhub.hub.fullname" $z2jh) "baseUrl" $hub.baseUrl) }}
+{{- end }}
