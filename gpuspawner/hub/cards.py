@@ -170,7 +170,7 @@ def _facts(found: Availability, inherited: bool, menu: Menu) -> Json:
             for gpu in types
         ],
         "counts": counts,
-        "spot": answer.spot if isinstance(answer, Grant) else found.request.profile.capacity == "spot",
+        "spot": found.spot,
         "new_node": _new_node_text(answer, menu),
         "images": [
             {"name": i.name, "display_name": image_title(i), **_verdict(a, menu)} for i, a in found.images

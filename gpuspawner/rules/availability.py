@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from .admission import Situation, decide
@@ -15,6 +16,7 @@ from .profiles import ANY_GPU, matching_types, may_use, title
 from .quantities import cards_text
 from .request import Grant, Request
 from .snapshot import Snapshot
+from .spot import is_spot
 from .stamps import Owner
 from .wording import Refusal
 
@@ -31,11 +33,17 @@ class Availability:
     types: tuple[GpuType, ...]
     counts: dict[int, Answer]
     images: list[tuple[Image, Answer]]
+    has_spot: bool = False  # whether any node or pool that could serve it is spot
 
     @property
     def answer(self) -> Answer:
         """For the first count that can be had, or else for the smallest."""
         return best([*self.counts.values()], otherwise=self.counts[min(self.counts)])
+
+    @property
+    def spot(self) -> bool:
+        """Whether it may be interrupted. One that waits takes whichever node comes free."""
+        return self.answer.spot if isinstance(self.answer, Grant) else self.has_spot
 
 
 def best(answers: Sequence[Answer], otherwise: Answer) -> Answer:
@@ -59,12 +67,16 @@ def availability(request: Request, now: Situation) -> Availability:
     answers = {count: ask(replace(request, count=count), now, rooms) for count in counts}
     images = [(image, ask(replace(smallest, images=(image,)), now)) for image in profile.images]
     types = tuple(dict.fromkeys(room.offer.type for room in rooms))
-    startable = [opening.room.offer.type for opening in openings(smallest, snapshot, now.policy)]
+    new = list(openings(smallest, snapshot, now.policy))
+    startable = [opening.room.offer.type for opening in new]
     types = types or tuple(dict.fromkeys(startable))
     if profile.gpu is None:
         return Availability(request, None, None, None, (), answers, images)
+    some_spot = any(is_spot(r.node.labels) for r in rooms) or any(o.pool.spot is not False for o in new)
+    spot = profile.capacity == "spot" if profile.capacity else some_spot
+    found = partial(Availability, request, types=types, counts=answers, images=images, has_spot=spot)
     if now.doubt or not snapshot.knows_nodes:
-        return Availability(request, "unknown", None, None, types, answers, images)
+        return found("unknown", None, None)
     total = sum(room.offer.units for room in rooms)
     free = free_units(rooms, smallest, snapshot.knows_all_pods)
     if (
@@ -72,14 +84,12 @@ def availability(request: Request, now: Situation) -> Availability:
         and startable
         and isinstance(_for_anyone(smallest, replace(now, leases=(), waiting=()), rooms), Grant)
     ):
-        return Availability(request, "new node", 0, total, types, answers, images)
+        return found("new node", 0, total)
     # Other tenants can only take more, so "none free" is known even where their pods are not.
     if (free and not snapshot.knows_all_pods) or (not free and not now.policy.check_availability):
-        return Availability(request, "unknown", None, total or None, types, answers, images)
+        return found("unknown", None, total or None)
     never = not free and not _could_ever_fit(smallest, now, rooms)
-    return Availability(
-        request, "free" if free else "none" if never else "busy", free, total, types, answers, images
-    )
+    return found("free" if free else "none" if never else "busy", free, total)
 
 
 def _for_anyone(request: Request, now: Situation, rooms: Sequence[Room]) -> Answer:

@@ -93,6 +93,13 @@ def test_nodes_on_their_way_count_towards_the_ceiling(claims, ours, count, admit
     assert isinstance(answer, Grant) if admitted else answer.passes
 
 
+@pytest.mark.parametrize(("kinds", "warned"), [(("on-demand",), False), (("on-demand", "spot"), True)])
+def test_one_who_must_wait_is_warned_if_the_pool_has_spot_nodes(kinds, warned):
+    snapshot = Snapshot.of([node_pool("gpu", gpus=1, capacity_types=kinds)])
+    found = availability(request(), Situation(ROOMY, snapshot, reserved={"pool:gpu": {GPU: 1}}))
+    assert (found.state, found.spot) == ("busy", warned)
+
+
 def test_a_request_larger_than_any_node_under_the_ceiling_is_refused_for_good():
     answer = ask(request(count=4), Situation(ROOMY, Snapshot.of([node_pool("gpu", gpus=2)])))
     assert not answer.passes and "No node has 4 T4 16 GB GPUs" in answer.sentence
