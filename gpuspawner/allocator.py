@@ -4,6 +4,7 @@ Usage is the live pods plus the reservations not yet seen as pods, so it rebuild
 restart. No method awaits, which on the hub's one event loop makes each of them atomic.
 """
 
+import math
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -11,11 +12,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from .rules.admission import Holding, Situation, decide
+from .rules.attachments import Attachment
 from .rules.availability import ask
 from .rules.capacity import survey
 from .rules.leases import lease_of
 from .rules.limits import Person
-from .rules.objects import Key, Pod
+from .rules.objects import Key, Pod, slot_of
 from .rules.policy import Policy
 from .rules.pools import landing
 from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
@@ -33,7 +35,7 @@ _RESTORING = "The hub has just restarted and is putting everyone back in line; w
 @dataclass
 class Reservation:
     lease: Lease
-    pod: Key
+    request: Request
     grant: Grant
     in_flight: bool = False  # its pod may exist without the watch having shown it
     lapses_at: float | None = None
@@ -64,6 +66,7 @@ class Allocator:
         self._last_pass = Outcome()
         self.places: dict[str, Place] = {}  # in order, as of the last pass
         self.restoring = False  # grants nothing until those who waited before a restart are back
+        self.restoring_jobs = False
         self.on_room: Callable[[], None] = lambda: None  # asks for `serve` to be called soon
         self.on_grant: Callable[[Waiter], None] = lambda waiter: None
 
@@ -82,10 +85,15 @@ class Allocator:
         leases: list[Lease] = []
         by_pod: dict[Key, list[Holding]] = defaultdict(list)
         reserved: dict[str, Counter[str]] = defaultdict(Counter)
+        attaching: dict[Key, list[Attachment]] = defaultdict(list)
+        policy, doubt = self._conditions()
+        run_times = {profile.slug: profile.max_run_time for profile in policy.profiles}
         for key, lease in self.pod_leases():
             pod = self._snapshot.notebooks[key]
             leases.append(lease)
-            by_pod[key].append(Holding(lease, pod.node, pod.requests))
+            limit = pod.notebook and (pod.notebook.time_limit or run_times.get(lease.profile))
+            ends = limit and pod.notebook and (pod.notebook.started or now) + limit
+            by_pod[slot_of(key, pod)].append(Holding(lease, pod.node, pod.requests, ends or None))
         seen = {lease.id for lease in leases}
         # Those with a node come first, so that one which waits for a new node is not put in their room.
         for held in sorted(self._reservations.values(), key=lambda held: held.grant.pool is not None):
@@ -93,9 +101,15 @@ class Allocator:
                 leases.append(held.lease)
             if where := landing(held.grant, self._snapshot, reserved):
                 reserved[where].update(held.grant.needs)
-            by_pod[held.pod].append(Holding(held.lease, where, held.grant.needs))
-        policy, doubt = self._conditions()
-        return Situation(policy, self._snapshot, leases, reserved, doubt, by_pod=dict(by_pod))
+            limit = held.request.time_limit
+            by_pod[held.request.pod].append(
+                Holding(held.lease, where, held.grant.needs, limit and now + limit)
+            )
+            if held.request.home and held.lapses_at is None:
+                attaching[held.request.home.claim].append(Attachment.granted(held.request, held.grant))
+        return Situation(
+            policy, self._snapshot, leases, reserved, doubt, by_pod=dict(by_pod), attaching=dict(attaching)
+        )
 
     def situation(self, person: Person, replacing: Key | None) -> Situation:
         """As a newcomer finds things: what is held for waiters is not free."""
@@ -103,8 +117,7 @@ class Allocator:
         reserved = {node: Counter(needs) for node, needs in now.reserved.items()}
         for node, needs in held.held_room.items():
             reserved.setdefault(node, Counter()).update(needs)
-        waiting = [place.waiter.least for place in self.places.values()]
-        now = replace(now, held_cards=held.held_cards, reserved=reserved, waiting=waiting)
+        now = replace(now, held_cards=held.held_cards, reserved=reserved, waiting=self._waiting_servers())
         return now.replacing(replacing, person)
 
     def promised(self) -> dict[str, Counter[str]]:
@@ -118,6 +131,10 @@ class Allocator:
                 room[where].update(held.grant.needs)
         return dict(room)
 
+    def _waiting_servers(self) -> list[Lease]:
+        """A job counts towards nothing until it is granted."""
+        return [place.waiter.least for place in self.places.values() if not place.waiter.request.job]
+
     @property
     def held_nodes(self) -> list[str]:
         return sorted(self._last_pass.held_room)
@@ -127,7 +144,7 @@ class Allocator:
         queue = self._conditions()[0].queue
         if not refusal.passes or not queue.enabled:
             return refusal
-        if len(self.places) >= queue.max_length:
+        if len(self._waiting_servers()) >= queue.max_length:
             return Refusal("queue", f"{refusal.fact[:-1]}, and the queue is full; try again later.")
         return None
 
@@ -147,8 +164,8 @@ class Allocator:
         One that is `returning` has been let in before, so it outlasts what a waiter would, and a full queue.
         """
         now = self.situation(request.person, request.pod)
-        answer = ask(request, now)
-        returning &= now.policy.queue.enabled
+        answer = ask(now.tie(request), now)
+        returning &= now.policy.queue.enabled or request.job is not None
         if (
             isinstance(answer, Refusal)
             and not answer.passes
@@ -157,7 +174,8 @@ class Allocator:
             raise answer
         least = least_lease(request, now)
         waiter = Waiter(uuid.uuid4().hex, request, least, arrived, front, not_before, setback, pinned)
-        turned_away = None if returning else self.closed(answer) if isinstance(answer, Refusal) else None
+        let_in = returning or request.job or isinstance(answer, Grant)
+        turned_away = self.closed(answer) if not let_in and isinstance(answer, Refusal) else None
         self.places[waiter.id] = place = Place(waiter, changed)
         if self.serve() is not None:
             self.on_room()  # so that whoever keeps the timer learns of it
@@ -202,8 +220,11 @@ class Allocator:
     def serve(self) -> float | None:
         """Grant whatever fits, in order. Returns when to call again if nothing happens meanwhile."""
         now, clock = self.granted(), self._clock()
-        if self.restoring and now.policy.queue.enabled:
+        if self.restoring_jobs or (self.restoring and now.policy.queue.enabled):
             now = replace(now, doubt=now.doubt or _RESTORING)
+        for place in self.places.values():
+            if place.waiter.request.job and place.standing and place.standing.refusal.is_own:
+                place.waiter.turn_began = clock
         self._last_pass = outcome = serve([p.waiter for p in self.places.values()], self._holds, now, clock)
         ended: list[tuple[Waiter, Reservation | Refusal]] = [
             (waiter, self._reserve(waiter.request, grant, now.policy)) for waiter, grant in outcome.grants
@@ -214,6 +235,10 @@ class Allocator:
             self.places[waiter.id].outcome = result
             self.places[waiter.id].changed()
         self.places = {waiter_id: self.places[waiter_id] for waiter_id in outcome.standings}
+        served = {w.least.owner.user: w.arrived for w, _ in outcome.grants if w.request.job}
+        for waiter in (place.waiter for place in self.places.values() if served):
+            if waiter.request.job and waiter.arrived >= served.get(waiter.least.owner.user, math.inf):
+                waiter.turn_began = clock
         # A hold's clock is kept while its waiter is not at the front, so that it cannot start afresh.
         self._holds = {
             i: hold for i, s in outcome.standings.items() if (hold := s.hold or self._holds.get(i))
@@ -224,7 +249,7 @@ class Allocator:
             before, place.standing = place.standing, standing
             if before is None or _summary(before) != _summary(standing):
                 place.changed()
-            times += [place.waiter.arrived + now.policy.queue.max_wait, place.waiter.not_before]
+            times += [place.waiter.arrived + place.waiter.patience(now.policy), place.waiter.not_before]
             times += [standing.hold.until] if standing.hold else []
         times += [held.lapses_at for held in self._reservations.values() if held.lapses_at and self.places]
         return min((moment for moment in times if moment > clock), default=None)
@@ -235,7 +260,7 @@ class Allocator:
         While others wait it must fit the node that it was granted, as any other may be theirs.
         """
         now = self.granted().replacing(request.pod, request.person)
-        now = replace(now, waiting=[place.waiter.least for place in self.places.values()])
+        now = replace(now, waiting=self._waiting_servers())
         answer: Grant | Refusal | None = None
         if earlier and earlier.grant.node:
             rooms = survey(request, now.snapshot, now.reserved, now.policy, only_node=earlier.grant.node)
@@ -243,11 +268,19 @@ class Allocator:
         if not isinstance(answer, Grant):
             answer = decide(request, now)
             from_pool = earlier and earlier.grant.pool
-            if answer.type and self.places and not from_pool and (answer.node or answer.pool or not earlier):
+            if (
+                answer.type
+                and self._others_wait()
+                and not from_pool
+                and (answer.node or answer.pool or not earlier)
+            ):
                 raise Refusal("busy", "Others are waiting for GPUs; try again later.")
         reservation = self._reserve(request, answer, now.policy) if answer.type else None
         self.release(earlier)
         return answer, reservation
+
+    def _others_wait(self) -> bool:
+        return any(not (place.standing and place.standing.refusal.is_own) for place in self.places.values())
 
     def _reserve(self, request: Request, grant: Grant, policy: Policy) -> Reservation:
         assert grant.type
@@ -261,8 +294,9 @@ class Allocator:
             groups=person.groups.intersection(policy.limits.groups),
             hub_namespace=self._hub.namespace or "",
             charged_group=person.charged_group,
+            job=request.job,
         )
-        self._reservations[lease.id] = reservation = Reservation(lease, request.pod, grant)
+        self._reservations[lease.id] = reservation = Reservation(lease, request, grant)
         return reservation
 
     def release(self, reservation: Reservation | None) -> None:

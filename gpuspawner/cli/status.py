@@ -11,7 +11,8 @@ from .tables import print_table, printable
 
 def _server(row: dict[str, Any]) -> list[str]:
     gpus = f"{row['units']} x {row['gpu_type']}" if row["units"] else "-"
-    return [row["user"], row["server"] or "(default)", row["profile"] or "-", gpus]
+    name = f"job {row['job']}" if row.get("job") else row["server"] or "(default)"
+    return [row["user"], name, row["profile"] or "-", gpus]
 
 
 def _use(row: dict[str, Any]) -> str:
@@ -47,7 +48,7 @@ def command(as_json: bool) -> None:
         print_table((*headings, "USE", "NODE", "SINCE", "STOPS AT"), rows)
     for row in status["running"]:
         if row["warning"]:
-            click.echo(printable(f"{row['user']}/{row['server']}: {row['warning']}"))
+            click.echo(printable(f"{row['user']}/{row['server'] or ''}: {row['warning']}"))
     click.echo(f"\nRequests in line: {status['length']}")
     if status["waiting"]:
         rows = (

@@ -11,7 +11,12 @@ from ..rules.scheduling import Json
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
-_GROUPS = {"storageclasses": "storage.k8s.io", "nodepools": "karpenter.sh", "nodeclaims": "karpenter.sh"}
+_GROUPS = {
+    "jobs": "batch",
+    "storageclasses": "storage.k8s.io",
+    "nodepools": "karpenter.sh",
+    "nodeclaims": "karpenter.sh",
+}
 
 
 class ApiError(Exception):
@@ -81,9 +86,12 @@ class Api:
                 return None
             raise
 
-    async def pages(self, path: str, size: int = 100, fields: str | None = None) -> AsyncIterator[Json]:
+    async def pages(
+        self, path: str, size: int = 100, fields: str | None = None, labels: str | None = None
+    ) -> AsyncIterator[Json]:
         """Small pages, so that parsing one never holds the event loop for long."""
-        query: Json = {"limit": size} | ({"fieldSelector": fields} if fields else {})
+        selectors = {"fieldSelector": fields, "labelSelector": labels}
+        query: Json = {"limit": size} | {name: value for name, value in selectors.items() if value}
         while True:
             page = await self.call("GET", path, query=query)
             yield page

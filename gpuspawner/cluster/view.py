@@ -109,6 +109,8 @@ class View:
             node = self.snapshot.nodes.get(old.node or "")
             if old.gpus or (node and node.offers):
                 self.on_room()
+        if _attachment(old) != _attachment(pod):
+            self.on_room()  # a job may be waiting to see where its home goes
         was_notebook = key in self.snapshot.notebooks
         self.snapshot.set_pod(key, pod)
         if was_notebook or (pod and pod.notebook):
@@ -132,3 +134,7 @@ class View:
         if message and message != self.missing_rights:
             self._log.warning(message)
         self.missing_rights = message
+
+
+def _attachment(pod: Pod | None) -> object:
+    return pod and pod.notebook and pod.notebook.claims and (pod.node, pod.notebook.claims)

@@ -60,6 +60,8 @@ def is_anothers_unstamped(user: Any, claim: Claim, hub: HubIdentity) -> bool:
 
 def is_orphan(db: Any, lease: Lease) -> bool:
     """Whether the hub has no server for this pod."""
+    if lease.job:
+        return False  # it needs none, and ends by itself
     owner = lease.owner
     user = holder_of(db, owner)
     record = user and user.orm_spawners.get(owner.server)

@@ -11,6 +11,7 @@ from ..cluster.view import View
 from ..ledger.writer import Ledger
 from ..rules.deadlines import Deadline
 from ..rules.interruptions import CAUSES, interruption, is_stranded
+from ..rules.jobs.endings import ending_of
 from ..rules.leases import lease_of
 from ..rules.objects import Key, Pod
 from ..rules.stamps import HubIdentity, Owner, parse_time
@@ -63,7 +64,8 @@ class Bookkeeper:
             and (reason := interruption(pod, self._view.snapshot))
         ):
             self._reasons[pod.uid] = reason
-            self.interrupted[key] = pod.notebook.owner, Deadline(time.time(), reason, CAUSES[reason])
+            if not pod.notebook.job:
+                self.interrupted[key] = pod.notebook.owner, Deadline(time.time(), reason, CAUSES[reason])
 
     def saw(self, key: Key, pod: Pod | None) -> None:
         if not self._following:
@@ -99,6 +101,8 @@ class Bookkeeper:
         reason = self._reasons.pop(record.id, None) or (
             f"pod ended: {failure[0]}" if failure else "pod removed"
         )
+        if pod.notebook.job and not pod.notebook.terminating and (ending := ending_of(pod.notebook, None)):
+            reason = reason if ending.cause == "removed" else f"job: {ending.cause}"
         self.deadlines.pop(record.id, None)
         self.endings[reason] += 1
         end = max(record.start, min(now, pod.notebook.ended or now))

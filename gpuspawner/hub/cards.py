@@ -44,7 +44,8 @@ def describe(menu: Menu) -> Json:
         "queue_length": len(runtime.allocator.places),
         "held": [
             {
-                "server": lease.owner.server,
+                "server": None if lease.job else lease.owner.server,
+                "job": lease.job,
                 "gpus": float(lease.cards),
                 "type": lease.type.name,
                 "orphan": is_orphan(spawner.user.db, lease),
@@ -66,7 +67,9 @@ def _notes(menu: Menu, about_home: str | None) -> list[str]:
     for _, pod, record in books.running() if books.deadlines else ():
         if record.id in books.deadlines and pod.notebook and menu.person.owner.is_account(pod.notebook.owner):
             name = f"Your server {record.server}" if record.server else "Your default server"
-            notes.append(books.deadlines[record.id].warning(now).replace("This server", name, 1))
+            notes.append(
+                books.deadlines[record.id].warning(now, pod.notebook.job).replace("This server", name, 1)
+            )
     return [note for note in notes if note]
 
 
@@ -87,7 +90,7 @@ def _verdict(answer: Answer, menu: Menu) -> Json:
 def _line_length(request: Request, now: Situation, menu: Menu) -> int:
     spots = usable_spots(request, now)
     places = menu.runtime.allocator.places.values()
-    return sum(1 for place in places if place.standing and not place.standing.spots.isdisjoint(spots))
+    return sum(1 for place in places if place.standing and place.standing.competes_for(spots))
 
 
 def _mention_free(cards: list[Json]) -> None:

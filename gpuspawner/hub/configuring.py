@@ -9,6 +9,7 @@ from typing import Any
 from tornado.log import access_log
 
 from .api import routes
+from .jobs.api import routes as job_routes
 from .page.navigation import Navigation
 from .page.routes import routes as page_routes
 from .runtime import KEEPER
@@ -26,7 +27,7 @@ def configure(c: Any) -> None:
     if not (isinstance(chosen, type) and issubclass(chosen, GPUSpawner)):
         hub.spawner_class = GPUSpawner
     hub.cleanup_servers = False
-    _extend(hub, "extra_handlers", [*routes(), *page_routes()], lambda route: route[0])
+    _extend(hub, "extra_handlers", [*routes(), *job_routes(), *page_routes()], lambda route: route[0])
     _add_navigation(hub)
     command = [sys.executable, "-P", "-m", "gpuspawner.keeper"]
     _extend(
@@ -57,4 +58,5 @@ def _is_news(record: logging.LogRecord) -> bool:
     """The keeper and every open form or page ask every few seconds, which would drown the hub's log."""
     message = record.getMessage()
     polled = "/api/gpu/duties" in message or ("/api/gpu/" in message and re.search("(html|live)=1", message))
+    polled = polled or ("/api/gpu/jobs" in message and " GET " in message)
     return not (polled and message.startswith("200 "))

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -66,16 +67,19 @@ class Duties:
                 budgets.append(personal_budget(person, policy, books.usage, now))
             warned = books.deadlines.pop(record.id, None)
             idle = self._reclaimer.deadline(record, runtime, now)
-            deadline = deadline_for(record, filter(None, budgets), warned, policy, now, idle)
+            job = pod.notebook.job  # the kubelet keeps its time limit, and it stops itself at a deadline
+            timed = replace(record, profile="") if job else record
+            deadline = deadline_for(timed, filter(None, budgets), warned, policy, now, idle)
             if deadline is None or (user := holder_of(db, owner)) is None:
                 continue
             books.deadlines[record.id] = deadline
             if warned is None or (deadline.at, deadline.reason) != (warned.at, warned.reason):
                 runtime.activity.counts.warned += deadline.reason == IDLE
                 runtime.log.info("To %r of %r: %s", owner.server, user.name, deadline.warning(now))
-                title = f"Your server {owner.server}".strip() + " will be stopped"
-                runtime.in_background(runtime.notices.send(user.name, title, deadline.warning(now)))
-            server: orm.Spawner | None = user.orm_spawners.get(owner.server)
+                what = f"Your job {job}" if job else f"Your server {owner.server}".strip()
+                warning = deadline.warning(now, job)
+                runtime.in_background(runtime.notices.send(user.name, f"{what} will be stopped", warning))
+            server: orm.Spawner | None = None if job else user.orm_spawners.get(owner.server)
             # An idle server goes only once a reading from after its deadline still shows it idle.
             reached = min(now, runtime.activity.of(record.id).at) if deadline.reason == IDLE else now
             if deadline.at <= reached and server and server.server:
@@ -86,7 +90,9 @@ class Duties:
         """Servers whose node has gone. The hub itself would notice late, or never."""
         books = runtime.books
         owners = [
-            pod.notebook.owner for key, pod, _ in books.running() if pod.notebook and books.is_stranded(key)
+            pod.notebook.owner
+            for key, pod, _ in books.running()
+            if pod.notebook and not pod.notebook.job and books.is_stranded(key)
         ]
         owners += [
             owner

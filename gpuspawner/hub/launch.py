@@ -59,11 +59,18 @@ class Launch:
             if not hasattr(self, "pick") or self.pick.count:
                 await view.settled(_GPU_WAIT)
         await self._prepare()
+        await self._accepted()
         if not self.request.count:
             self._settle()
             self.confirm(self.request)
         elif await self._queue(front=self.ticket.granted):
             await self._prepare_again()
+
+    async def _accepted(self) -> None:
+        """Where a job is stored."""
+
+    def _save_ticket(self) -> None:
+        save_state(self.spawner)
 
     def may_resume_later(self, refusal: Refusal) -> bool:
         """For one that is being resumed: whether the hub's own trouble is all that keeps it out of line."""
@@ -79,7 +86,7 @@ class Launch:
         if self.steered and refusal.passes:
             return
         hopeful = refusal.passes or (refusal.reason == "unknown" and self.has_waited)
-        if not (hopeful and self.request.count and self.runtime.policy.queue.enabled):
+        if not (hopeful and self.request.count and (self.runtime.policy.queue.enabled or self.request.job)):
             raise refusal
         self.spawner.log.info("%s waits again: %s", self.spawner._log_name, refusal.fact)
         # GPUs that a hook added were never granted, so they join at the back.
@@ -168,7 +175,7 @@ class Launch:
             while place.outcome is None:
                 if place.waiter.pinned != self.ticket.pinned:
                     self.ticket.pinned = place.waiter.pinned
-                    save_state(self.spawner)
+                    self._save_ticket()
                 if source.policy is not policy or time.monotonic() - checked_at >= _RECHECK_SECONDS:
                     checked_at, policy = time.monotonic(), source.policy
                     await self._recheck(place)
@@ -196,8 +203,9 @@ class Launch:
             self.runtime.allocator.update(place, request)
 
     def confirm(self, request: Request) -> None:
-        self.request = request
-        self.grant, self.reservation = self.runtime.allocator.confirm(request, self.reservation)
+        allocator = self.runtime.allocator
+        self.request = allocator.granted().tie(request) if request.home else request
+        self.grant, self.reservation = allocator.confirm(self.request, self.reservation)
 
     def release(self) -> None:
         self.runtime.allocator.release(self.reservation)

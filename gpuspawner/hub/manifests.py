@@ -7,6 +7,7 @@ from typing import Any
 from kubernetes_asyncio.client import V1ResourceRequirements
 
 from ..rules import placement, topology
+from ..rules.attachments import sole_home
 from ..rules.objects import Claim
 from ..rules.ownership import check_mountable
 from ..rules.profiles import asked_gpus, title, with_gpus_of
@@ -45,8 +46,10 @@ async def final_manifest(launch: Launch, pod: Any) -> Json:
     launch.menu.add_volumes(spec, launch.pick, launch.home)
     claims = await _checked_claims(launch, spec)
     key = (spawner.namespace, manifest["metadata"]["name"])
-    reach = tuple(topology.reach_of(claims, launch.home.name if launch.home else None, key, snapshot))
-    launch.confirm(replace(_request_in(launch, deepcopy(spec)), pod=key, reach=reach))
+    home = next((claim for claim in claims if launch.home and claim.name == launch.home.name), None)
+    reach = tuple(topology.reach_of(claims, home.name if home else None, snapshot))
+    request = replace(_request_in(launch, deepcopy(spec)), pod=key, reach=reach, home=sole_home(home, key[0]))
+    launch.confirm(request)
 
     if launch.grant.count and not snapshot.knows_all_pods and key[0] != runtime.hub.namespace:
         raise Refusal(
@@ -106,6 +109,9 @@ def _request_in(launch: Launch, spec: Json) -> Request:
 def _place_cpu_pod(launch: Launch, spec: Json) -> None:
     now = launch.runtime.allocator.granted()
     topology.let_cpu_pod_reach(spec, launch.request.reach, now)
+    for_jobs = launch.runtime.jobs_are_on and launch.request.home and not launch.request.home.one_pod
+    if not (for_jobs and topology.prefer_gpu_nodes(spec, launch.menu.gpu_requests(), now)):
+        placement.prefer_cpu_nodes(spec, now.snapshot)
     claim = launch.home.claim if launch.home else None
     if not claim or not topology.binds_to_first_pod(claim, now.snapshot):
         return

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ import jupyterhub
 from jupyterhub.utils import maybe_future
 
 from ..rules import profiles
+from ..rules.admission import Situation
+from ..rules.attachments import sole_home
 from ..rules.gpu_types import is_gpu, vendor
 from ..rules.images import is_stock_image, public_images
 from ..rules.limits import Person
@@ -23,6 +25,7 @@ from ..rules.pools import pool_types
 from ..rules.profiles import InheritedProfile
 from ..rules.request import Request
 from ..rules.scheduling import Json, claim_names
+from ..rules.stamps import job_name
 from ..rules.topology import reach_of
 from ..rules.wording import Refusal
 from .accounts import person_of
@@ -190,9 +193,19 @@ class Menu:
         if home and home.name in claims:
             claims[home.name] = home.claim
         pod = (spawner.namespace, spawner._expand_user_properties(spawner.pod_name_template))
-        reach = tuple(reach_of(filter(None, claims.values()), home.name if home else None, pod, snapshot))
+        reach = tuple(reach_of(filter(None, claims.values()), home.name if home else None, snapshot))
         sized = isinstance(pick.profile, InheritedProfile)
-        return Request(self.person, pick.profile, pick.count, spec, pod, pick.images, reach, sized)
+        sole = sole_home(claims.get(home.name) if home else None, spawner.namespace)
+        request = Request(
+            self.person, pick.profile, pick.count, spec, pod, pick.images, reach, sized, home=sole
+        )
+        if job := spawner.job:
+            request = replace(request, pod=(pod[0], job_name(job.id)), job=job.id, job_time=job.time_limit)
+        return self._granted.tie(request) if sole else request
+
+    @cached_property
+    def _granted(self) -> Situation:
+        return self.runtime.allocator.granted()
 
     def gpu_requests(self) -> list[Request]:
         """The smallest request of each GPU profile, whatever the home."""

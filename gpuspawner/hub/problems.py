@@ -7,6 +7,7 @@ from ..rules.objects import Key
 from ..rules.quantities import cards_text
 from ..rules.stamps import Lease
 from .accounts import orphans
+from .jobs.registry import Jobs
 from .runtime import Runtime
 
 
@@ -29,6 +30,7 @@ def admin_problems(handler: Any, runtime: Runtime) -> list[str]:
                 runtime.view.missing_rights,
                 runtime.ledger.problem,
                 runtime.notices.problem,
+                Jobs.of(runtime).problem,
                 runtime.activity.problem if is_enforced(runtime.policy) else None,
             ],
         ),

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,8 @@ class Runtime:
         self.notices = Notices(spawner.notice_url, spawner.notice_urls, self.log)
         self.resumption = Resumption(app.db if app and self.has_keeper else None, self.allocator)
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
+        self.on_pod: Callable[[Key, Pod | None], None] = lambda key, pod: None
+        self._jobs_by_default = spawner.jobs_by_default
         self._said: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._room = asyncio.Event()
@@ -79,9 +81,15 @@ class Runtime:
     def doubt(self) -> str | None:
         return self.source.doubt or self.view.doubt
 
+    @property
+    def jobs_are_on(self) -> bool:
+        asked = self._jobs_by_default if self.policy.jobs.enabled is None else self.policy.jobs.enabled
+        return bool(asked and self.has_keeper and self.hub.namespace)
+
     def _saw(self, key: Key, pod: Pod | None) -> None:
         self.allocator.saw(pod)
         self.books.saw(key, pod)
+        self.on_pod(key, pod)
 
     async def _serve_queue(self) -> None:
         timer: asyncio.TimerHandle | None = None

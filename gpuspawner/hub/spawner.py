@@ -10,9 +10,10 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 from kubespawner import KubeSpawner
-from traitlets import Dict, Unicode, default
+from traitlets import Bool, Dict, Unicode, default
 
 from ..rules.idleness import Marks
+from ..rules.jobs.records import JobRecord
 from ..rules.profiles import options_from_fields
 from ..rules.scheduling import Json
 from ..rules.stamps import hub_of_labels
@@ -21,6 +22,7 @@ from . import progress
 from .drafts import settings_after
 from .form import render_form
 from .homes import Homes
+from .jobs.registry import Jobs
 from .launch import Launch
 from .manifests import apply_profile, before_hook
 from .menu import asks_for_gpus
@@ -69,7 +71,12 @@ class GPUSpawner(SourceSettings, KubeSpawner):
     )
     notice_urls = Dict(Unicode(), config=True, help="Apprise URLs by user name. These win over `notice_url`.")
 
+    jobs_by_default = Bool(
+        False, config=True, help="Whether users may submit jobs where the policy's `jobs.enabled` is unset."
+    )
+
     start_timeout: int
+    job: JobRecord | None = None  # hooks can tell by this that they run for a job, and not for a server
 
     @default("hub_name")
     def _default_hub_name(self) -> str:
@@ -86,6 +93,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.runtime = Runtime.of(self)
+        self._jobs = Jobs.of(self.runtime)
         self.homes = Homes(self, self.runtime)
         self.launch: Launch | None = None
         self.pod_start: PodStart | None = None
@@ -139,7 +147,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
 
     async def run_pre_spawn_hook(self) -> None:
         """Admission comes last, since the admin's hook may change the options and any setting."""
-        launch = self._begin()
+        launch = self.launch if self.job and self.launch else self._begin()
         had_gpus = asks_for_gpus(settings_after(self, []))
         await maybe_future(super().run_pre_spawn_hook())
         self.homes.named_by_hook = self.pvc_name != self.homes.template_name
@@ -231,7 +239,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
 
     async def get_pod_manifest(self) -> Any:
         pod = await super().get_pod_manifest()
-        if self.launch and self.pod_start:
+        if self.launch and (self.pod_start or self.job):
             await before_hook(self.launch, pod)
         return pod
 
@@ -280,5 +288,6 @@ class GPUSpawner(SourceSettings, KubeSpawner):
                 yield event
 
     async def delete_forever(self) -> None:
+        await self._jobs.abandon(self.user, self.name)
         if self.delete_pvc:
             await self.homes.delete()

@@ -82,7 +82,8 @@ def _simulate(spots: frozenset[Spot], runtime: Runtime, now: float) -> dict[str,
     for _, pod, record in runtime.books.running():
         for resource, units in pod.gpus.items():
             if (record.node, resource) in occupants:
-                limit = run_time_limit(record, runtime.policy) or math.inf
+                own = pod.notebook and pod.notebook.time_limit
+                limit = own or run_time_limit(record, runtime.policy) or math.inf
                 occupants[record.node, resource].append(Occupant(units, now - record.start, limit))
     pools, names = [], set()
     for (name, resource), found in sorted(occupants.items()):
@@ -92,8 +93,8 @@ def _simulate(spots: frozenset[Spot], runtime: Runtime, now: float) -> dict[str,
             pools.append(Pool(max(0, offer.units - taken), tuple(found)))
             names.add(offer.type.name)
     places = runtime.allocator.places.values()
-    line = [place.waiter for place in places if place.standing and not place.standing.spots.isdisjoint(spots)]
-    requests = [Occupant(w.request.count, 0, w.request.profile.max_run_time or math.inf) for w in line]
+    line = [place.waiter for place in places if place.standing and place.standing.competes_for(spots)]
+    requests = [Occupant(w.request.count, 0, w.request.time_limit or math.inf) for w in line]
     ranges = estimate(pools, requests, runtime.books.usage.durations(names))
     # A wait of nothing means that something is in the way which is not simulated, such as memory.
     return {

@@ -10,6 +10,7 @@ from ..rules.budgets import budgets_of
 from ..rules.deadlines import run_time_limit
 from ..rules.estimates import estimate_text
 from ..rules.limits import Cap, Person
+from ..rules.objects import Pod
 from ..rules.quantities import cards_text, number_text
 from ..rules.scheduling import Json
 from ..rules.stamps import Owner
@@ -83,7 +84,7 @@ def status(runtime: Runtime, db: Any, caller: Any | None, owners: Sequence[Owner
             ),
         ],
         "running": [
-            _running(record, runtime)
+            _running(record, pod, runtime)
             for _, pod, record in runtime.books.running()
             if visible(pod.notebook.owner if pod.notebook else None)
         ],
@@ -104,7 +105,8 @@ def _waiter(place: Place, runtime: Runtime) -> Json:
     waiter, found = place.waiter, report(place, runtime)
     return {
         "user": waiter.least.owner.user,
-        "server": waiter.least.owner.server,
+        "server": None if waiter.request.job else waiter.least.owner.server,
+        "job": waiter.request.job,
         "profile": waiter.request.profile.slug,
         "units": waiter.request.count,
         "gpu_type": waiter.least.type.name,
@@ -121,20 +123,23 @@ def _kept(record: Any, ticket: Ticket) -> Json:
         "user": record.user.name,
         "server": record.name,
         "profile": ticket.profile,
-        **dict.fromkeys(["units", "gpu_type", "place", "hold"]),
+        **dict.fromkeys(["job", "units", "gpu_type", "place", "hold"]),
         "since": iso(ticket.arrived),
         "reason": "The hub has restarted, and keeps this place until its user has logged in again.",
         "estimate": _estimate(None),
     }
 
 
-def _running(record: Record, runtime: Runtime) -> Json:
+def _running(record: Record, pod: Pod, runtime: Runtime) -> Json:
     deadline, limit = runtime.books.deadlines.get(record.id), run_time_limit(record, runtime.policy)
+    job = pod.notebook.job if pod.notebook else None
+    limit = pod.notebook.time_limit if pod.notebook and job else limit
     return {
         **{key: getattr(record, key) for key in ("id", "user", "server", "profile", "units", "gpu_type")},
+        **({"server": None, "job": job} if job else {"job": None}),
         "node": record.node,
         "since": iso(record.start),
         "stops_at": iso(deadline.at if deadline else limit and record.start + limit),
-        "warning": deadline.warning(time.time()) if deadline else None,
+        "warning": deadline.warning(time.time(), job) if deadline else None,
         **idle_fields(record, runtime),
     }

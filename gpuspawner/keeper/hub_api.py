@@ -14,7 +14,11 @@ class HubError(Exception):
     """The message is fit to show."""
 
 
-class Slow(HubError):
+class Unreachable(HubError):
+    """The hub is down, or not ready."""
+
+
+class Slow(Unreachable):
     """The request was sent, and not answered in time."""
 
 
@@ -34,14 +38,14 @@ class HubApi:
             handlers.append(HTTPSHandler(context=context))
         self._opener = build_opener(*handlers)
 
-    def text(
+    def content(
         self,
         method: str,
         path: str,
         query: dict[str, str] | None = None,
         timeout: float = 30,
         body: Any = None,
-    ) -> str:
+    ) -> bytes:
         request = Request(f"{self._url}/{path}" + (f"?{urlencode(query)}" if query else ""), method=method)
         if body is not None:
             request.data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -49,26 +53,30 @@ class HubApi:
         request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
             with self._opener.open(request, timeout=timeout) as response:
-                return str(response.read().decode())
+                return bytes(response.read())
         except HTTPError as error:
-            raise HubError(_explained(error, path)) from None
+            raise (Unreachable if error.code >= 502 else HubError)(_explained(error, path)) from None
         except TimeoutError:
             raise Slow("The hub did not answer in time; try again shortly.") from None
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", type(error).__name__)
-            raise HubError(f"Cannot reach the hub at {self._url} ({cause}); try again shortly.") from None
+            raise Unreachable(f"Cannot reach the hub at {self._url} ({cause}); try again shortly.") from None
 
-    def json(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
+    def text(self, method: str, path: str, query: dict[str, str] | None = None, **options: Any) -> str:
+        return self.content(method, path, query, **options).decode()
+
+    def json(self, method: str, path: str, query: dict[str, str] | None = None, body: Any = None) -> Any:
         try:
-            return json.loads(self.text(method, path, query))
+            return json.loads(self.text(method, path, query, body=body))
         except ValueError:
             raise HubError(f"{self._url} is not a hub's API; it should end in /hub/api.") from None
 
 
 def _explained(error: HTTPError, path: str) -> str:
-    if error.code == 404 and path.startswith("gpu/"):
-        return "No GPU API is there; check JUPYTERHUB_API_URL, and that the hub has gpuspawner.configure(c)."
     try:
-        return str(json.loads(error.read())["message"])
+        message = str(json.loads(error.read())["message"])
     except (ValueError, KeyError, TypeError):
-        return f"The hub answered {error.code} {error.reason}."
+        message = None
+    if error.code == 404 and path.startswith("gpu/") and message in (None, "Not Found"):
+        return "No GPU API is there; check JUPYTERHUB_API_URL, and that the hub has gpuspawner.configure(c)."
+    return message or f"The hub answered {error.code} {error.reason}."

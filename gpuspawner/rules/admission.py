@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from .attachments import Attachment, attachments, tied, untied
 from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
 from .limits import Cap, Person, Total, caps, over_limit
@@ -28,6 +29,7 @@ class Holding:
     lease: Lease
     node: str | None
     needs: Mapping[str, int]
+    ends: float | None = None  # by its time limit
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Situation:
     waiting: Sequence[Lease] = ()  # the least that each waiter will hold
     held_cards: Mapping[Total, Fraction] = field(default_factory=dict)  # for a group's first waiter
     by_pod: Mapping[Key, Sequence[Holding]] = field(default_factory=dict)
+    attaching: Mapping[Key, Sequence[Attachment]] = field(default_factory=dict)  # by claim, before the pod is
+
+    def tie(self, request: Request, servers_only: bool = False) -> Request:
+        """To the node that has its home now."""
+        if request.home is None:
+            return request
+        claim = request.home.claim
+        others = [*attachments(self.snapshot, claim)[claim], *self.attaching.get(claim, ())]
+        return tied(request, [other for other in others if not (servers_only and other.job)])
 
     def replacing(self, pod: Key | None, person: Person) -> "Situation":
         """As things will stand once the person's earlier pod or reservation of that name has gone."""
@@ -66,6 +77,26 @@ class Situation:
 def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Grant:
     """Raises Refusal. `rooms` saves surveying again for another count of the same request."""
     check_access(request.profile, request.person)
+    if (tie := request.attachment) is None:
+        return _decide(request, now, rooms)
+    fact = f"{tie.fact[0].upper()}{tie.fact[1:]}"
+    try:
+        if not tie.terms:
+            raise Refusal("home", f"{fact}; {tie.advice}.")
+        return _decide(request, now, rooms)
+    except Refusal as refusal:
+        if not request.job or refusal.reason not in ("home", "none"):
+            raise
+    try:
+        _decide(untied(request), now, None)
+    except Refusal as refusal:
+        if not refusal.passes:
+            raise
+    elsewhere = ", which cannot run this job" if tie.terms else ""
+    raise Refusal("own", f"{fact}{elsewhere}, so the job waits for it to stop; {tie.advice}.")
+
+
+def _decide(request: Request, now: Situation, rooms: Sequence[Room] | None) -> Grant:
     sizer = Sizer(request)
     if not request.count:
         # Never refused for room: an autoscaler may add a node, and we must not hold up CPU work.
@@ -88,7 +119,7 @@ def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None
             if now.policy.check_availability or answer.reason not in ("none", "busy"):
                 raise answer from None
     gpu = request.only or presumed_type(request, now.snapshot)
-    if too_many := over_limit(now.caps(request.person, blind=True), gpu, request.count, blind=True):
+    if too_many := over_limit(now.caps(request.person, blind=True), gpu, request.count, True, request.job):
         raise too_many
     return Grant(sizer.anywhere(), next(iter(request.images), None), gpu, request.count)
 
@@ -113,7 +144,7 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
         raise Refusal("options", "A server can hold only one share of a shared GPU; ask for 1.")
     binding = now.caps(request.person)
     types = dict.fromkeys(room.offer.type for room in rooms)
-    too_many = {gpu: over_limit(binding, gpu, request.count) for gpu in types}
+    too_many = {gpu: over_limit(binding, gpu, request.count, job=request.job) for gpu in types}
     allowed = [room for room in rooms if not too_many[room.offer.type]]
     if not allowed:
         refusals = [refusal for gpu in sorted(types, key=lambda gpu: gpu.cards) if (refusal := too_many[gpu])]
@@ -141,7 +172,7 @@ def _on_a_new_node(request: Request, now: Situation, sizer: Sizer, otherwise: Re
         grant = grant_on(opening, request, sizer)
         if grant is None or grant.type is None:
             continue
-        if refusal := over_limit(binding, grant.type, request.count):
+        if refusal := over_limit(binding, grant.type, request.count, job=request.job):
             too_many = too_many or refusal
         elif under_ceiling(opening, request.count, now.snapshot, now.reserved):
             return grant

@@ -18,8 +18,10 @@ class Deadline:
     cause: str
     advice: str = "save your work"
 
-    def warning(self, now: float) -> str:
+    def warning(self, now: float, job: str | None = None) -> str:
         left = duration_text(self.at - now)
+        if job:
+            return f"Your job {job} will be stopped in {left}, because {self.cause}; submit it again later."
         return f"This server will be stopped in {left}, because {self.cause}; {self.advice}."
 
     @property

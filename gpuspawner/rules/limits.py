@@ -39,6 +39,7 @@ class Cap:
     group: str | None = None
     model: str | None = None
     includes_waiting: bool = False
+    by_jobs: Fraction = Fraction()  # the part of `used` that ends by itself
 
     @property
     def noun(self) -> str:
@@ -117,7 +118,8 @@ def caps(
     held = [lease for lease in leases if person.holds(lease)]
     awaited = [lease for lease in waiting if person.holds(lease)]
     for model, cards in sorted(personal_limits(limits, person).items(), key=lambda item: item[0] or ""):
-        yield Cap(cards, used(held + awaited, model), None, model, bool(awaited))
+        by_jobs = used([lease for lease in held + awaited if lease.job], model)
+        yield Cap(cards, used(held + awaited, model), None, model, bool(awaited), by_jobs)
     for group in groups_with_totals(limits, person.groups):
         entry, members = limits.groups[group], person.members.get(group, frozenset())
         held = [x for x in leases if group in x.groups or x.owner.user in members or person.holds(x)]
@@ -126,13 +128,16 @@ def caps(
                 yield Cap(total, used(held, model), group, model)
 
 
-def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = False) -> Refusal | None:
+def over_limit(
+    binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = False, job: str | None = None
+) -> Refusal | None:
+    """A job waits for whatever its owner holds, and a server waits for their jobs."""
     wanted = gpu.cards * count
     passed = [cap for cap in binding if _counts_as(gpu, cap.model, blind) and cap.used + wanted > cap.cards]
     if not passed:
         return None
     # Stopping a server helps only if no limit is simply too small.
-    cap = min(passed, key=lambda cap: wanted <= cap.cards)
+    cap = min(passed, key=lambda cap: (wanted <= cap.cards, bool(cap.group) or _only_jobs(cap, wanted)))
     limit = cards_text(cap.cards, cap.noun)
     whose = (
         f"your group {cap.group} has a limit of {limit} in total" if cap.group else f"your limit is {limit}"
@@ -149,6 +154,12 @@ def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = F
             "try again when a member has stopped a server."
         )
         return Refusal("group", sentence, (cap.group, cap.model))
+    elif _only_jobs(cap, wanted):
+        whose_turn = "your earlier jobs go first" if job else "your jobs are using it"
+        return Refusal("turn", f"Your limit is {limit}, and {whose_turn}; cancel one, or let it end.")
+    elif job:
+        sentence = f"Your limit is {limit}, and your server leaves too little of it; stop the server."
+        return Refusal("own", sentence)
     elif cap.includes_waiting:
         sentence = (
             f"This needs {cards_text(wanted)} but {whose} and you already hold or wait for "
@@ -160,3 +171,7 @@ def over_limit(binding: Sequence[Cap], gpu: GpuType, count: int, blind: bool = F
             "stop one of your GPU servers first."
         )
     return Refusal("limit", sentence)
+
+
+def _only_jobs(cap: Cap, wanted: Fraction) -> bool:
+    return cap.used - cap.by_jobs + wanted <= cap.cards

@@ -9,7 +9,17 @@ from .dcgm import exporter_url
 from .gpu_types import is_gpu
 from .labels import Offer, read_gpus
 from .scheduling import Json, amounts, claim_names, pod_requests
-from .stamps import ADOPTION, KUBESPAWNER_SERVER, Lease, Owner, parse_time, read_lease, read_owner
+from .stamps import (
+    ADOPTION,
+    JOB,
+    KUBESPAWNER_SERVER,
+    Lease,
+    Owner,
+    job_name,
+    parse_time,
+    read_lease,
+    read_owner,
+)
 
 Key = tuple[str, str]  # namespace and name
 
@@ -60,7 +70,7 @@ def read_node(manifest: Json) -> Node:
 
 @dataclass(frozen=True, slots=True)
 class Notebook:
-    """What is kept of a pod that names a hub's user."""
+    """What is kept of a pod that names a hub's user: a server's, or a job's."""
 
     owner: Owner
     lease: Lease | None
@@ -72,6 +82,10 @@ class Notebook:
     started: float | None = None  # when it got its node
     ended: float | None = None  # when it finished, or is due to be gone
     disrupted: bool = False  # by the cluster, as opposed to being deleted or exiting
+    job: str | None = None  # then `owner.server` says only whose home it uses
+    time_limit: float | None = None  # which the kubelet enforces
+    exit: tuple[int, str] | None = None  # the first container's code, and the kubelet's reason
+    pending: bool = False  # its first container has not started
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +127,10 @@ def read_pod(manifest: Json) -> Pod | None:
                 c.get("type") == "DisruptionTarget" and c.get("status") == "True"
                 for c in status.get("conditions") or ()
             ),
+            labels.get(JOB),
+            spec.get("activeDeadlineSeconds"),
+            _exit(spec, status),
+            status.get("phase") == "Pending",
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
@@ -121,6 +139,19 @@ def read_pod(manifest: Json) -> Pod | None:
     requests = {} if finished else {sys.intern(k): v for k, v in pod_requests(spec, status).items()}
     uid, exporter = (metadata.get("uid", ""), None) if notebook else ("", exporter_url(spec, status))
     return Pod(uid, node and sys.intern(node), requests, notebook, exporter)
+
+
+def slot_of(key: Key, pod: Pod) -> Key:
+    """The name that its request knew it by. Kubernetes makes up the name of a job's pod."""
+    return (key[0], job_name(pod.notebook.job)) if pod.notebook and pod.notebook.job else key
+
+
+def _exit(spec: Json, status: Json) -> tuple[int, str] | None:
+    first = (spec.get("containers") or [{}])[0].get("name")
+    for container in status.get("containerStatuses") or ():
+        if container.get("name") == first and (ended := (container.get("state") or {}).get("terminated")):
+            return ended.get("exitCode", 0), ended.get("reason") or ""
+    return None
 
 
 def _seconds(*times: str | None) -> list[float]:

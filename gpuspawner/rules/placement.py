@@ -54,9 +54,7 @@ def place(spec: Json, request: Request, grant: Grant, snapshot: Snapshot, policy
     for reach in request.reach:
         if reach.attached:
             require(spec, reach.terms)
-    if grant.type is None:
-        prefer(spec, _cpu_nodes(snapshot))
-    else:
+    if grant.type:
         tolerate(spec, gpu_tolerations([grant.type.resource], policy))
         require(
             spec, [_like_the_granted(grant, snapshot)] if grant.offer else _presumed_terms(request, grant)
@@ -75,6 +73,10 @@ def place(spec: Json, request: Request, grant: Grant, snapshot: Snapshot, policy
     # The device plugin mounts a /dev/shm of its own for MPS.
     if not (grant.type and grant.type.sharing == "mps"):
         _add_shm(spec, request.profile.shm)
+
+
+def prefer_cpu_nodes(spec: Json, snapshot: Snapshot) -> None:
+    prefer(spec, _cpu_nodes(snapshot))
 
 
 def avoid(spec: Json, nodes: Iterable[str]) -> None:

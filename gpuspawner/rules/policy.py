@@ -213,6 +213,19 @@ class Queue(Section):
     """How long a node is first held for a large request. Unset, 4h."""
 
 
+class Jobs(Section):
+    enabled: bool | None = None
+    """Whether users may submit jobs. Unset, they may not, except in the demo."""
+    max_queued: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 100
+    """How many jobs one user may have waiting."""
+    max_queued_total: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 1000
+    """How many jobs may wait in all. They do not count towards queue.max_length."""
+    max_wait: Seconds = 7 * DAY
+    """When a waiting job gives up. Unset, 7d."""
+    keep: Seconds = 7 * DAY
+    """How long an ended job stays in the list. Its output stays in the home. Unset, 7d."""
+
+
 class Budgets(Section):
     window: Seconds = 7 * DAY
     """The rolling period that gpu_hours and total_gpu_hours cover. Unset, 7d."""
@@ -263,6 +276,8 @@ class Policy(Section):
     """How long a server may take to start when it needs a new node. Unset, 20m."""
     queue: Queue = Queue()
     """How requests wait."""
+    jobs: Jobs = Jobs()
+    """Commands that borrow a GPU only while they run."""
     budgets: Budgets = Budgets()
     """How GPU-hours are counted."""
     idle: Idle = Idle()

@@ -251,6 +251,8 @@ def _risks(policy: Policy) -> Iterator[tuple[Path, str]]:
 
 
 def _for_the_keeper(policy: Policy) -> Iterator[Path]:
+    if policy.jobs.enabled:
+        yield "jobs", "enabled"
     limits = policy.limits
     sections: list[tuple[Path, Section]] = [((), policy), (("limits", "default"), limits.default)]
     sections += [(("limits", "groups", name), entry) for name, entry in limits.groups.items()]

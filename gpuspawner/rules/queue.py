@@ -4,22 +4,27 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
+from itertools import takewhile
 
 from .admission import Situation, presumed_type
+from .attachments import Attachment, attachments, tied
 from .availability import ask
 from .capacity import Obstacle, Room, for_count, survey, try_room
 from .gpu_types import GpuType
 from .limits import Total, over_limit
+from .objects import Key
 from .pools import openings
 from .request import Grant, Request
 from .sizing import Sizer
 from .stamps import Lease
 from .times import duration_text
-from .waiters import GROUP, Hold, Spot, Waiter, next_hold, rank
+from .turns import gap_until, in_order
+from .waiters import GROUP, Hold, Spot, Waiter, next_hold
 from .wording import Refusal
 
 # Once a request waits, a node that goes away or a moment of doubt is no reason to throw it out.
-OUTLASTED = ("busy", "group", "none", "unknown", "home")
+OUTLASTED = ("busy", "group", "turn", "own", "none", "unknown", "home")
 _RETRYING = Refusal("busy", "Another pod took the GPU first, so you are back at the front; wait a moment.")
 
 
@@ -29,6 +34,9 @@ class Standing:
     refusal: Refusal  # why not yet
     spots: frozenset[Spot]  # where it could run
     hold: Hold | None = None
+
+    def competes_for(self, spots: Iterable[Spot]) -> bool:
+        return not self.refusal.is_own and not self.spots.isdisjoint(spots)
 
 
 @dataclass
@@ -46,7 +54,8 @@ def least_lease(request: Request, now: Situation) -> Lease:
     types = {room.offer.type for room in rooms} or {presumed_type(request, now.snapshot)}
     binding = replace(now, leases=(), waiting=(), held_cards={}).caps(request.person)
     gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
-    return Lease("", request.person.owner, gpu.cards * request.count, gpu, request.profile.slug)
+    cards = gpu.cards * request.count
+    return Lease("", request.person.owner, cards, gpu, request.profile.slug, job=request.job)
 
 
 def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, int]]:
@@ -72,10 +81,17 @@ def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, 
 
 
 def serve(waiters: Iterable[Waiter], holds: Mapping[str, Hold], now: Situation, time: float) -> Outcome:
-    line = sorted(waiters, key=lambda waiter: rank(waiter, now.policy.queue))
+    line = in_order(waiters, now.policy.queue)
     current = _Pass(line, holds, now, time)
-    for waiter in line:
-        current.consider(waiter)
+    while line:  # once someone's job is granted, their others go to the back
+        served: set[str] = set()
+        later = []
+        for waiter in line:
+            if waiter.request.job and waiter.least.owner.user in served:
+                later.append(waiter)
+            elif current.consider(waiter) and waiter.request.job:
+                served.add(waiter.least.owner.user)
+        line = later
     return current.outcome
 
 
@@ -94,15 +110,45 @@ class _Pass:
         )
         self._by_user: dict[str, list[Waiter]] = defaultdict(list)
         for waiter in line:
-            self._by_user[waiter.least.owner.user].append(waiter)
+            if not waiter.request.job:
+                self._by_user[waiter.least.owner.user].append(waiter)
+        # By user, the first job that only their other jobs keep back. Later ones must leave room for it.
+        self._next_job: dict[str, Lease] = {}
+        self._with_jobs = {lease.owner.user for lease in now.leases if lease.job}
+        self._not_their_turn: dict[tuple[str, str], Refusal] = {}
+        self._own_ahead: Counter[str] = Counter()
+        self._gaps: dict[str, tuple[float, Mapping[str, int]]] = {}  # by held node: until when, and the room
+        self._no_gap: set[tuple[str, str, str]] = set()
         self._no_room: dict[str, Refusal] = {}
         self._spots: dict[str, frozenset[Spot]] = {}
         self._ahead: Counter[frozenset[Spot]] = Counter()
         self._spoken_for: set[Spot] = set()
         self._totals_spoken_for: set[Total] = set()
 
-    def consider(self, waiter: Waiter) -> None:
+    @cached_property
+    def _attached(self) -> dict[Key, list[Attachment]]:
+        attached = attachments(self._now.snapshot)
+        for claim, coming in self._now.attaching.items():
+            attached[claim] += coming
+        return attached
+
+    @cached_property
+    def _ends(self) -> dict[Spot, list[tuple[float, int]]]:
+        ends = defaultdict(list)
+        for holdings in self._now.by_pod.values():
+            for held in holdings:
+                if held.node and held.ends:
+                    resource = held.lease.type.resource
+                    ends[held.node, resource].append((held.ends, held.needs.get(resource, 0)))
+        return ends
+
+    def consider(self, waiter: Waiter) -> bool:
+        """Whether it is granted."""
+        request, user = waiter.request, waiter.least.owner.user
+        if request.home and (fresh := tied(request, self._attached[request.home.claim])) is not request:
+            waiter = replace(waiter, request=fresh)
         answer = self._answer(waiter)
+        patience = waiter.patience(self._now.policy)
         if isinstance(answer, Grant) and self._time >= waiter.not_before:
             self._take(waiter, answer)
             self.outcome.grants.append((waiter, answer))
@@ -110,39 +156,75 @@ class _Pass:
             if answer.node:
                 self._hold_room(answer.node, answer.needs)
             self._stand(waiter, waiter.setback or _RETRYING)
-            return
+            return False
         elif answer.reason not in OUTLASTED:
             self.outcome.refusals.append((waiter, answer))
-        elif self._time - waiter.arrived >= self._now.policy.queue.max_wait:
-            longest = duration_text(self._now.policy.queue.max_wait)
+        elif self._time - waiter.arrived >= patience:
+            longest = duration_text(patience)
             sentence = f"No GPU came free in {longest}, the longest wait allowed; try again, or choose less."
             self.outcome.refusals.append((waiter, Refusal("queue", sentence)))
         else:
             self._stand(waiter, answer)
-            return
-        self._by_user[waiter.least.owner.user].remove(waiter)
+            return False
+        self._by_user[user] = [other for other in self._by_user[user] if other.id != waiter.id]
+        return isinstance(answer, Grant)
 
     def _answer(self, waiter: Waiter) -> Grant | Refusal:
-        request = waiter.request
+        request, user = waiter.request, waiter.least.owner.user
         replaces = request.pod in self._now.by_pod
-        if waiter.shape in self._no_room and not replaces:
-            return self._no_room[waiter.shape]
-        now = self._now.replacing(request.pod, request.person)
-        own = self._by_user[waiter.least.owner.user]
-        answer = ask(request, replace(now, waiting=[other.least for other in own if other is not waiter]))
-        if isinstance(answer, Refusal) and answer.reason == "limit":
+        if request.job and (known := self._not_their_turn.get((user, waiter.shape))):
+            return known
+        no_room = None if replaces else self._no_room.get(waiter.shape)
+        if no_room and not request.job and user not in self._with_jobs:
+            return no_room
+        own = self._by_user[user]
+        waiting = [other.least for other in own if other.id != waiter.id]
+        waiting += [self._next_job[user]] if request.job and user in self._next_job else []
+        now = replace(self._now.replacing(request.pod, request.person), waiting=waiting)
+        if no_room:
+            over = over_limit(now.caps(request.person), waiter.least.type, request.count, job=request.job)
+            answer: Grant | Refusal = over if over and over.is_own else no_room
+        else:
+            answer = ask(request, now)
+        if isinstance(answer, Refusal) and answer.reason == "limit" and not request.job:
             # The limit has been lowered, and it is the user's later requests that must go.
-            answer = ask(request, replace(now, waiting=[other.least for other in own[: own.index(waiter)]]))
-        if isinstance(answer, Refusal) and answer.reason == "busy" and not answer.personal:
+            earlier = takewhile(lambda other: other.id != waiter.id, own)
+            answer = ask(request, replace(now, waiting=[other.least for other in earlier]))
+        if isinstance(answer, Grant):
+            return answer
+        if answer.reason == "busy" and not answer.personal:
             self._no_room[waiter.shape] = answer
-        return answer
+        if request.job and answer.is_own:
+            self._not_their_turn[user, waiter.shape] = answer
+            if answer.reason == "turn":
+                self._next_job.setdefault(user, waiter.least)
+        return (request.job and answer.reason == "busy" and self._in_a_gap(waiter, now)) or answer
+
+    def _in_a_gap(self, waiter: Waiter, now: Situation) -> Grant | None:
+        """On a held node, if its time limit says that it will be gone before the node is needed."""
+        request = waiter.request
+        for node, (until, held) in self._gaps.items() if request.time_limit else ():
+            key = node, waiter.least.owner.user, waiter.shape
+            if self._time + (request.time_limit or 0) <= until and key not in self._no_gap:
+                reserved = {node: self._reserved[node] - Counter(held)}
+                answer = ask(request, now, survey(request, now.snapshot, reserved, now.policy, node))
+                if isinstance(answer, Grant):
+                    return answer
+                self._no_gap.add(key)
+        return None
 
     def _take(self, waiter: Waiter, grant: Grant) -> None:
         assert grant.type
-        person = waiter.request.person
-        self._leases.append(Lease("", person.owner, grant.cards, grant.type, groups=person.groups))
+        request, person = waiter.request, waiter.request.person
+        self._leases.append(
+            Lease("", person.owner, grant.cards, grant.type, groups=person.groups, job=request.job)
+        )
         if where := grant.pool.key if grant.pool else grant.node:
             self._reserved[where].update(grant.needs)
+        if request.home:
+            self._attached[request.home.claim].append(Attachment.granted(request, grant))
+        if grant.node and request.time_limit:
+            self._ends[grant.node, grant.type.resource].append((self._time + request.time_limit, grant.count))
 
     def _hold_room(self, node: str, needs: Mapping[str, int]) -> None:
         self._reserved[node].update(needs)
@@ -164,7 +246,11 @@ class _Pass:
         place = 1 + sum(
             n for other, n in self._ahead.items() if other == spots or not other.isdisjoint(spots)
         )
-        self._ahead[spots] += 1
+        if refusal.is_own:
+            place += self._own_ahead[waiter.least.owner.user]
+            self._own_ahead[waiter.least.owner.user] += 1
+        else:
+            self._ahead[spots] += 1
         self.outcome.standings[waiter.id] = Standing(place, refusal, spots, hold)
 
     def _hold_node(self, waiter: Waiter, found: Mapping[Spot, tuple[GpuType, int]]) -> Hold | None:
@@ -187,7 +273,10 @@ class _Pass:
         hold = next_hold(self._holds.get(waiter.id), candidates, self._now.policy.queue, self._time)
         if hold.spot:
             sizer = Sizer(request)
-            self._hold_room(hold.spot[0], sizer.needs(sizer.anywhere(), found[hold.spot][0]))
+            (gpu, free), node = found[hold.spot], hold.spot[0]
+            self._hold_room(node, needs := sizer.needs(sizer.anywhere(), gpu))
+            until = gap_until(request.count - free, self._ends[hold.spot], hold.until)
+            self._gaps.setdefault(node, (until, needs))
         return hold
 
     def _hold_total(self, waiter: Waiter, total: Total) -> Hold | None:

@@ -24,6 +24,14 @@ class Reach:
 
 
 @dataclass(frozen=True)
+class SoleHome:
+    """A home that only one node can mount at a time."""
+
+    claim: Key
+    one_pod: bool
+
+
+@dataclass(frozen=True)
 class Request:
     person: Person
     profile: Profile
@@ -34,6 +42,17 @@ class Request:
     reach: tuple[Reach, ...] = ()
     sized: bool = False  # whether `spec` already has its GPUs, CPU and memory
     only: GpuType | None = None
+    home: SoleHome | None = None
+    job: str | None = None  # its id; None for a server
+    job_time: float | None = None
+
+    @property
+    def attachment(self) -> Reach | None:
+        return next((tie for tie in self.reach if tie.attached), None)
+
+    @property
+    def time_limit(self) -> float | None:
+        return min(filter(None, [self.job_time, self.profile.max_run_time]), default=None)
 
 
 @dataclass(frozen=True)

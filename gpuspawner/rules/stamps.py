@@ -16,11 +16,17 @@ SERVER = "gpuspawner/server"
 LEASE = "gpuspawner/lease"
 TICKET = "gpuspawner/request"
 ADOPTION = "gpuspawner/adoption"
+JOB = "gpuspawner/job"  # its id, as a label
 
 KUBESPAWNER_USER = "hub.jupyter.org/username"
 KUBESPAWNER_SERVER = "hub.jupyter.org/servername"
 
 DEFAULT_HUB = "jupyterhub"
+
+
+def job_name(job_id: str) -> str:
+    """Of both its ConfigMap and its Job."""
+    return f"gpujob-{job_id}"
 
 
 def parse_time(text: object) -> datetime | None:
@@ -110,6 +116,7 @@ class Lease:
     groups: frozenset[str] = frozenset()  # the limited groups that its owner was in when it was granted
     hub_namespace: str = ""  # hubs in different namespaces may share a name
     charged_group: str | None = None
+    job: str | None = None  # the id of the job that holds it, in place of a server
 
     def annotation(self) -> str:
         return json.dumps(
@@ -131,6 +138,7 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
         gpu = GpuType(**data["type"])
         cards, groups = Fraction(data["cards"]), frozenset(data["groups"])
         home, charged = data["hub_namespace"], data.get("charged_group")
-        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, home, charged)
+        job = (metadata.get("labels") or {}).get(JOB)
+        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, home, charged, job)
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

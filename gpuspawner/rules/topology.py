@@ -6,29 +6,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from .admission import Situation
 from .capacity import Obstacle, free_on, gpu_tolerations, lacking, survey, untolerated
 from .limits import caps, over_limit
-from .objects import Claim, Key, Node
-from .placement import HOSTNAME, require, tolerate
-from .pools import ZONE, openings
+from .objects import Claim, Node
+from .placement import HOSTNAME, prefer, require, tolerate
+from .pools import ZONE, all_pools, members, openings
 from .profiles import may_use
 from .request import Reach, Request
 from .scheduling import Json, expression, matches_any, pod_requests, selects
 from .snapshot import Snapshot
-from .wording import Refusal, listing
+from .wording import listing
 
 _ZONAL = ("ebs", "pd.csi", "gce-pd", "disk.csi", "azure-disk", "cinder", "vsphere", "zonal")
 _MOST_NAMES = 200
 
 
-def reach_of(claims: Iterable[Claim], home: str | None, pod: Key, snapshot: Snapshot) -> Iterator[Reach]:
+def reach_of(claims: Iterable[Claim], home: str | None, snapshot: Snapshot) -> Iterator[Reach]:
     for claim in claims:
         what = "your home" if claim.name == home else f"the volume {claim.name}"
         volume = snapshot.volumes.get(claim.volume or "")
         if volume and volume.terms:
             advice = "choose another profile, or ask your administrator to move it"
             yield Reach(volume.terms, f"{what} is stored {_where(volume.terms)}", advice)
-        # Shared claims are often marked ReadWriteOnce on storage that ignores it, so only homes are tied.
-        if claim.name == home and set(claim.access_modes) <= {"ReadWriteOnce", "ReadWriteOncePod"}:
-            yield from _attached(claim, pod, snapshot)
 
 
 def _where(terms: Sequence[Json]) -> str:
@@ -36,24 +33,6 @@ def _where(terms: Sequence[Json]) -> str:
     places = sorted({value for rule in rules for value in rule.get("values") or ()})
     zonal = all(rule["key"].endswith(("zone", "region")) for rule in rules)
     return f"{'in zone' if zonal else 'on node'} {listing(places, 'or', most=3)}"
-
-
-def _attached(claim: Claim, pod: Key, snapshot: Snapshot) -> Iterator[Reach]:
-    for key, other in snapshot.notebooks.items():
-        notebook = other.notebook
-        if key == pod or key[0] != pod[0] or not notebook or claim.name not in notebook.claims:
-            continue
-        server = f"your server {notebook.owner.server}" if notebook.owner.server else "your default server"
-        if "ReadWriteOnce" not in claim.access_modes:
-            raise Refusal(
-                "home", f"Your home can serve one server at a time and {server} has it; stop that first."
-            )
-        if other.node:
-            term = {"matchFields": [expression("metadata.name", "In", other.node)]}
-            yield Reach(
-                (term,), f"{server} has your home attached to node {other.node}", "stop it first", True
-            )
-            return
 
 
 def let_cpu_pod_reach(spec: Json, reach: Sequence[Reach], now: Situation) -> None:
@@ -89,18 +68,8 @@ def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], no
     served = _profiles_served(gpu_requests, now, label) if label else {}
     if label is None or not served:
         return None
-    needs, own = pod_requests(spec), spec.get("tolerations") or []
-    roomy = [
-        node
-        for node in snapshot.nodes.values()
-        if node.labels.get(label) in served
-        and not node.closed
-        and selects(spec, node.name, node.labels)
-        and not untolerated(
-            node, [*own, *gpu_tolerations([o.type.resource for o in node.offers], now.policy)]
-        )
-        and not lacking(needs, _spare(node, now))
-    ]
+    own = spec.get("tolerations") or []
+    roomy = _with_room(spec, (n for n in snapshot.nodes.values() if n.labels.get(label) in served), now)
     if not roomy:
         return False
     most = max(served[node.labels[label]] for node in roomy)
@@ -120,10 +89,53 @@ def keep_near_gpus(spec: Json, claim: Claim, gpu_requests: Iterable[Request], no
     return True
 
 
+def prefer_gpu_nodes(spec: Json, gpu_requests: Iterable[Request], now: Situation) -> bool:
+    """Send a CPU server where its owner's jobs can share its home. False if nowhere has room."""
+    served = _profiles_served(gpu_requests, now, HOSTNAME)
+    passing = {n.name for pool in all_pools(now.policy, now.snapshot) for n in members(pool, now.snapshot)}
+    lasting = (
+        node
+        for node in now.snapshot.nodes.values()
+        # A CPU server must not keep a cloud's GPU node from being removed.
+        if node.labels.get(HOSTNAME) in served and node.name not in passing
+    )
+    merit = {
+        node.name: (served[node.labels[HOSTNAME]], _unused_gpus(node, now))
+        for node in _with_room(spec, lasting, now)
+    }
+    if not merit:
+        return False
+    most = max(merit.values())
+    best = [now.snapshot.nodes[name] for name in sorted(merit) if merit[name] == most][:_MOST_NAMES]
+    for _ in range(2):  # as for a granted node
+        prefer(spec, {"matchExpressions": [expression(HOSTNAME, "In", *(n.labels[HOSTNAME] for n in best))]})
+    _tolerate_gpu_nodes(spec, best, now)
+    return True
+
+
+def _unused_gpus(node: Node, now: Situation) -> int:
+    free = free_on(node, now.snapshot, now.reserved)
+    return sum(max(0, free[offer.type.resource]) for offer in node.offers)
+
+
+def _with_room(spec: Json, nodes: Iterable[Node], now: Situation) -> list[Node]:
+    needs, own = pod_requests(spec), spec.get("tolerations") or []
+    return [
+        node
+        for node in nodes
+        if not node.closed
+        and selects(spec, node.name, node.labels)
+        and not untolerated(
+            node, [*own, *gpu_tolerations([o.type.resource for o in node.offers], now.policy)]
+        )
+        and not lacking(needs, _spare(node, now))
+    ]
+
+
 def _spare(node: Node, now: Situation) -> dict[str, int]:
     """What a CPU pod may take without leaving the node's unused GPUs too little to start with."""
     free = free_on(node, now.snapshot, now.reserved)
-    if any(free[offer.type.resource] > 0 for offer in node.offers):
+    if _unused_gpus(node, now):
         for name in ("cpu", "memory"):
             free[name] = free.get(name, 0) - node.allocatable.get(name, 0) // 4
     return free

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .policy import Queue
+from .policy import Policy, Queue
 from .request import Request
 from .stamps import Lease
 from .wording import Refusal
@@ -18,7 +18,7 @@ _HEAVY_USE_HOURS = 1000
 _MOST_DOUBLINGS = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Waiter:
     id: str
     request: Request
@@ -28,6 +28,10 @@ class Waiter:
     not_before: float = 0
     setback: Refusal | None = None  # why it is backing off
     pinned: float | None = None  # its rank, if an admin has moved it
+    turn_began: float = 0  # a job's wait counts from when its owner's earlier ones stopped being ahead
+
+    def patience(self, policy: Policy) -> float:
+        return policy.jobs.max_wait if self.request.job else policy.queue.max_wait
 
     @cached_property
     def shape(self) -> str:
@@ -55,7 +59,8 @@ def rank(waiter: Waiter, queue: Queue) -> tuple[bool, float, float]:
     person = waiter.request.person
     priority = max((queue.priorities[g] for g in person.groups if g in queue.priorities), default=0)
     penalty = min(0.999, (max(0, person.recent_use) / _HEAVY_USE_HOURS) ** 0.25)
-    return not waiter.front, waiter.arrived + (penalty - priority) * queue.aging, waiter.arrived
+    since = max(waiter.arrived, waiter.turn_began)
+    return not waiter.front, since + (penalty - priority) * queue.aging, waiter.arrived
 
 
 @dataclass(frozen=True)

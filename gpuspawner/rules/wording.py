@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 Reason = Literal[
-    "options", "access", "limit", "group", "budget", "none", "busy", "queue", "unknown", "home", "pod"
-]
+    "options", "access", "limit", "group", "budget", "none", "busy", "queue", "unknown", "home", "pod",
+    "turn",  # the user's own jobs hold their limit
+    "own",  # a job must wait for something else of its owner's to stop
+]  # fmt: skip
 
 
 class Refusal(Exception):
@@ -21,8 +23,13 @@ class Refusal(Exception):
 
     @property
     def passes(self) -> bool:
-        """Whether it ends when other people's servers do, so that the request can wait."""
-        return self.reason in ("busy", "group")
+        """Whether it ends when other servers or jobs do, so that the request can wait."""
+        return self.reason in ("busy", "group") or self.is_own
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the request waits for its own user, and so is in nobody else's way."""
+        return self.reason in ("turn", "own")
 
     @property
     def fact(self) -> str:

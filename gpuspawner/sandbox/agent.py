@@ -8,8 +8,9 @@ import logging
 import secrets
 from pathlib import Path
 
-from . import devices, pod_status, servers
+from . import devices, job_pods, pod_status, servers
 from .api import Api, ApiError, Object, now, pod_path
+from .credentials import Credentials
 from .dumps import PLACEHOLDER_LABEL
 from .folders import remove_tree
 from .mounts import Mounts
@@ -20,9 +21,12 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, api: Api, folder: Path, scratch: Path, stub_servers: bool) -> None:
+    def __init__(
+        self, api: Api, credentials: Credentials, folder: Path, scratch: Path, stub_servers: bool
+    ) -> None:
         self._api = api
         self._logs = folder / "logs"
+        self._job_logs = job_pods.Logs(api, credentials, scratch / "job-logs")
         self._scratch = scratch
         self._stub_servers = stub_servers
         self._mounts = Mounts(folder / "volumes")
@@ -34,7 +38,7 @@ class Agent:
     async def run(self) -> None:
         lives: dict[str, asyncio.Task[None]] = {}
         ending: set[str] = set()
-        async with asyncio.TaskGroup() as tasks:
+        async with self._job_logs.served(), asyncio.TaskGroup() as tasks:
             async for uid, pod in self._api.follow("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
                 if pod is None:
                     life = lives.pop(uid, None)
@@ -96,28 +100,46 @@ class Agent:
         return True
 
     async def _run_containers(self, pod: Object, number: int) -> None:
-        address = str(self._first_address + number)
+        address, ended = str(self._first_address + number), None
         async with contextlib.AsyncExitStack() as stack:
-            notebook = servers.notebook_container(pod)
-            exited = None
-            if notebook:
-                scratch = self._scratch / str(number)
-                scratch.mkdir()
-                stack.callback(remove_tree, scratch)
-                home = stack.enter_context(self._mounts.home(notebook, await self._volumes(pod), scratch))
-                gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], notebook))
-                output = self._logs / f"{pod['metadata']['name'][:200]}.log"
-                exited = await stack.enter_async_context(
-                    servers.stub(address, servers.port_of(notebook))
-                    if self._stub_servers
-                    else servers.jupyterlab(notebook, address, gpus, home, scratch, output)
-                )
+            exited = await self._start_program(pod, address, self._scratch / str(number), stack)
             for container in pod["spec"]["containers"]:
                 await self._event(pod, "Started", f"Started container {container['name']}")
             await self._report(pod, pod_status.running(pod, address))
             if exited:
-                code, last_output = await exited()
-                await self._report(pod, pod_status.exited(pod, code, last_output if code else ""))
+                try:
+                    code, last_output = await asyncio.wait_for(
+                        exited(), pod["spec"].get("activeDeadlineSeconds")
+                    )
+                    # Nothing here limits memory, so any SIGKILL stands for the kernel's.
+                    ended = pod_status.exited(
+                        pod, code, last_output if code else "", out_of_memory=code == 137
+                    )
+                except TimeoutError:
+                    ended = pod_status.out_of_time(pod)
+        if ended:
+            await self._report(pod, ended)
+
+    async def _start_program(
+        self, pod: Object, address: str, scratch: Path, stack: contextlib.AsyncExitStack
+    ) -> servers.Exit | None:
+        job, metadata = job_pods.job_container(pod), pod["metadata"]
+        if (container := job or servers.notebook_container(pod)) is None:
+            return None
+        scratch.mkdir()
+        stack.callback(remove_tree, scratch)
+        home = stack.enter_context(self._mounts.home(container, await self._volumes(pod), scratch))
+        gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], container))
+        if job:
+            await self._job_logs.offer(pod["spec"]["nodeName"])
+            output = self._job_logs.file_of(metadata["namespace"], metadata["name"])
+            return await stack.enter_async_context(job_pods.command(job, gpus, home, output))
+        output = self._logs / f"{metadata['name'][:200]}.log"
+        return await stack.enter_async_context(
+            servers.stub(address, servers.port_of(container))
+            if self._stub_servers
+            else servers.jupyterlab(container, address, gpus, home, scratch, output)
+        )
 
     async def _volumes(self, pod: Object) -> dict[str, str]:
         """The PersistentVolume behind each of the pod's claims, waiting until all are bound."""

@@ -63,12 +63,13 @@ class Cluster:
             self.start_api_server()
 
             self.run(storage.create_classes(self.api))
+            self.run(populating.purge_jobs(self.api))
             self.run(populating.purge_pods(self.api, self.run(self.api.items("/api/v1/pods"))))
             self.run(resources.uninstall(self.api))
             self._workers = [
                 asyncio.run_coroutine_threadsafe(work, self._loop)
                 for work in (
-                    Agent(self.api, self.folder, self._scratch, self._stub_servers).run(),
+                    Agent(self.api, self.credentials, self.folder, self._scratch, self._stub_servers).run(),
                     self.exporter.run(self.api),
                     storage.provision_claims(self.api, self.volumes),
                     storage.reclaim_volumes(self.api, self.volumes),

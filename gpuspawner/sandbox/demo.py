@@ -61,6 +61,7 @@ def run(options: Options, say: Callable[[str], None]) -> NoReturn:
             port=port,
             policy_file=options.policy_file,
             config_file=options.config_file,
+            is_demo=True,
         )
         stack.enter_context(hub)
         stack.callback(details.unlink, missing_ok=True)

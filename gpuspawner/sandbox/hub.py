@@ -33,11 +33,12 @@ class Hub:
         rights: Rights = "full",
         policy_file: Path | None = None,
         config_file: Path | None = None,
+        is_demo: bool = False,
     ) -> None:
         self._cluster = cluster
         self.folder = folder
         self.namespace = namespace
-        self._rights = rights
+        self._rights, self._is_demo = rights, is_demo
         self.policy_file = policy_file
         self.config_file = config_file
         self._port = port or free_port()
@@ -94,6 +95,7 @@ class Hub:
             "exporter": self._cluster.exporter.url,
             "password": self.password,
             "admin_token": self.admin_token,
+            "is_demo": self._is_demo,
             "policy_file": self.policy_file and str(self.policy_file),
             "config_file": self.config_file and str(self.config_file),
         }

@@ -32,11 +32,19 @@ def running(pod: Object, address: str) -> Object:
     }
 
 
-def exited(pod: Object, code: int, message: str) -> Object:
+def exited(pod: Object, code: int, message: str, out_of_memory: bool = False) -> Object:
+    state = _ended(code, message)
+    if out_of_memory:
+        state["terminated"]["reason"] = "OOMKilled"
     return {
         **_phase("Failed" if code else "Succeeded"),
-        "containerStatuses": [_container(c, _ended(code, message)) for c in pod["spec"]["containers"]],
+        "containerStatuses": [_container(c, state) for c in pod["spec"]["containers"]],
     }
+
+
+def out_of_time(pod: Object) -> Object:
+    message = "Pod was active on the node longer than the specified deadline"
+    return {**exited(pod, 143, ""), "reason": "DeadlineExceeded", "message": message}
 
 
 def rejected(message: str) -> Object:

@@ -53,6 +53,13 @@ async def add_placeholders(api: Api, pods: list[Object], hub_namespace: str) -> 
     await for_each(add, pods)
 
 
+async def purge_jobs(api: Api) -> None:
+    """Or their controller would replace the pods of an earlier run."""
+    for job in await api.items("/apis/batch/v1/jobs"):
+        path = "/apis/batch/v1/namespaces/{namespace}/jobs/{name}".format(**job["metadata"])
+        await api.request("DELETE", path, {"propagationPolicy": "Background"}, ignore=(404,))
+
+
 async def purge_pods(api: Api, pods: list[Object]) -> None:
     """Remove pods at once, finalizers or not."""
 

@@ -20,6 +20,8 @@ async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
     everywhere = []
     if rights != "stock":
         local.append(_rule("persistentvolumeclaims", "patch"))
+        local.append(_rule("jobs", "get list create delete", group="batch"))
+        local += [_rule("configmaps", "list create patch delete"), _rule("pods/log", "get")]
         everywhere.append(_rule("nodes persistentvolumes", "list watch"))
         everywhere.append(_rule("storageclasses", "list watch", group="storage.k8s.io"))
         everywhere.append(_rule("nodepools nodeclaims", "list watch", group="karpenter.sh"))

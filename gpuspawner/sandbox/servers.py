@@ -38,12 +38,24 @@ def variables(container: Object) -> dict[str, str]:
     env: dict[str, str] = {}
     for entry in container.get("env", []):
         if "valueFrom" not in entry:
-            env[entry["name"]] = re.sub(
-                r"\$\$|\$\((\w+)\)",
-                lambda match: env.get(match[1], match[0]) if match[1] else "$",
-                entry.get("value", ""),
-            )
+            env[entry["name"]] = expanded(entry.get("value", ""), env)
     return env
+
+
+def expanded(text: str, env: dict[str, str]) -> str:
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda match: env.get(match[1], match[0]) if match[1] else "$", text)
+
+
+def local_environment(container: Object, devices: list[str], home: Path) -> dict[str, str]:
+    return {
+        **{name: os.environ[name] for name in ("LANG", "LC_ALL", "TZ", "SHELL") if name in os.environ},
+        **({"NVIDIA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}),
+        # Packages installed with `pip install --user` are found through the real home.
+        **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
+        **variables(container),
+        "HOME": str(home),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+    }
 
 
 def port_of(container: Object) -> int:
@@ -78,16 +90,7 @@ async def jupyterlab(
     container: Object, address: str, devices: list[str], home: Path, scratch: Path, log: Path
 ) -> AsyncIterator[Exit]:
     """Always this one program: a command or an argument in the manifest is never run."""
-    env = {
-        **{name: os.environ[name] for name in ("LANG", "LC_ALL", "TZ", "SHELL") if name in os.environ},
-        **({"NVIDIA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}),
-        # Packages installed with `pip install --user` are found through the real home.
-        **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
-        **variables(container),
-        "HOME": str(home),
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
-        "JUPYTER_RUNTIME_DIR": str(scratch),
-    }
+    env = local_environment(container, devices, home) | {"JUPYTER_RUNTIME_DIR": str(scratch)}
     prefix = urlsplit(env["JUPYTERHUB_SERVICE_URL"]).path
     env["JUPYTERHUB_SERVICE_URL"] = f"http://{address}:{port_of(container)}{prefix}"
     if "JUPYTERHUB_ROOT_DIR" in env:

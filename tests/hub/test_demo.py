@@ -23,6 +23,8 @@ from tests.support import wait_for
 from tests.support.client import new_session
 from tests.support.cluster import connect, plain_items
 from tests.support.demo import still_running
+from tests.support.jobs import ended, submit
+from tests.support.queueing import queue
 
 # A program that has left its kernel's session, process tree and environment behind.
 DETACH = "import os; os.system('env -i setsid sleep 600 >/dev/null 2>&1 &')"
@@ -107,6 +109,17 @@ class TestRunningDemo:
         assert env["HOME"] == env["cwd"] == str(lab.folder_of(claim))
         assert env["JUPYTERHUB_USER"] == "alice"
         assert not {"KUBECONFIG", "SECRET_OF_THE_SHELL", "CONFIGPROXY_AUTH_TOKEN"} & env.keys()
+
+    def test_a_job_from_a_kernel_waits_runs_in_the_notebooks_folder_and_frees_its_gpu(self, lab):
+        blocker = submit(lab, "alice", ["sleep", "600"])
+        script = "import os; open('result', 'w').write(os.environ['NVIDIA_VISIBLE_DEVICES'])"
+        cell = f'!mkdir -p work/bin; ln -s {sys.executable} work/bin/mine; cd work; PATH=$PWD/bin:$PATH gpuspawner run -- mine -c "{script}"'
+        printed = run_cell(lab, "alice", cell)
+        assert "is number" in printed and "your earlier jobs go first" in printed
+        assert lab.api("DELETE", f"gpu/jobs/{blocker}").ok
+        assert ended(lab, printed.split()[-1])["cause"] == "succeeded"
+        assert (lab.folder_of(lab.claims()[0]) / "work" / "result").read_text().startswith("GPU-")
+        wait_for(lambda: not queue(lab)["running"], 30)
 
     def test_everything_listens_on_loopback_and_kernels_on_no_port(self, lab):
         found = listeners(lab.processes())

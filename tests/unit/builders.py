@@ -1,11 +1,12 @@
 """Inputs for the pure rules."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from gpuspawner.rules.limits import Person
 from gpuspawner.rules.policy import Policy, Profile
 from gpuspawner.rules.request import Request
-from gpuspawner.rules.stamps import Account, HubIdentity, Owner
+from gpuspawner.rules.stamps import Account, HubIdentity, Owner, job_name
 
 GPU = "nvidia.com/gpu"
 BORN = datetime(2026, 1, 1, 12, 0, 0, 500_000, tzinfo=UTC)
@@ -26,6 +27,10 @@ def request(who=None, count=1, spec=None, images=(), **gpu):
     profile = Profile.model_validate({"slug": "p", "gpu": {"counts": [1, 2, 4], **gpu}, "images": images})
     pod = ("ns", f"{who.owner.user}-{who.owner.server}")
     return Request(who, profile, count, {"containers": [{}], **(spec or {})}, pod, tuple(profile.images))
+
+
+def as_job(asked, job_id, seconds=None):
+    return replace(asked, pod=("ns", job_name(job_id)), job=job_id, job_time=seconds)
 
 
 def pod(name, node, requests, phase="Running", namespace="other", **metadata):

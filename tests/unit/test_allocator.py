@@ -14,11 +14,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from gpuspawner.allocator import Allocator, Reservation
 from gpuspawner.rules.objects import key_of, read_pod
 from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import LEASE
+from gpuspawner.rules.stamps import JOB, LEASE
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 
-from .builders import GPU, HUB, person, pod, policy, request
+from .builders import GPU, HUB, as_job, person, pod, policy, request
 
 NODES = {"a1": ("A100", 4), "a2": ("A100", 2), "t4": ("T4", 2)}
 CARDS = {"A100": Fraction(1), "T4": Fraction(1, 2)}
@@ -42,7 +42,9 @@ class Hub(RuleBasedStateMachine):
     def set_limits(self, each, total):
         self.each, self.total = each, total
         limits = {"default": {"gpus": each}, "groups": {"team": {"total_gpus": total}}}
-        self.policy = policy(limits=limits, queue={"hold": f"{HOLD}s", "max_wait": "100d"})
+        self.policy = policy(
+            limits=limits, queue={"hold": f"{HOLD}s", "max_wait": "100d"}, jobs={"max_wait": "100d"}
+        )
 
     def held(self, users):
         """Cards really held: by pods, and by grants whose pods are about to be made."""
@@ -72,11 +74,15 @@ class Hub(RuleBasedStateMachine):
     @rule(
         user=st.sampled_from(["ada", "bob", "cy", "di", "ed"]),
         wish=st.sampled_from([("A100", 1), ("A100", 1), ("A100", 2), ("A100", 4), ("T4", 1)]),
+        kind=st.sampled_from(["server", "job", "timed job"]),
     )
-    def ask(self, user, wish):
+    def ask(self, user, wish, kind):
         self.servers += 1
         who = person(user, ["team"] if user in TEAM else [], f"s{self.servers}", {"team": TEAM})
-        self.join(request(who, wish[1], model=wish[0]), self.time)
+        asked = request(who, wish[1], model=wish[0])
+        if kind != "server":
+            asked = as_job(asked, f"j{self.servers}", HOLD / 2 if kind == "timed job" else None)
+        self.join(asked, self.time)
         self.serve()
 
     def join(self, asked, arrived, returning=False):
@@ -92,9 +98,16 @@ class Hub(RuleBasedStateMachine):
         lease, grant = reservation.lease, reservation.grant
         reservation.in_flight = True
         notes = {**lease.owner.annotations(), LEASE: lease.annotation()}
-        manifest = pod(reservation.pod[1], grant.node, {GPU: grant.count}, namespace="ns", annotations=notes)
-        self.pods[reservation.pod] = lease, manifest
-        self.events.append((reservation.pod, manifest))
+        manifest = pod(
+            reservation.request.pod[1],
+            grant.node,
+            {GPU: grant.count},
+            namespace="ns",
+            annotations=notes,
+            labels={JOB: lease.job} if lease.job else {},
+        )
+        self.pods[reservation.request.pod] = lease, manifest
+        self.events.append((reservation.request.pod, manifest))
         if cancelled:  # while its pod is on the way
             self.allocator.release(reservation)
         self.serve()
@@ -171,6 +184,7 @@ class Hub(RuleBasedStateMachine):
         if self.events:
             return
         held = set()
+        with_a_claim = {p.waiter.least.owner.user for p in self.waiting if not p.waiter.request.job}
         for place in self.allocator.places.values():
             asked, hold = place.waiter.request, place.standing.hold
             user, model = asked.person.owner.user, asked.profile.gpu.model
@@ -178,6 +192,10 @@ class Hub(RuleBasedStateMachine):
             in_limits = self.held({user}) + cards <= self.each and (
                 user not in TEAM or (self.held(TEAM) + cards <= self.total and "team" not in held)
             )
+            # A job also leaves room for its owner's server, and for their job whose turn it is.
+            in_limits &= not (asked.job and user in with_a_claim)
+            if place.standing.refusal.reason == "turn":
+                with_a_claim.add(user)
             for name in self.nodes:
                 fits = NODES[name][0] == model and self.really_free(name) >= asked.count
                 assert not (in_limits and fits and name not in held)

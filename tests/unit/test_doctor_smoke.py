@@ -107,7 +107,7 @@ def test_the_command_needs_only_the_standard_library(tmp_path):
 def test_every_right_that_the_chart_grants_is_checked():
     granted = yaml.safe_load((Path(__file__).parents[2] / "charts/gpuspawner/files/rights.yaml").read_text())
     rights = {
-        Right(verb, resource, rule["apiGroups"][0], scope != "namespace")
+        Right(verb, resource, rule["apiGroups"][0], scope not in ("namespace", "jobs"))
         for scope, rules in granted.items()
         for rule in rules
         for resource in rule["resources"]

@@ -12,3 +12,8 @@ allPods:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # To tell a cloud's quota from a stock-out, which only the events of Karpenter's NodeClaims do.
   - {apiGroups: [""], resources: [events], verbs: [list]}
+# In the namespace, and only with policy.jobs.enabled. A ConfigMap keeps each job, from its submission on.
+jobs:
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}

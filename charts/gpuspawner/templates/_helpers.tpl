@@ -24,7 +24,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "gpuspawner.namespaceRules" -}}
-{{- (.Files.Get "files/rights.yaml" | fromYaml).namespace | toYaml }}
+{{- $rights := .Files.Get "files/rights.yaml" | fromYaml }}
+{{- concat $rights.namespace (dig "jobs" "enabled" false (.Values.policy | default dict) | ternary $rights.jobs list) | toYaml }}
 {{- end }}
 
 {{- /* Meets the "restricted" Pod Security Standard. */}}

@@ -32,13 +32,18 @@ _ADD_ON = [
     *_rights("storageclasses", "list watch", "storage.k8s.io", everywhere=True),
 ]
 _ALL_PODS = _rights("pods", "list watch", everywhere=True)
+_JOBS = [
+    *_rights("jobs", "get list create delete", "batch"),
+    *_rights("configmaps", "list create patch delete"),
+    *_rights("pods/log", "get"),
+]
 _KARPENTER = _rights("nodepools nodeclaims", "list watch", "karpenter.sh", everywhere=True)
 _CLAIM_EVENTS = _rights("events", "list", everywhere=True)
 
 
 def needed_rights(objects: Objects) -> list[Right]:
     karpenter = [*_KARPENTER, *_CLAIM_EVENTS] if objects.seen("NodePool") else []
-    return [*_KUBESPAWNER, *_ADD_ON, *_ALL_PODS, *karpenter]
+    return [*_KUBESPAWNER, *_ADD_ON, *_ALL_PODS, *_JOBS, *karpenter]
 
 
 def _rights_text(rights: list[Right]) -> str:
@@ -57,6 +62,7 @@ def hub_rights(evidence: Evidence) -> Outcomes:
     for group, effect, fix in (
         (_KUBESPAWNER, "it cannot run servers", "Set zero-to-jupyterhub's `rbac.create: true`."),
         (_ADD_ON, "it cannot see GPUs or look after homes", f"{chart}."),
+        (_JOBS if evidence.policy_or_default.jobs.enabled else [], "no job can be submitted", f"{chart}."),
         (_KARPENTER, "Karpenter's pools are not offered", f"{chart}."),
     ):
         if lacking := [right for right in denied if right in group]:

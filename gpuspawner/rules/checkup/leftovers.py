@@ -42,6 +42,7 @@ def orphans(evidence: Evidence) -> Outcomes:
         if pod.notebook
         and pod.gpus
         and not pod.notebook.terminating
+        and not pod.notebook.job
         and evidence.hub.namespace in (key[0], pod.notebook.lease and pod.notebook.lease.hub_namespace)
     }
     hubs = {owner.hub for owner in holders.values()} | set(filter(None, [evidence.hub.name]))

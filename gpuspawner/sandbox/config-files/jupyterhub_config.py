@@ -50,6 +50,7 @@ c.KubeSpawner.namespace = sandbox["namespace"]
 c.KubeSpawner.port = sandbox["server_port"]
 
 gpuspawner.configure(c)
+c.GPUSpawner.jobs_by_default = sandbox["is_demo"]
 c.GPUSpawner.exporter_urls = [sandbox["exporter"] + "/metrics"]
 c.GPUSpawner.utilisation_interval = 2
 if sandbox["policy_file"]:
@@ -60,3 +61,8 @@ if extra := sandbox["config_file"]:
     scope = {"c": c, "get_config": lambda: c, "__file__": extra, "__name__": "sandbox_config"}
     scope["load_subconfig"] = lambda name: globals()["load_subconfig"](name, str(Path(extra).parent))
     exec(compile(Path(extra).read_bytes(), extra, "exec"), scope)
+
+# So that a job can use any node while its owner's server runs. Storage of the admin's own is left as it is.
+settings = [name for section in ("KubeSpawner", "GPUSpawner") for name in c[section]]
+if sandbox["is_demo"] and not any(name.startswith(("storage_", "pvc_", "volume")) for name in settings):
+    c.KubeSpawner.storage_access_modes = ["ReadWriteMany"]

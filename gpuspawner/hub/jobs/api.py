@@ -1,0 +1,166 @@
+"""The routes under /hub/api/gpu/jobs."""
+
+import asyncio
+import json
+import re
+import time
+from contextlib import suppress
+from typing import Any
+
+from jupyterhub import orm
+from tornado.web import HTTPError
+
+from ...rules.estimates import estimate_text
+from ...rules.jobs.endings import Ending
+from ...rules.jobs.orders import read_order
+from ...rules.scheduling import Json
+from ...rules.times import iso
+from ...rules.wording import Refusal, quoted
+from ..accounts import holder_of
+from ..api import _Handler
+from ..refusals import SpawnRefused
+from ..standings import report
+from .job import Job
+from .registry import Jobs
+
+
+def describe(job: Job, name: str) -> Json:
+    record, launch, ending = job.record, job.launch, job.record.ending
+    line = report(launch.place, job.runtime) if launch and launch.place else None
+    deadline = job.runtime.books.deadlines.get(job.pod.uid) if job.pod and not ending else None
+    warning = deadline and deadline.warning(time.time(), record.id)
+    waits = line and " ".join(filter(None, [line.reason, line.hold]))
+    return {
+        "id": record.id,
+        "user": name,
+        "server": job.owner.server,
+        "state": job.state,
+        "cause": ending and ending.cause,
+        "message": ending.message if ending else waits or warning or job.note,
+        "exit_code": ending and ending.exit_code,
+        "place": line and line.place,
+        "estimate": line and estimate_text(line.bounds),
+        "profile": record.options.get("profile"),
+        **{
+            key: getattr(record, key) for key in ("command", "cwd", "time_limit", "units", "gpu_type", "node")
+        },
+        **{key: iso(getattr(record, key)) for key in ("submitted", "started", "ended")},
+        "log": record.log,
+        "notebook": record.notebook_copy,
+    }
+
+
+class _JobsHandler(_Handler):
+    async def jobs(self) -> Jobs:
+        if self.current_user is None:
+            raise HTTPError(403, "Log in, or send a token.")
+        jobs = Jobs.of(self.runtime)
+        try:
+            await jobs.ready()
+        except Refusal as refusal:
+            raise HTTPError(503 if refusal.reason == "unknown" else 403, "%s", refusal.sentence) from None
+        return jobs
+
+    def may(self, user: Any | None, scope: str) -> bool:
+        """`scope` is the hub's for doing the same to a server. Their own notebook's token needs none.
+
+        Whoever holds that token can already run anything as its owner, so it gains nothing else.
+        """
+        if user is None:  # the account is gone
+            return bool(self.has_scope(scope))
+        if self.get_scope_filter(scope)(user, "user"):
+            return True
+        opens = self.get_scope_filter("access:servers")
+        return self.caller == user.name and any(
+            opens(server, "server") for server in user.orm_spawners.values()
+        )
+
+    @property
+    def caller(self) -> str | None:
+        return None if isinstance(self.current_user, orm.Service) else str(self.current_user.name)
+
+    async def job(self, job_id: str, scope: str) -> tuple[Job, str]:
+        """With its owner's present name."""
+        job = (await self.jobs()).find(job_id.lower())
+        user = job and holder_of(self.db, job.owner)
+        # One answer for both, so that nobody learns of another's jobs.
+        if job is None or not self.may(user, scope):
+            raise HTTPError(404, "%s", f"You have no job {quoted(job_id)}; `gpuspawner jobs` lists yours.")
+        return job, user.name if user else job.owner.user
+
+
+class JobListHandler(_JobsHandler):
+    async def get(self) -> None:
+        jobs, only = await self.jobs(), self.get_argument("user", None)
+        if not self.parsed_scopes.keys() & {"read:servers", "access:servers"}:
+            raise HTTPError(403, "This needs a notebook's token, or the read:servers scope.")
+        names: dict[Any, str | None] = {}
+        rows = []
+        for count, job in enumerate(jobs.stored()):
+            if job.owner.account not in names:
+                user = holder_of(self.db, job.owner)
+                name = user.name if user else job.owner.user
+                names[job.owner.account] = name if self.may(user, "read:servers") else None
+            if (shown := names[job.owner.account]) and only in (None, shown):
+                rows.append(describe(job, shown))
+            if count % 500 == 499:
+                await asyncio.sleep(0)
+        self.finish(json.dumps({"enabled": self.runtime.jobs_are_on, "jobs": rows}))
+
+    async def post(self) -> None:
+        jobs = await self.jobs()
+        user = self.find_user(self.get_argument("user", self.caller) or "")
+        if user is None or not self.may(user.orm_user, "servers"):
+            raise HTTPError(403, "This needs a notebook's token, or the servers scope for an existing user.")
+        try:
+            order = read_order(self.request.body)
+            self._check_access(user, order.server or "")
+            job = await jobs.submit(user, order)
+        except Refusal as refusal:
+            raise SpawnRefused(refusal) from None
+        self.set_status(201)
+        self.finish(json.dumps(describe(job, user.name)))
+
+    def _check_access(self, user: Any, server: str) -> None:
+        """A job can read its server's home, so it takes what opening that server would."""
+        record = user.orm_spawners.get(server)
+        resource = (record, "server") if record else (user.orm_user, "user")
+        if not self.get_scope_filter("access:servers")(*resource):
+            raise HTTPError(403, "A job needs the access:servers scope for its server; name your own server.")
+
+
+class JobHandler(_JobsHandler):
+    async def get(self, job_id: str) -> None:
+        self.finish(json.dumps(describe(*await self.job(job_id, "read:servers"))))
+
+    async def delete(self, job_id: str) -> None:
+        job, name = await self.job(job_id, "delete:servers")
+        if not job.record.ending:
+            self.log.info("%r cancels the job %s of %r", self.current_user.name, job.record.id, name)
+            message = "You cancelled it." if self.caller == name else "An administrator cancelled it."
+            job.stop(Ending(cause="cancelled", message=message))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(job.ended.wait(), 20)
+        if not job.record.ending:
+            raise HTTPError(503, "The hub cannot reach the cluster, and keeps trying; look again shortly.")
+        self.finish(json.dumps(describe(job, name)))
+
+
+class JobLogHandler(_JobsHandler):
+    async def get(self, job_id: str) -> None:
+        job, _ = await self.job(job_id, "access:servers")
+        offset = self.get_argument("offset", None)
+        if offset is not None and not re.fullmatch(r"[0-9]{1,12}", offset):
+            raise HTTPError(400, "The offset must be a number of bytes; give one such as 0.")
+        output = await job.output(None if offset is None else int(offset))
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.finish(output)
+
+
+def routes() -> list[tuple[Any, ...]]:
+    return [
+        ("/api/gpu/jobs", JobListHandler),
+        ("/api/gpu/jobs/([^/]+)", JobHandler),
+        ("/api/gpu/jobs/([^/]+)/log", JobLogHandler),
+    ]

@@ -1,0 +1,112 @@
+"""Watch a job's pod until the job has ended, or has to go back in line."""
+
+import time
+
+from ...rules import failures
+from ...rules.availability import ask
+from ...rules.interruptions import is_stranded
+from ...rules.jobs.endings import SUCCEEDED, Ending, ending_of, not_started, removed
+from ...rules.objects import Notebook, Pod
+from ...rules.scheduling import Json
+from ...rules.times import duration_text
+from ...rules.wording import Refusal
+from ..new_nodes import NewNode
+from .job import Job
+
+_TICK_SECONDS = 2
+_POD_SECONDS = 30  # for the Job controller to make the pod
+_LOST_GRANT = Refusal("busy", "Its pod could not be placed, so it is back at the front; wait a moment.")
+
+
+class Following:
+    def __init__(self, job: Job) -> None:
+        self._job, self._runtime, self._began = job, job.runtime, time.time()
+        self.events: list[Json] = []  # its pod's, which NewNode reads
+        pool = job.launch.grant.pool if job.launch else None
+        self._new_node = NewNode(self, job.runtime, pool) if pool else None
+
+    async def outcome(self) -> Ending | Refusal:
+        """A Refusal means that no pod of the job has had a node."""
+        while (found := self._job.stopping or await self._look()) is None:
+            await self._job.next_change(_TICK_SECONDS)
+        return found
+
+    async def _look(self) -> Ending | Refusal | None:
+        job, pod = self._job, self._job.pod
+        if pod is None or pod.notebook is None:
+            return None if self._runtime.view.doubt else await self._without_pod()
+        if pod.node and job.record.started is None:
+            job.record.started, job.record.node = pod.notebook.started or time.time(), pod.node
+            if lease := pod.notebook.lease:
+                job.record.gpu_type = lease.type.name
+            await job.save()
+            job.changed.set()
+            return None
+        image = job.launch.spawner.image if job.launch else "of this job"
+        if ending := ending_of(pod.notebook, job.interruption, image):
+            return ending
+        if job.pod_is_gone:
+            return removed(job.interruption)
+        if self._runtime.view.doubt:
+            return None
+        if is_stranded(pod, self._runtime.view.snapshot):
+            return removed("node lost")
+        return self._on_its_node(pod, pod.notebook) if pod.node else await self._without_node(pod)
+
+    async def _without_pod(self) -> Ending | Refusal | None:
+        job = self._job
+        found = await job.insist(lambda: job.objects.job(job.record.id))
+        status = (found or {}).get("status") or {}
+        # The watch may trail the Job that this hub has just made.
+        is_over = job.launch is None and (found is None or status.get("succeeded") or status.get("failed"))
+        if job.pod or not (is_over or time.time() - self._began > _POD_SECONDS):
+            return None
+        if status.get("succeeded"):
+            return SUCCEEDED
+        return removed(None) if job.record.started else _LOST_GRANT
+
+    async def _without_node(self, pod: Pod) -> Refusal | None:
+        job, launch = self._job, self._job.launch
+        assert pod.notebook
+        if not pod.notebook.unschedulable:
+            return None
+        if launch is None:
+            return _LOST_GRANT  # the hub has restarted, and knows no longer which node it was meant for
+        job.note = failures.event_text("FailedScheduling", pod.notebook.unschedulable)
+        is_late = time.time() - self._began > self._patience()
+        if self._new_node:
+            self.events = await job.insist(lambda: job.objects.events(pod.uid))
+            try:
+                await self._new_node.check(pod.uid)
+            except Refusal as refusal:
+                return refusal
+            job.note = self._new_node.stages[-1]
+            return self._new_node.too_late() if is_late else None
+        request = launch.request
+        answer = ask(request, self._runtime.allocator.granted().replacing(request.pod, request.person))
+        if isinstance(answer, Refusal) and answer.reason in ("busy", "none", "home", "own"):
+            return answer
+        if not is_late:
+            return None
+        # Where the hub cannot see what is free, the scheduler's no is all that "busy" looks like.
+        is_blind = not (launch.grant.node and self._runtime.view.snapshot.knows_all_pods)
+        return _LOST_GRANT if is_blind else failures.never_scheduled(pod.notebook.unschedulable)
+
+    def _on_its_node(self, pod: Pod, notebook: Notebook) -> Ending | None:
+        job, now = self._job, time.time()
+        deadline = self._runtime.books.deadlines.get(pod.uid)
+        if deadline and deadline.reason == "budget" and deadline.at <= now:
+            return Ending(
+                cause="budget", message=f"It was stopped because {deadline.cause}; submit it later."
+            )
+        job.note = "Getting its image and its home." if notebook.pending else None
+        if notebook.pending and now - (job.record.started or now) > self._patience():
+            waited = duration_text(self._patience())
+            return not_started(f"Its pod did not start within {waited}; tell your administrator.")
+        return None
+
+    def _patience(self) -> float:
+        launch = self._job.launch
+        return float(
+            max(self._runtime.policy.node_start_timeout, launch.spawner.start_timeout if launch else 0)
+        )

@@ -1,0 +1,111 @@
+"""One job: its record, and what the watch shows of its pod."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ...cluster.api import NETWORK_ERRORS, ApiError
+from ...cluster.jobs import JobObjects
+from ...rules.interruptions import interruption
+from ...rules.jobs.endings import Ending
+from ...rules.jobs.records import OUTPUT_BYTES, JobRecord
+from ...rules.objects import Key, Pod
+from ...rules.stamps import Owner
+from ..runtime import Runtime
+from .launch import JobLaunch
+
+T = TypeVar("T")
+
+_SHOWN_BYTES = 64 * 1024
+
+
+class Job:
+    def __init__(self, record: JobRecord, owner: Owner, runtime: Runtime, objects: JobObjects) -> None:
+        self.record, self.owner, self.runtime, self.objects = record, owner, runtime, objects
+        self.uid: str | None = None  # its ConfigMap's, once that exists
+        self.has_job_object = False
+        self.launch: JobLaunch | None = None
+        self.key: Key | None = None
+        self.pod: Pod | None = None  # as last seen
+        self.pod_is_gone = False
+        self.interruption: str | None = None
+        self.note: str | None = None  # what a start is waiting for
+        self.stopping: Ending | None = None
+        self.admission: asyncio.Task[object] | None = None  # which may be cancelled at any moment
+        self.changed, self.ended = asyncio.Event(), asyncio.Event()
+        self._saving = asyncio.Lock()
+
+    @property
+    def state(self) -> str:
+        if ending := self.record.ending:
+            return ending.cause if ending.cause in ("succeeded", "cancelled") else "failed"
+        if self.pod and self.pod.notebook and not self.pod.notebook.pending:
+            return "running"
+        return "starting" if self.has_job_object or (self.launch and self.launch.reservation) else "waiting"
+
+    def saw(self, key: Key, pod: Pod | None) -> None:
+        if self.key not in (None, key):
+            return  # a replacement, which the runner does not let run
+        self.key, self.pod, self.pod_is_gone = key, pod or self.pod, pod is None
+        notebook = self.pod and self.pod.notebook
+        if (
+            self.pod
+            and self.pod.node
+            and notebook
+            and (not pod or notebook.terminating or notebook.disrupted)
+        ):
+            # Now, while its node still shows why.
+            self.interruption = self.interruption or interruption(self.pod, self.runtime.view.snapshot)
+        self.changed.set()
+
+    def forget_pod(self) -> None:
+        self.key, self.pod, self.pod_is_gone, self.interruption, self.note = None, None, False, None, None
+
+    async def next_change(self, timeout: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self.changed.wait()
+        self.changed.clear()
+
+    def stop(self, ending: Ending) -> None:
+        if not (self.stopping or self.record.ending):
+            self.stopping = ending
+            self.changed.set()
+            if self.admission:
+                self.admission.cancel()
+
+    async def save(self, record: JobRecord | None = None) -> None:
+        """`record` replaces the present one, once it is stored."""
+        async with self._saving:
+            await self.insist(
+                lambda: self.objects.update_record(self.record.id, (record or self.record).data())
+            )
+            self.record = record or self.record
+
+    async def insist(self, request: Callable[[], Awaitable[T]], gives_up: bool = False) -> T:
+        """Repeat a request until it works, or with `gives_up` until the cluster clearly rejects it."""
+        failures = 0
+        while True:
+            try:
+                return await request()
+            except (ApiError, *NETWORK_ERRORS) as error:
+                if gives_up and isinstance(error, ApiError) and error.status < 500 and error.status != 429:
+                    raise
+                level = logging.WARNING if failures == 3 else logging.DEBUG
+                self.runtime.log.log(level, "Job %s keeps trying a request: %r", self.record.id, error)
+            await asyncio.sleep(min(5, 0.2 * 2 ** min(failures, 5)))
+            failures += 1
+
+    async def output(self, offset: int | None = None, size: int = _SHOWN_BYTES) -> bytes:
+        """From `offset`, or else the end."""
+        if self.key and not self.pod_is_gone and self.pod and self.pod.node:
+            with suppress(ApiError, *NETWORK_ERRORS):  # as when it has not started, or its node is lost
+                if offset is None:
+                    return await self.objects.log_end(self.key[1], size)
+                return await self.objects.log_from(self.key[1], offset)
+        return b"" if offset else self.record.output.encode()
+
+    async def last_output(self) -> str:
+        return (await self.output(size=OUTPUT_BYTES)).decode(errors="replace")

@@ -1,0 +1,124 @@
+"""Take a job through the same hooks, queue and checks as a server, up to its pod's manifest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jupyterhub.utils import maybe_future
+
+from ...rules.availability import ask
+from ...rules.jobs.manifests import as_job_pod
+from ...rules.jobs.orders import Order
+from ...rules.jobs.records import JobRecord
+from ...rules.profiles import title
+from ...rules.scheduling import Json
+from ...rules.times import duration_text
+from ...rules.wording import Refusal
+from ..drafts import as_json
+from ..launch import Launch
+from ..manifests import final_manifest
+from ..menu import Menu
+from ..runtime import Runtime
+from ..tickets import Ticket
+from .choices import complete
+
+_RUNNER, _EXECUTOR = (
+    (Path(__file__).parent / "scripts" / name).read_text() for name in ("runner.py", "executor.py")
+)
+
+
+class JobLaunch(Launch):
+    """`order` is given only at submission, and `accept` is awaited once nothing refuses the job."""
+
+    def __init__(
+        self,
+        user: Any,
+        server: str,
+        runtime: Runtime,
+        job: JobRecord,
+        order: Order | None,
+        accept: Callable[[], Awaitable[None]],
+    ) -> None:
+        if not server:
+            _ = user.spawner  # makes the hub's record of a default server that was never started
+        if server not in user.orm_spawners:
+            raise Refusal("options", f"You have no server called {server!r}; name one that you have.")
+        # Not the server's own, whose settings a profile would overwrite while it runs.
+        spawner = user._new_spawner(server)
+        spawner.job, spawner.launch, spawner.ticket, spawner.internal_ssl = job, self, None, False
+        ticket = Ticket(job.id, None, job.submitted, pinned=job.pinned)
+        super().__init__(spawner, runtime, ticket, resumed=order is None)
+        self._order, self._accept = order, accept
+        self.in_line = asyncio.Event()
+        self.on_move: Callable[[float | None], None] = lambda pinned: None
+
+    async def begin(self) -> None:
+        """What the hub does for a spawn before it starts the server. Returns with a grant."""
+        spawner, job, user = self.spawner, self.spawner.job, self.spawner.user
+        spawner.user_options = dict(job.options)
+        await maybe_future(user.authenticator.pre_spawn_start(user, spawner))
+        await spawner.run_auth_state_hook(await user.get_auth_state())
+        await spawner.apply_group_overrides()
+        if self._order:
+            menu = await Menu.of(spawner, self.runtime, spawning=True)
+            job.options, job.image = complete(menu, job.options, spawner.orm_spawner.user_options)
+            spawner.user_options = dict(job.options)
+        spawner.image = job.image or spawner.image
+        await spawner._run_apply_user_options(spawner.user_options)
+        await spawner.run_pre_spawn_hook()
+
+    async def _choose(self) -> None:
+        user, asked = self.spawner.user, self.spawner.job.time_limit
+        if user.name in user.authenticator.blocked_users:
+            raise Refusal("access", "Your account is blocked; ask your administrator.")
+        await super()._choose()
+        profile = self.pick.profile
+        if not self.pick.count:
+            raise Refusal("options", f"{title(profile)} has no GPU; choose a profile that has one.")
+        if asked and profile.max_run_time and asked > profile.max_run_time:
+            longest = duration_text(profile.max_run_time)
+            raise Refusal("options", f"{title(profile)} may run for {longest} at most; ask for less time.")
+
+    async def _accepted(self) -> None:
+        if order := self._order:
+            now = self.runtime.allocator.situation(self.request.person, None)
+            answer = ask(self.request, now)
+            if isinstance(answer, Refusal) and not answer.passes:
+                raise answer
+            if order.wait:
+                self._refuse_to_wait_for_own_server(order)
+            self.spawner.job.units = self.request.count
+            await self._accept()
+
+    def _refuse_to_wait_for_own_server(self, order: Order) -> None:
+        now, me = self.runtime.allocator.granted(), self.request.person
+        # Only the server that the user sits in is sure not to stop.
+        here = [x for x in now.leases if me.holds(x) and not x.job and x.owner.server == order.server]
+        alone = replace(now, leases=here)
+        answer = ask(alone.tie(self.request, servers_only=True), alone)
+        if isinstance(answer, Refusal) and answer.reason == "own":
+            fact = answer.fact[:-1].removesuffix(", so the job waits for it to stop")
+            raise Refusal(
+                "own",
+                f"{fact}, so --wait would never end; leave out --wait and stop the server, "
+                "and the job starts by itself.",
+            )
+
+    def _settle(self) -> None:
+        self.in_line.set()
+
+    def _save_ticket(self) -> None:
+        self.on_move(self.ticket.pinned)
+
+    async def manifest(self) -> Json:
+        """The pod for the grant that it holds. Raises Refusal."""
+        spawner = self.spawner
+        await spawner.load_user_options()
+        pod = await spawner.get_pod_manifest()
+        if spawner.modify_pod_hook:
+            pod = await maybe_future(spawner.modify_pod_hook(spawner, pod))
+        manifest = as_json(spawner, pod)
+        as_job_pod(manifest, spawner.job, self.request.time_limit, _RUNNER, _EXECUTOR)
+        return await final_manifest(self, manifest)

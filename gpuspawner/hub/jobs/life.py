@@ -1,0 +1,128 @@
+"""A job from its submission, or from a restart of the hub, to its end."""
+
+import asyncio
+import time
+from typing import Any
+
+from jupyterhub.app import JupyterHub
+from tornado.web import HTTPError
+
+from ...cluster.api import NETWORK_ERRORS, ApiError
+from ...rules import failures
+from ...rules.interruptions import is_stranded
+from ...rules.jobs.endings import Ending, not_started, read_with
+from ...rules.jobs.orders import Order
+from ...rules.wording import Refusal
+from ..accounts import holder_of
+from .following import Following
+from .job import Job
+from .launch import JobLaunch
+from .starting import start, withdraw
+
+
+class Life:
+    def __init__(self, job: Job, order: Order | None) -> None:
+        self._job, self._order, self._runtime = job, order, job.runtime
+        self.accepted: asyncio.Future[Exception | None] = asyncio.Future()  # what refused it, if anything
+
+    async def run(self) -> Ending | None:
+        """None for a job that was refused, of which nothing is kept."""
+        job = self._job
+        try:
+            ending = await self._until_ended()
+        except Exception as error:
+            if job.uid is None:
+                self.accepted.set_result(error)
+                return None
+            ending = not_started(self._sentence_for(error))
+        await self._end(ending)
+        return ending
+
+    def _sentence_for(self, error: Exception) -> str:
+        if isinstance(error, Refusal):
+            return error.sentence
+        if isinstance(error, HTTPError) and error.log_message:
+            return str(error.log_message % error.args if error.args else error.log_message)
+        self._runtime.log.error("Job %s could not be started", self._job.record.id, exc_info=error)
+        return "The hub failed while starting it; ask your administrator to read the hub's log."
+
+    async def _until_ended(self) -> Ending:
+        job, setback = self._job, None
+        while True:
+            if not job.has_job_object and job.record.started is None:
+                await start(job, self._new_launch, setback)
+            if job.stopping and job.uid is None:
+                raise Refusal("options", job.stopping.message)
+            outcome = await self._followed()
+            if isinstance(outcome, Ending):
+                return outcome
+            if await withdraw(job):
+                setback = outcome
+            else:
+                await job.next_change(1)
+
+    async def _followed(self) -> Ending | Refusal:
+        following = Following(self._job)
+        while True:
+            try:
+                return await following.outcome()
+            except Exception:  # a fault of ours is no reason to end someone's training
+                self._runtime.log.exception("Job %s could not be followed", self._job.record.id)
+                await asyncio.sleep(30)
+
+    def _user(self) -> Any | None:
+        app = JupyterHub.instance()
+        return app.users[found] if (found := holder_of(app.db, self._job.owner)) else None
+
+    def _new_launch(self) -> JobLaunch:
+        job, order = self._job, self._order if self._job.uid is None else None
+        if (user := self._user()) is None:
+            raise Refusal("access", "Its account no longer exists; submit it again.")
+        launch = JobLaunch(user, job.owner.server, self._runtime, job.record, order, self._store)
+        launch.on_move = self._moved
+        return launch
+
+    def _moved(self, pinned: float | None) -> None:
+        self._job.record.pinned = pinned
+        self._runtime.in_background(self._job.save())
+
+    async def _store(self) -> None:
+        job = self._job
+        try:
+            job.uid = await job.objects.add_record(job.record.config_map(job.owner))
+        except ApiError as error:
+            raise failures.rejection("job", error.message) from None
+        except NETWORK_ERRORS:
+            # It may have arrived, and would then be run after the next restart.
+            self._runtime.in_background(job.insist(lambda: job.objects.remove_record(job.record.id)))
+            raise Refusal("unknown", "The hub cannot reach the cluster; try again shortly.") from None
+        assert job.launch
+        job.launch.has_waited = True  # from here on, it outlasts what a waiter would
+        self.accepted.set_result(None)
+
+    async def _end(self, ending: Ending) -> None:
+        job = self._job
+        if job.launch:
+            job.launch.release()
+        job.launch = None
+        is_live = bool(job.pod and job.pod.requests and not job.pod_is_gone)
+        if job.key and is_live:
+            self._runtime.books.explain(job.key, f"job: {ending.cause}")
+        output = await job.last_output()
+        ended = job.pod.notebook.ended if job.pod and job.pod.notebook and not job.pod.requests else None
+        last = {"ending": read_with(ending, output), "ended": ended or time.time(), "output": output}
+        # First, so that a hub which dies now finds out that it must not go on with the job.
+        await job.save(job.record.model_copy(update=last))
+        if job.has_job_object and (job.pod is None or job.pod.requests):
+            await clear_away(job)
+        job.ended.set()
+
+
+async def clear_away(job: Job) -> None:
+    """Remove an ended job's Job and pod."""
+    await job.insist(lambda: job.objects.remove_job(job.record.id))
+    if (key := job.key) and job.pod and not job.pod_is_gone:
+        # No kubelet is left to confirm that a stranded pod has ended.
+        stranded = not job.runtime.view.doubt and is_stranded(job.pod, job.runtime.view.snapshot)
+        await job.insist(lambda: job.objects.remove_pod(key[1], at_once=stranded))
+    job.has_job_object = False

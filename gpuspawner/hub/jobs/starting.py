@@ -1,0 +1,88 @@
+"""Get a job its grant and make its Job, or take the Job back if its pod never had a node."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from tornado.web import HTTPError
+
+from ...cluster.api import ApiError
+from ...rules import failures
+from ...rules.jobs.manifests import job_manifest
+from ...rules.scheduling import Json
+from ...rules.wording import Refusal
+from .job import Job
+from .launch import JobLaunch
+
+_RESUME_SECONDS = 10
+
+
+async def start(job: Job, new_launch: Callable[[], JobLaunch], setback: Refusal | None) -> None:
+    """Returns once the Job exists, or the job is being stopped. Raises Refusal, or what a hook raised."""
+    job.admission = admission = asyncio.create_task(_admitted(job, new_launch, setback))
+    if job.stopping:
+        admission.cancel()
+    try:
+        pod = await admission
+    except asyncio.CancelledError:
+        if not job.stopping:
+            raise
+        return
+    finally:
+        job.admission = None
+    if job.stopping:
+        return
+    assert job.launch and job.launch.reservation and job.uid
+    job.has_job_object = job.launch.reservation.in_flight = True
+    manifest = job_manifest(pod, job.uid)
+    try:
+        await job.insist(lambda: job.objects.add_job(manifest), gives_up=True)
+    except ApiError as error:
+        job.has_job_object = job.launch.reservation.in_flight = False
+        raise failures.rejection("job", error.message) from None
+
+
+async def _admitted(job: Job, new_launch: Callable[[], JobLaunch], setback: Refusal | None) -> Json:
+    while job.launch is None:
+        job.launch, setback = new_launch(), None
+        try:
+            await job.launch.begin()
+        except HTTPError:
+            if not job.launch.keeps_ticket:
+                raise
+            job.launch.release()
+            job.launch = None  # only the hub's own trouble keeps it out of line
+            await asyncio.sleep(_RESUME_SECONDS)
+    while True:
+        if setback:
+            await job.launch.readmit(setback)
+        try:
+            return await _tried(job, job.launch)
+        except Refusal as refusal:
+            setback = refusal
+
+
+async def _tried(job: Job, launch: JobLaunch) -> Json:
+    try:
+        pod = await job.insist(launch.manifest, gives_up=True)
+        await job.insist(lambda: job.objects.try_pod(pod), gives_up=True)
+    except ApiError as error:
+        raise failures.rejection("job", error.message) from None
+    return pod
+
+
+async def withdraw(job: Job) -> bool:
+    """False if its pod got a node after all."""
+    if job.key and not await job.insist(partial(job.objects.remove_pod_if_unbound, job.key[1])):
+        return False
+    await job.insist(lambda: job.objects.remove_job(job.record.id))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(60):
+            while job.key and not job.pod_is_gone:
+                await job.next_change(1)
+    job.has_job_object = False
+    job.forget_pod()
+    if job.launch and job.launch.reservation:
+        job.launch.reservation.in_flight = False
+    return True

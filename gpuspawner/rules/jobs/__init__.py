@@ -1,0 +1,1 @@
+"""Batch jobs: what may be ordered, the pod that runs it, and how it ended."""

@@ -1,0 +1,84 @@
+"""What runs for a job's pod, and the kubelet's port from which the API server reads its log."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+
+from ..rules.stamps import JOB
+from .api import Api, Object
+from .credentials import Credentials
+from .ports import LOOPBACK, free_port
+from .processes import Process
+from .servers import STOP_GRACE, Exit, expanded, local_environment, variables
+
+
+def job_container(pod: Object) -> Object | None:
+    return pod["spec"]["containers"][0] if JOB in pod["metadata"].get("labels", {}) else None
+
+
+@contextlib.asynccontextmanager
+async def command(container: Object, devices: list[str], home: Path, log: Path) -> AsyncIterator[Exit]:
+    """Like a notebook, it runs as whoever started the sandbox."""
+    env = local_environment(container, devices, home)
+    program, *arguments = (expanded(word, variables(container)) for word in container["args"])
+    found = shutil.which(program, path=env["PATH"]) or program
+    process = Process("A job", [found, *arguments], env=env, log=log, cwd=home)
+
+    async def exited() -> tuple[int, str]:
+        return await process.exited(), ""
+
+    try:
+        yield exited
+    finally:
+        await asyncio.to_thread(process.stop, STOP_GRACE)
+
+
+class Logs:
+    """Only a client with the control plane's certificate is answered."""
+
+    def __init__(self, api: Api, credentials: Credentials, folder: Path) -> None:
+        self._api, self._credentials, self._folder = api, credentials, folder
+        self._port = free_port()
+
+    def file_of(self, namespace: str, name: str) -> Path:
+        return self._folder / f"{namespace}_{name}"[:200].replace(os.sep, "_")
+
+    async def offer(self, node: str) -> None:
+        status = {
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._port}},
+        }
+        await self._api.request("PATCH", f"/api/v1/nodes/{node}/status", {"status": status}, ignore=(404,))
+
+    @contextlib.asynccontextmanager
+    async def served(self) -> AsyncIterator[None]:
+        self._folder.mkdir(exist_ok=True)
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self._credentials.authority)
+        tls.load_cert_chain(self._credentials.certificate, self._credentials.key)
+        tls.verify_mode = ssl.CERT_REQUIRED
+        app = web.Application()
+        app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._answer)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, LOOPBACK, self._port, ssl_context=tls).start()
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        file = self.file_of(request.match_info["namespace"], request.match_info["pod"])
+        if not file.exists():
+            raise web.HTTPBadRequest(text="the container has no log")
+        log = await asyncio.to_thread(file.read_bytes)
+        if lines := request.query.get("tailLines"):
+            log = b"".join(log.splitlines(keepends=True)[-int(lines) :])
+        return web.Response(
+            body=log[: int(request.query.get("limitBytes", len(log)))], content_type="text/plain"
+        )

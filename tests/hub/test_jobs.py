@@ -1,0 +1,286 @@
+"""Jobs on a real hub, API server, scheduler and Job controller. Their commands run as local processes."""
+
+import json
+
+import nbformat
+import pytest
+
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
+from tests.support import wait_for
+from tests.support.jobs import (
+    RWX,
+    cancel_all,
+    ended,
+    finish,
+    has_begun,
+    home,
+    job,
+    job_pod,
+    jobs,
+    post,
+    runs,
+    submit,
+    until,
+)
+from tests.support.manifests import add_tenant, card, env_of, mounts_of, pod_of, remove_pod
+from tests.support.queueing import cli, join, queue, until_ready, usage
+
+NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
+POLICY = {
+    "profiles": [
+        {"slug": "cpu", "images": [{"name": "plain:1"}, {"name": "mine:2"}]},
+        {"slug": "t4", "gpu": {"model": "T4"}},
+        {"slug": "a100", "gpu": {"model": "A100", "counts": [1, 2, 4]}, "max_run_time": "8h"},
+        {"slug": "staff", "gpu": {}, "groups": ["staff"]},
+        {"slug": "broken", "gpu": {"model": "A100"}, "images": [{"name": "nowhere.invalid/x:1"}]},
+    ],
+    "limits": {"users": {"big": {"gpus": 4}, "spent": {"gpu_hours": 0}, "thrifty": {"gpu_hours": 0.0003}}},
+    "mounts": [{"path": "/home/jovyan/data", "host_path": "/srv/data", "groups": ["vision"]}],
+    "jobs": {"enabled": True, "max_queued": 5},
+    "stop_grace": "1s",
+}
+CONFIG = """
+c.KubeSpawner.uid = 1234
+c.KubeSpawner.extra_labels = {"hub.jupyter.org/network-access-hub": "true"}
+c.KubeSpawner.extra_containers = [{"name": "helper", "image": "helper"}]
+def hook(spawner):
+    if spawner.user.name == "banned":
+        from tornado.web import HTTPError
+        raise HTTPError(403, "Sign the usage agreement first.")
+    spawner.environment = {"FOR_A_JOB": str(spawner.job is not None)}
+c.Spawner.pre_spawn_hook = hook
+def first_pod_has_no_scheduler(spawner, pod):  # so that a tenant is sure to come before the binding
+    if spawner.user.name == "unlucky" and not hasattr(spawner, "has_tried"):
+        pod.spec.scheduler_name, spawner.has_tried = "nobody", True
+    return pod
+c.KubeSpawner.modify_pod_hook = first_pod_has_no_scheduler
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_hub(start_module_hub, inbox):
+    notices = f'c.GPUSpawner.notice_url = "json://127.0.0.1:{inbox[0]}/{{user}}"'
+    return start_module_hub(POLICY, RWX + CONFIG + notices, nodes=NODES)
+
+
+@pytest.fixture
+def hub(shared_hub):
+    yield shared_hub
+    cancel_all(shared_hub)
+    for row in queue(shared_hub)["running"]:
+        if not row["job"]:
+            shared_hub.stop(row["user"], row["server"])
+    assert "Traceback" not in shared_hub.log()
+
+
+def notebook_token(hub, user, options=None, server=""):
+    assert hub.spawn(user, options or {"profile": "cpu"}, server).ready
+    return env_of(pod_of(hub, user, server)["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
+
+
+def test_a_job_gets_what_a_notebook_gets_but_its_token(hub, cluster):
+    hub.add_user("ada", ["vision"])
+    notebook_token(hub, "ada", {"profile": "cpu", "image": "mine:2"})
+    job_id = submit(hub, "ada", profile="a100")
+    until(hub, job_id, "running")
+    pod, server = job_pod(hub, job_id), pod_of(hub, "ada")
+    assert pod["metadata"]["ownerReferences"][0]["kind"] == "Job"
+    (container,), own = pod["spec"]["containers"], server["spec"]["containers"][0]
+    assert container["image"] == "mine:2"
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert (
+        container["securityContext"] == own["securityContext"] and own["securityContext"]["runAsUser"] == 1234
+    )
+    assert pod["spec"]["securityContext"] == server["spec"]["securityContext"]
+    assert pod["spec"]["automountServiceAccountToken"] is False
+    assert pod["spec"]["activeDeadlineSeconds"] == 8 * 3600
+    assert [(c["name"], c["restartPolicy"]) for c in pod["spec"]["initContainers"]] == [("helper", "Always")]
+    for path in ("/home/jovyan", "/home/jovyan/data"):
+        assert mounts_of(pod)[path] == mounts_of(server)[path]
+    labels = server["metadata"]["labels"].items() - {("hub.jupyter.org/servername", "")}
+    assert labels <= pod["metadata"]["labels"].items()  # which network policies select on
+    assert not [name for name in env_of(container) if "TOKEN" in name]
+    assert (env_of(container)["FOR_A_JOB"], env_of(own)["FOR_A_JOB"]) == ("True", "False")
+
+    hub.stop("ada")
+    assert card(hub, "ada", "a100")["free"] == 3
+    assert finish(hub, cluster, job_id)["exit_code"] == 0
+    assert card(hub, "ada", "a100")["free"] == 4
+    assert (home(hub, cluster, "ada") / "gpu-jobs" / f"{job_id}.log").read_text() == f"{job_id}\n"
+    (lease,) = wait_for(lambda: [r for r in usage(hub, by="lease", user="ada") if r["reason"]], 30)
+    assert lease["reason"] == "job: succeeded"
+
+
+def test_wait_streams_the_output_and_gives_the_jobs_code_and_arguments_stay_arguments(hub):
+    words = ["$(HOME)", "$$", "a b; touch x", "`id`", "--wait", "*", "", "ünï\n"]
+    script = "import sys, json; print(json.dumps(sys.argv[1:])); sys.exit(7)"
+    result = cli(hub, hub.token("bob"), "run", "--wait", "--", "python", "-c", script, *words)
+    assert result.returncode == 7, result.stderr
+    assert json.loads(result.stdout) == words
+    assert "exited with code 7" in result.stderr
+
+
+def test_each_way_of_ending_reads_differently_and_sends_a_notice(hub, cluster, inbox):
+    orders = {
+        "failed": {"command": ["no-such-program"]},
+        "out of memory": {"command": ["sh", "-c", "kill -9 $$"]},  # as the kernel would
+        "time limit": {"time": "1s"},
+        "not started": {"profile": "broken"},
+        "node lost": {"profile": "t4"},
+        "removed": {},
+        "budget": {},
+    }
+    users = {cause: "thrifty" if cause == "budget" else cause.replace(" ", "-") for cause in orders}
+    ids = {
+        cause: submit(hub, users[cause], **{"profile": "a100", **order}) for cause, order in orders.items()
+    }
+    assert hub.spawn("node-lost", {"profile": "cpu"}).ready
+    has_begun(hub, cluster, ids["removed"])
+    hub.core.delete_namespaced_pod(job_pod(hub, ids["removed"])["metadata"]["name"], hub.namespace)
+    has_begun(hub, cluster, ids["node lost"])
+    cluster.core.delete_node("t4")
+    try:
+        results = {cause: ended(hub, job_id) for cause, job_id in ids.items()}
+    finally:
+        cluster.set_nodes(NODES)
+    assert {cause: found["cause"] for cause, found in results.items()} == {cause: cause for cause in orders}
+    assert "nowhere.invalid/x:1 could not be downloaded" in results["not started"]["message"]
+    assert results["failed"]["exit_code"] == 127
+    assert "Cannot run no-such-program" in hub.api("GET", f"gpu/jobs/{ids['failed']}/log").text
+    for cause, found in results.items():
+        wait_for(
+            lambda c=cause, f=found: any(p == f"/{users[c]}" and f["message"] in t for p, t in inbox[1]), 30
+        )
+    wait_for(lambda: not queue(hub)["running"], 30, "every GPU to be released")
+    assert runs(hub, cluster, "removed") == [ids["removed"]]
+    assert hub.server("node-lost")["ready"]
+
+
+def test_a_sweep_drains_in_turn_behind_other_users_and_its_owners_server(hub, cluster):
+    sweep = [submit(hub, "cy", profile="t4") for _ in range(6)]
+    refused = post(hub, "cy", profile="t4")
+    assert "You have 5 jobs waiting" in refused.json()["message"]
+    assert "your earlier jobs go first" in job(hub, sweep[1])["message"]
+    assert card(hub, "di", "t4")["line"] == 0
+    other = submit(hub, "di", profile="t4")
+    assert job(hub, other)["place"] == 1
+    assert "your jobs are using it" in join(hub, "cy", {"profile": "a100"})["reason"]
+
+    finish(hub, cluster, sweep[0])
+    until_ready(hub, "cy")
+    finish(hub, cluster, other)
+    assert "your server leaves too little" in job(hub, sweep[1])["message"]
+    assert card(hub, "di", "t4")["free"] == 1
+    hub.stop("cy")
+    for job_id in sweep[1:3]:
+        finish(hub, cluster, job_id)
+    assert runs(hub, cluster, "cy")[:3] == sweep[:3]
+
+
+def test_a_job_that_loses_its_gpu_to_another_tenant_goes_back_in_line_and_runs_once(hub, cluster):
+    job_id = submit(hub, "unlucky", profile="t4")
+    name = wait_for(lambda: job_pod(hub, job_id), 30)["metadata"]["name"]
+    add_tenant(cluster, "thief", "t4", {"nvidia.com/gpu": 1})
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}
+    hub.core.patch_namespaced_pod_status(name, hub.namespace, {"status": {"conditions": [condition]}})
+    wait_for(lambda: job(hub, job_id)["place"] == 1 and not job_pod(hub, job_id), 60)
+    remove_pod(cluster, "tenants", "thief")
+    finish(hub, cluster, job_id)
+    assert runs(hub, cluster, "unlucky") == [job_id]
+
+
+def test_a_notebook_runs_into_a_copy_that_is_kept_when_a_cell_fails(hub, cluster):
+    assert hub.spawn("fay", {"profile": "cpu"}).ready
+    folder = home(hub, cluster, "fay") / "my project"
+    folder.mkdir()
+    sources = ["import os; print(os.path.basename(os.getcwd()), 6 * 7)", "1 / 0", "print('never')"]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    original = b"\xef\xbb\xbf" + nbformat.writes(notebook).replace("\n", "\r\n").encode()
+    (folder / "Train.IPYNB").write_bytes(original)
+    (folder / "random.py").write_text("raise SystemExit('shadowed')")
+    found = ended(hub, submit(hub, "fay", "'my project/Train.IPYNB'"))
+    assert (found["cause"], found["notebook"]) == ("failed", f"my project/Train.{found['id']}.ipynb")
+    log = hub.api("GET", f"gpu/jobs/{found['id']}/log").text
+    assert log.startswith("my project 42\n") and "ZeroDivisionError" in log
+    cells = nbformat.read(folder.parent / found["notebook"], 4).cells
+    assert [[out.output_type for out in cell.outputs] for cell in cells] == [["stream"], ["error"], []]
+    assert (folder / "Train.IPYNB").read_bytes() == original
+
+
+def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster):
+    mine, theirs = notebook_token(hub, "gus"), notebook_token(hub, "<b>hal")
+    assert hub.api("GET", "user", mine).json()["scopes"] == [
+        "access:servers!server=gus/",
+        "read:users:activity!user=gus",
+        "read:users:groups!user=gus",
+        "read:users:name!user=gus",
+        "users:activity!user=gus",
+    ]
+    job_id = cli(hub, mine, "run", "sh", "-c", "echo secret; sleep 600").stdout.strip()
+    wait_for(lambda: hub.api("GET", f"gpu/jobs/{job_id}/log", mine).text == "secret\n", 60)
+    routes = [
+        ("GET", f"gpu/jobs/{job_id}"),
+        ("GET", f"gpu/jobs/{job_id}/log"),
+        ("DELETE", f"gpu/jobs/{job_id}"),
+    ]
+    for token in (theirs, hub.token("<b>hal"), hub.token("gus", ["read:users:activity!user"])):
+        assert [hub.api(*route, token).status_code for route in routes] == [404] * 3
+        assert hub.api("POST", "gpu/jobs?user=gus", token, json={"command": ["id"]}).status_code == 403
+        assert job_id not in hub.api("GET", "gpu/jobs?user=gus", token).text
+    for route in [*routes, ("GET", "gpu/jobs"), ("POST", "gpu/jobs")]:
+        assert hub.api(*route, "").status_code == 403
+    assert hub.spawn("gus", {"profile": "cpu"}, "other").ready
+    assert hub.api("POST", "gpu/jobs", mine, json={"command": ["id"], "server": "other"}).status_code == 403
+    forged = hub.login("gus").delete(f"{hub.url}/hub/api/gpu/jobs/{job_id}")
+    assert forged.status_code == 403 and job(hub, job_id)["state"] == "running"
+
+    assert [found["id"] for found in jobs(hub, mine)] == [job_id]
+    assert "echo secret" in cli(hub, mine, "jobs").stdout
+    assert "You cancelled it" in cli(hub, mine, "jobs", "cancel", "--all").stdout
+    wait_for(lambda: not job_pod(hub, job_id), 30)
+    assert cli(hub, mine, "jobs", "logs", job_id).stdout == "secret\n"
+    assert "You have no job" in cli(hub, theirs, "jobs", "logs", job_id).stderr
+
+
+@pytest.mark.parametrize(
+    ("user", "fields", "words"),
+    [
+        ("ivy", {"profile": "a100", "gpus": 2}, "your limit is 1 GPU"),
+        ("ivy", {"profile": "staff"}, "only for members of staff"),
+        ("ivy", {"profile": "cpu"}, "has no GPU"),
+        ("ivy", {"profile": "a100", "time": "9h"}, "may run for 8 hours at most"),
+        ("ivy", {"profile": "t4", "image": "evil:1"}, "has no image called"),
+        ("ivy", {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "cannot set 'NVIDIA_VISIBLE_DEVICES'"),
+        ("ivy", {"volumes": []}, "has no field 'volumes'"),
+        ("ivy", {"server": "nowhere"}, "no server called 'nowhere'"),
+        ("spent", {}, "GPU-hours"),
+        ("banned", {}, "Sign the usage agreement first."),
+    ],
+)
+def test_what_could_never_run_is_refused_at_once_and_leaves_nothing(hub, user, fields, words):
+    before = len(hub.core.list_namespaced_config_map(hub.namespace).items)
+    response = post(hub, user, **fields)
+    assert 400 <= response.status_code < 500 and words in response.json()["message"], response.text
+    assert len(hub.core.list_namespaced_config_map(hub.namespace).items) == before
+
+
+def test_deleting_a_user_ends_their_jobs_and_removes_their_home(hub, cluster):
+    running, waiting = submit(hub, "jo"), submit(hub, "jo")
+    has_begun(hub, cluster, running)
+    folder = home(hub, cluster, "jo")
+    assert hub.api("DELETE", "users/jo").ok
+    assert [job(hub, job_id)["state"] for job_id in (running, waiting)] == ["cancelled"] * 2
+    wait_for(lambda: not folder.exists(), 60)
+    assert jobs(hub, hub.token("jo")) == []
+
+
+def test_jobs_can_be_turned_off_and_ended_ones_are_forgotten(hub, cluster):
+    job_id = submit(hub, "kit", ["echo", "kept"])
+    ended(hub, job_id)
+    hub.set_policy({**POLICY, "jobs": {"enabled": False, "keep": "1s"}})
+    try:
+        assert "Jobs are off" in post(hub, "kit").json()["message"]
+        wait_for(lambda: not job(hub, job_id) and not job_pod(hub, job_id), 60)
+        assert (home(hub, cluster, "kit") / "gpu-jobs" / f"{job_id}.log").read_text() == "kept\n"
+    finally:
+        hub.set_policy(POLICY)

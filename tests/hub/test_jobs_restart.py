@@ -1,0 +1,93 @@
+"""A killed hub loses no job and repeats none, and homes that one node has at a time."""
+
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
+from tests.support import wait_for
+from tests.support.jobs import (
+    RWX,
+    cancel_all,
+    ended,
+    finish,
+    has_begun,
+    home,
+    job,
+    job_pod,
+    job_pods,
+    jobs,
+    post,
+    runs,
+    submit,
+    until,
+)
+from tests.support.manifests import pod_of
+from tests.support.queueing import cli
+
+NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
+POLICY = {"jobs": {"enabled": True}, "limits": {"default": {"gpus": 2}}}
+A, T = {"profile": "a100-40gb"}, {"profile": "t4"}
+
+
+def test_a_killed_hub_loses_no_job_and_repeats_none(start_hub, cluster):
+    hub = start_hub(POLICY, RWX, nodes=NODES)
+    goes_on, ends_unseen = submit(hub, "ada", **A), submit(hub, "ada", **A)
+    vanishes = submit(hub, "bob", **T)
+    for job_id in (goes_on, ends_unseen, vanishes):
+        has_begun(hub, cluster, job_id)
+    next_up, last = submit(hub, "ada", **A), submit(hub, "ada", **A)
+    quick = ["sh", "-c", "echo $GPUSPAWNER_JOB >> ~/runs"]
+    sweep = [submit(hub, "cy", quick, **A) for _ in range(8)]
+    hub.kill()  # with the sweep's jobs at every stage
+
+    (home(hub, cluster, "ada") / ends_unseen).touch()
+    hub.core.delete_namespaced_pod(job_pod(hub, vanishes)["metadata"]["name"], hub.namespace)
+    wait_for(
+        lambda: not job_pod(hub, vanishes) and job_pod(hub, ends_unseen)["status"]["phase"] == "Succeeded", 60
+    )
+    hub.start()
+
+    def within_limits():
+        live = [p for p in job_pods(hub) if p["status"]["phase"] in ("Pending", "Running")]
+        users = [pod["metadata"]["annotations"]["gpuspawner/user"] for pod in live]
+        assert all(users.count(user) <= 2 for user in users)
+        return all(job(hub, job_id).get("cause") for job_id in sweep)
+
+    wait_for(within_limits, 120)
+    assert {job(hub, job_id)["cause"] for job_id in sweep} == {"succeeded"}
+    assert sorted(runs(hub, cluster, "cy")) == sorted(sweep)
+    assert (ended(hub, ends_unseen)["cause"], ended(hub, vanishes)["cause"]) == ("succeeded", "removed")
+    has_begun(hub, cluster, next_up)
+    assert job(hub, last)["state"] == "waiting"
+    finish(hub, cluster, goes_on)
+    has_begun(hub, cluster, last)
+    assert sorted(runs(hub, cluster, "ada")) == sorted([goes_on, ends_unseen, next_up, last])
+    assert runs(hub, cluster, "bob") == [vanishes]
+    cancel_all(hub)
+    assert "Traceback" not in hub.log()
+
+
+def test_a_home_that_one_node_has_at_a_time(start_hub, cluster):
+    hub = start_hub(POLICY, nodes=NODES)
+    assert hub.spawn("ada", {"profile": "cpu"}).ready
+    assert pod_of(hub, "ada")["spec"]["nodeName"] == "a100"  # where most GPUs are unused
+    beside = submit(hub, "ada")
+    assert finish(hub, cluster, beside)["node"] == "a100"
+
+    waited = cli(hub, hub.token("ada"), "run", "--wait", "--profile", "t4", "true")
+    assert waited.returncode == 1 and "leave out --wait and stop the server" in waited.stderr
+    assert len(jobs(hub)) == 1
+    elsewhere = submit(hub, "ada", **T)
+    message = job(hub, elsewhere)["message"]
+    assert (
+        message.startswith("Your default server has your home attached to node a100") and "waits" in message
+    )
+    second = submit(hub, "ada", **A)
+    until(hub, second, "running")
+    hub.stop("ada")
+    wait_for(lambda: f"Your job {second} has your home" in job(hub, elsewhere)["message"], 30)
+    finish(hub, cluster, second)
+    until(hub, elsewhere, "running")
+    assert hub.spawn("ada", {"profile": "cpu"}).ready
+    assert pod_of(hub, "ada")["spec"]["nodeName"] == "t4"
+
+    assert hub.spawn("bob", {**A, "gpus": 2}).ready
+    assert "--wait would never end" in post(hub, "bob", **A, wait=True, server="").json()["message"]
+    cancel_all(hub)

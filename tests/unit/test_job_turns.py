@@ -1,0 +1,153 @@
+"""How jobs take turns and fill gaps, on the real allocator and a virtual clock."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuspawner.allocator import Allocator, Reservation
+from gpuspawner.rules.request import SoleHome
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.stamps import JOB, LEASE
+from gpuspawner.rules.times import DAY, HOUR, iso
+from gpuspawner.rules.wording import Refusal
+from gpuspawner.sandbox.nodes import A100, gpu_node
+
+from .builders import GPU, HUB, as_job, person, pod, policy, request
+
+
+class Lab:
+    def __init__(self, *nodes, limit=1, **content):
+        self.time, self.places = 10.0**9, {}
+        self.snapshot = Snapshot.of(gpu_node(f"n{i}", A100, gpus) for i, gpus in enumerate(nodes))
+        rules = policy(limits={"default": {"gpus": limit}}, **content)
+        self.allocator = Allocator(self.snapshot, HUB, lambda: (rules, None), lambda: self.time)
+
+    def ask(self, name, count=1, seconds=None, job=True, home=None):
+        """The first letter of `name` is its user."""
+        asked = replace(request(person(name[0], server="" if job else name), count), home=home)
+        self.time += 1
+        self.places[name] = self.allocator.join(
+            as_job(asked, name, seconds) if job else asked, lambda: None, self.time
+        )
+
+    def running(self):
+        return [name for name, place in self.places.items() if isinstance(place.outcome, Reservation)]
+
+    def end(self, name, after=60):
+        self.time += after
+        self.allocator.release(self.places.pop(name).outcome)
+        self.allocator.serve()
+
+    def drain(self, after=60):
+        order = []
+        while self.running():
+            order.append(self.running()[0])
+            self.end(order[-1], after)
+        return order
+
+
+@pytest.mark.parametrize("limit", [1, 8])
+def test_two_sweeps_alternate_however_long_the_first_has_waited(limit):
+    lab = Lab(1, limit=limit)
+    for n in range(50):
+        lab.ask(f"a{n}")
+    lab.time += DAY
+    for n in range(3):
+        lab.ask(f"b{n}")
+    order = lab.drain()
+    assert [name for name in order if name[0] == "a"] == [f"a{n}" for n in range(50)]
+    assert "".join(name[0] for name in order[:8]) in ("abababaa", "aabababa")
+
+
+def test_gpus_that_come_free_together_are_dealt_round():
+    lab = Lab(4, limit=4)
+    lab.ask("z", 4)
+    for name in ("a1", "a2", "a3", "a4", "b1", "c1"):
+        lab.ask(name)
+    lab.end("z")
+    assert lab.running() == ["a1", "a2", "b1", "c1"]
+
+
+def test_a_large_job_is_not_starved_by_its_owners_small_ones():
+    lab = Lab(4, 4, limit=4)
+    for name, count in [("a1", 1), ("a2", 4), ("a3", 1)]:
+        lab.ask(name, count)
+    assert lab.running() == ["a1"]
+    assert lab.drain() == ["a1", "a2", "a3"]
+
+
+def test_the_owners_server_goes_before_their_jobs_even_within_the_limit():
+    lab = Lab(1, limit=4)
+    for name in ("z", "a1", "a2"):
+        lab.ask(name)
+    lab.ask("a-server", job=False)
+    assert lab.drain() == ["z", "a-server", "a1", "a2"]
+
+
+def test_waiting_jobs_neither_fill_the_queue_nor_need_it():
+    lab = Lab(1, queue={"max_length": 1})
+    for name in ("a1", "a2", "a3"):
+        lab.ask(name)
+    lab.ask("b-server", job=False)
+    with pytest.raises(Refusal, match="the queue is full"):
+        lab.ask("c-server", job=False)
+    lab = Lab(1, queue={"enabled": False})
+    for name in ("a1", "b1"):
+        lab.ask(name)
+    assert lab.drain() == ["a1", "b1"]
+
+
+def test_a_job_outwaits_a_server_and_then_gives_up():
+    lab = Lab(1)
+    for name in ("z", "a1"):
+        lab.ask(name)
+    lab.time += 2 * DAY
+    lab.time = lab.allocator.serve()
+    lab.allocator.serve()
+    assert "No GPU came free in 7 days" in lab.places["a1"].outcome.sentence
+
+
+@pytest.mark.parametrize(
+    ("occupant", "filler", "fills"),
+    [
+        (HOUR, HOUR / 2, True),
+        (HOUR, 2 * HOUR, False),
+        (HOUR, None, False),
+        (None, 3 * HOUR, True),  # within the hold, which is all that is known
+        (None, 5 * HOUR, False),
+        (DAY, 5 * HOUR, False),
+    ],
+)
+def test_a_job_fills_a_held_node_only_if_it_ends_in_time(occupant, filler, fills):
+    lab = Lab(4, limit=4)
+    lab.ask("z", seconds=occupant)
+    lease = lab.places.pop("z").outcome.lease
+    notes = {**lease.owner.annotations(), LEASE: lease.annotation()}
+    manifest = pod("z-pod", "n0", {GPU: 1}, namespace="ns", annotations=notes, labels={JOB: "z"})
+    manifest["spec"]["activeDeadlineSeconds"], manifest["status"]["startTime"] = occupant, iso(lab.time)
+    lab.snapshot.add(manifest)
+    lab.allocator.saw(lab.snapshot.pods["ns", "z-pod"])
+    lab.ask("big", 4, job=False)
+    for user in "cdef":
+        lab.ask(user, seconds=filler)
+    assert lab.running() == (["c", "d", "e"] if fills else [])
+
+
+def test_jobs_that_share_a_home_on_one_node_at_a_time_are_granted_the_same_node():
+    lab = Lab(2, 2, limit=4)
+    for name in ("y", "z"):
+        lab.ask(name, 2)
+    for name in ("a1", "a2", "a3"):
+        lab.ask(name, home=SoleHome(("ns", "home"), one_pod=False))
+    lab.allocator.release(lab.places.pop("y").outcome)
+    lab.end("z")
+    assert len({lab.places[name].outcome.grant.node for name in lab.running()}) == 1
+    assert lab.running() == ["a1", "a2"]
+
+
+def test_jobs_run_one_at_a_time_on_a_home_for_one_pod():
+    lab = Lab(4, limit=4)
+    for name in ("a1", "a2"):
+        lab.ask(name, home=SoleHome(("ns", "home"), one_pod=True))
+    assert "one pod at a time and your job a1 has it" in lab.places["a2"].standing.refusal.sentence
+    assert lab.drain() == ["a1", "a2"]
