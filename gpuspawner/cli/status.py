@@ -49,6 +49,8 @@ def command(as_json: bool) -> None:
     for row in status["running"]:
         if row["warning"]:
             click.echo(printable(f"{row['user']}/{row['server'] or ''}: {row['warning']}"))
+        if row["can_keep"]:
+            click.echo(f"`gpuspawner keep` keeps it too (extensions left: {row['keeps_left']}).")
     click.echo(f"\nRequests in line: {status['length']}")
     if status["waiting"]:
         rows = (

@@ -59,6 +59,8 @@ class Duties:
             await asyncio.sleep(0)
             if pod.notebook is None or pod.notebook.terminating or books.usage.records[record.id].end:
                 continue
+            if books.is_going(record.id):
+                continue
             owner, budgets = pod.notebook.owner, [of_group(record.group)]
             if personal and (user := holder_of(db, owner)):
                 person = Person(

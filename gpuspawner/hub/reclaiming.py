@@ -43,11 +43,14 @@ class Reclaimer:
             return None
         advice = "use the GPU or save your work"
         if marks.keeps < rule.max_keeps:
-            advice = "use the GPU, run `gpuspawner keep`, or save your work"
+            advice = "use the GPU, choose Keep it on the hub's GPU page, or save your work"
         return Deadline(now + rule.grace, IDLE, cause_of(choice.verdict, rule, record.units), advice)
 
     async def review(self, runtime: Runtime, users: Any) -> None:
         activity, books, now = runtime.activity, runtime.books, time.time()
+        for choice in self._chosen.values():
+            if choice.spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
+                books.explain((choice.spawner.namespace, choice.spawner.pod_name), "stopped")
         state = activity.read_at, list(runtime.allocator.places), runtime.policy
         if state == self._reviewed and not any(d.at <= now for d in books.deadlines.values()):
             return

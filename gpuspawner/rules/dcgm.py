@@ -25,7 +25,7 @@ METRICS: Mapping[str, float] = {
     ENERGY: 2**47 - 1,
 }
 
-# A program's own faults, which leave the card in order.
+# A program's own faults, which leave the card in order. NVIDIA's device plugin ignores the same.
 _HARMLESS_XIDS = frozenset({0, 13, 31, 43, 45, 68, 109})
 
 

@@ -45,6 +45,11 @@ class Exporter:
         self._xids: dict[str, int] = {}
         self._down = False
 
+    @property
+    def interval(self) -> int:
+        """Seconds between readings: few, so that a change soon shows, unless that would keep a core busy."""
+        return 2 if len(self._nodes) < 100 else 30
+
     async def run(self, api: Api) -> None:
         app = web.Application()
         app.router.add_get(f"{self._prefix}/metrics", self._all_metrics)

@@ -93,6 +93,7 @@ class Hub:
             "server_port": self._server_port,
             "namespace": self.namespace,
             "exporter": self._cluster.exporter.url,
+            "utilisation_interval": self._cluster.exporter.interval,
             "password": self.password,
             "admin_token": self.admin_token,
             "is_demo": self._is_demo,

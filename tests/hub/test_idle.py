@@ -1,5 +1,7 @@
 """Utilisation and reclaim, on a real hub whose keeper finds the simulated exporter's pods."""
 
+from urllib.parse import parse_qs, urlsplit
+
 import pytest
 
 from gpuspawner.sandbox.nodes import default_nodes
@@ -13,6 +15,13 @@ CONFIG = """
 c.GPUSpawner.exporter_urls = []
 c.GPUSpawner.utilisation_interval = 0.5
 c.GPUSpawner.notice_url = "json://127.0.0.1:%d/{user}"
+
+import asyncio, gpuspawner
+class Spawner(gpuspawner.GPUSpawner):
+    async def stop(self, now=False):
+        await asyncio.sleep(6 if self.user.name == "slow" else 0)  # past the keeper's next round
+        await super().stop(now)
+c.JupyterHub.spawner_class = Spawner
 """
 
 
@@ -49,6 +58,20 @@ def warned(hub):
 
 def notebooks_token(hub, user, server=""):
     return env_of(pod_of(hub, user, server)["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
+
+
+def open_server(hub, user):
+    """Log in to it as a browser and a Jupyter server do between them, since the stub does not."""
+    env = env_of(pod_of(hub, user)["spec"]["containers"][0])
+    client = {"client_id": env["JUPYTERHUB_CLIENT_ID"], "redirect_uri": env["JUPYTERHUB_OAUTH_CALLBACK_URL"]}
+    asked = hub.login(user).get(
+        f"{hub.url}/hub/api/oauth2/authorize",
+        params={**client, "response_type": "code"},
+        allow_redirects=False,
+    )
+    code = parse_qs(urlsplit(asked.headers["Location"]).query)["code"][0]
+    form = {**client, "grant_type": "authorization_code", "code": code}
+    assert hub.api("POST", "oauth2/token", "", data={**form, "client_secret": env["JUPYTERHUB_API_TOKEN"]}).ok
 
 
 @pytest.fixture(scope="module")
@@ -161,9 +184,20 @@ def test_a_waiter_takes_one_server_and_first_the_one_that_was_never_opened(hub):
     hub.stop("fickle")
     wait_for(lambda: not warned(hub), 30)
 
+    open_server(hub, "absent")
     hub.set_policy(policy(window_when_wanted="0.001s", grace="1s"))
     assert hub.spawn("next", SLICE).ready
-    assert hub.server("early")["ready"] and not hub.server("absent") and not warned(hub)
+    assert hub.server("absent")["ready"] and not hub.server("early") and not warned(hub)
+
+
+def test_a_slow_stop_keeps_its_reason_and_takes_no_second_server(hub):
+    assert hub.spawn("slow", SLICE).ready
+    until_state(hub, "slow", "idle")
+    assert hub.spawn("spared", SLICE).ready
+    until_state(hub, "spared", "idle")
+    hub.set_policy(policy(window_when_wanted="0.001s", grace="0.5s"))
+    assert hub.spawn("next", SLICE).ready
+    assert hub.server("spared")["ready"] and "idle for over" in offered(hub, "slow")["notes"][0]
 
 
 def test_with_the_exporter_down_nothing_is_stopped_for_being_idle(hub):

@@ -52,7 +52,7 @@ c.KubeSpawner.port = sandbox["server_port"]
 gpuspawner.configure(c)
 c.GPUSpawner.jobs_by_default = sandbox["is_demo"]
 c.GPUSpawner.exporter_urls = [sandbox["exporter"] + "/metrics"]
-c.GPUSpawner.utilisation_interval = 2
+c.GPUSpawner.utilisation_interval = sandbox["utilisation_interval"]
 if sandbox["policy_file"]:
     c.GPUSpawner.policy_file = sandbox["policy_file"]
 
