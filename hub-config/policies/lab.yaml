@@ -21,6 +21,11 @@ limits:
   users:
     visitor: {gpus: 1/7}
 
+# `gpuspawner usage` shows what these rules would have saved. To warn and stop, add `enforce: true`.
+idle:
+  window: 4h
+  window_when_wanted: 30m
+
 # Once a ReadWriteMany claim called lab-data exists, this gives each group a folder on it:
 # mounts:
 #   - {path: "/shared/{group}", claim: lab-data, sub_path: "{group}"}

@@ -172,8 +172,8 @@ def test_only_the_provably_idle_are_stopped_by_their_profiles_times_and_told_why
 
 
 def test_a_waiter_takes_one_server_and_first_the_one_that_was_never_opened(hub):
-    assert hub.spawn("early", SLICE).ready and hub.spawn("brief", SLICE).ready
-    until_state(hub, "early", "idle")
+    assert hub.spawn("slow", SLICE).ready and hub.spawn("brief", SLICE).ready
+    until_state(hub, "slow", "idle")
     join(hub, "absent", SLICE)
     hub.stop("brief")
     until_ready(hub, "absent")
@@ -187,17 +187,9 @@ def test_a_waiter_takes_one_server_and_first_the_one_that_was_never_opened(hub):
     open_server(hub, "absent")
     hub.set_policy(policy(window_when_wanted="0.001s", grace="1s"))
     assert hub.spawn("next", SLICE).ready
-    assert hub.server("absent")["ready"] and not hub.server("early") and not warned(hub)
-
-
-def test_a_slow_stop_keeps_its_reason_and_takes_no_second_server(hub):
-    assert hub.spawn("slow", SLICE).ready
-    until_state(hub, "slow", "idle")
-    assert hub.spawn("spared", SLICE).ready
-    until_state(hub, "spared", "idle")
-    hub.set_policy(policy(window_when_wanted="0.001s", grace="0.5s"))
-    assert hub.spawn("next", SLICE).ready
-    assert hub.server("spared")["ready"] and "idle for over" in offered(hub, "slow")["notes"][0]
+    assert hub.server("absent")["ready"] and not hub.server("slow") and not warned(hub)
+    # Its stop was slow, which must neither lose the reason nor take a second server.
+    assert "while someone was waiting" in offered(hub, "slow")["notes"][0]
 
 
 def test_with_the_exporter_down_nothing_is_stopped_for_being_idle(hub):
