@@ -48,9 +48,9 @@ class Reclaimer:
 
     async def review(self, runtime: Runtime, users: Any) -> None:
         activity, books, now = runtime.activity, runtime.books, time.time()
-        for choice in self._chosen.values():
-            if choice.spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
-                books.explain((choice.spawner.namespace, choice.spawner.pod_name), "stopped")
+        for spawner in (each.spawner for each in self._chosen.values()):
+            if spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
+                books.explain((spawner.namespace, spawner.pod_name), "stopped")
         state = activity.read_at, list(runtime.allocator.places), runtime.policy
         if state == self._reviewed and not any(d.at <= now for d in books.deadlines.values()):
             return
