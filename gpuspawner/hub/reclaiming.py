@@ -75,7 +75,7 @@ class Reclaimer:
             leaving, candidates = self._sorted_out(found, enforced, wanted, runtime, db)
             if candidates:
                 plan = Plan(runtime.allocator.granted(), leaving, candidates)
-                for place in places:
+                for place in (place for place in places if place.outcome is None):  # some start meanwhile
                     hold = place.standing and place.standing.hold
                     plan.serve(place.waiter, hold.spot[0] if hold and hold.spot else None)
                     await asyncio.sleep(0)
