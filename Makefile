@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 # Extra requirements, to test on other versions: PINS="jupyterhub==5.5.*"
 PINS ?=
 ARGS ?=
+# Test files that run at once, each worker with a control plane of its own. 0 runs them in pytest itself.
+WORKERS ?= 4
 # Installed as a copy, so a change to any of these installs it again.
-LABEXTENSION := $(shell find labextension -type f -not -name '*.pyc')
+LABEXTENSION := $(shell find labextension -type f -not -path '*/__pycache__/*')
 
 .PHONY: demo test lint e2e images clean
 
@@ -13,7 +15,7 @@ demo: $(VENV)/.has-demo
 	@exec $(BIN)/gpuspawner demo $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -25,13 +25,28 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+SLOWEST = [
+    "hub/restarts",
+    "hub/demo",
+    "hub/homes",
+    "hub/queue",
+    "hub/autoscaling",
+    "hub/limits",
+    "hub/ledger",
+]
+
 _live_hubs = []
 
 
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "install: installs the package afresh; one run covers every hub version"
-    )
+def pytest_collection_modifyitems(config, items):
+    """Workers take the slowest files first and the unit tests last, so that they finish together."""
+
+    def rank(item):
+        name = f"{item.path.parent.name}/{item.path.stem.removeprefix('test_')}"
+        return SLOWEST.index(name) if name in SLOWEST else len(SLOWEST) + name.startswith("unit/")
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,8 +11,6 @@ import pytest
 
 from tests.support.client import new_session
 
-pytestmark = pytest.mark.install
-
 CHECKOUT = Path(__file__).parents[2]
 
 

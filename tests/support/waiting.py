@@ -8,9 +8,10 @@ T = TypeVar("T")
 def wait_for(condition: Callable[[], T | None], timeout: float = 30, what: str = "") -> T:
     """The first true value of `condition()`. The timeout only ends a test that has already failed."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"Waited {timeout} s for {what or condition}; its last value was {value!r}")
-        time.sleep(0.05)
+        # Each try costs a hub or an API server some work, which other workers' tests are waiting for.
+        time.sleep(min(0.05 + waited / 10, 0.3))
     return value
