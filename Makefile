@@ -36,7 +36,8 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuspawner needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# Most of the installed modules are never imported, and compiling them all is most of the wait.
 $(VENV)/.has-%: pyproject.toml $(LABEXTENSION) | $(BIN)/pip
 	@echo "Installing gpuspawner into $(VENV); the first time takes a minute or two."
-	$(BIN)/pip install --quiet --editable '.[demo,$*]' ./labextension $(foreach pin,$(PINS),'$(pin)')
+	$(BIN)/pip install --quiet --no-compile --editable '.[demo,$*]' ./labextension $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
