@@ -49,6 +49,7 @@ def test_no_example_goes_untested():
         str(path.relative_to(EXAMPLES)) for pattern in ("*.yaml", "*.py") for path in EXAMPLES.rglob(pattern)
     }
     policies = {f"policies/{name}.yaml" for name in ("workstation", "lab", "course")}
+    found = {name for name in found if not name.startswith("platforms/")}  # test_platforms.py has those
     assert found == {"jupyterhub_config.py", "z2jh-values.yaml", *policies}
 
 
