@@ -17,6 +17,7 @@ from tests.e2e.harness.namespace import Namespace
 from tests.e2e.hubs import ExistingHub, NewHub
 from tests.support import wait_for
 from tests.support.doctor import doctor
+from tests.support.jobs import ended, submit
 from tests.support.manifests import claims_of, home_of, offered, pod_of
 
 CPU, GPU, TWO_GPUS = {"profile": "cpu"}, {"profile": "gpu"}, {"profile": "gpu", "gpus": 2}
@@ -27,6 +28,7 @@ VALUES = {
             {"slug": "gpu", "gpu": {"counts": [1, 2]}, "cpu": 0.1, "memory": "1Gi", "shm": "192Mi"},
         ],
         "limits": {"default": {"gpus": 1}, "users": {"boss": {"gpus": 2}}},
+        "jobs": {"enabled": True},
     },
     "prePuller": {"defaultImage": Images.notebook},
 }
@@ -130,6 +132,27 @@ def test_a_cpu_server_sees_no_gpu_and_a_home_is_private_and_survives_a_restart(h
     hub.start(alice=GPU)
 
     assert hub.shell("alice", "cat ~/private.txt; test ! -e /tmp/scratch") == "results"
+
+
+def test_a_job_from_a_notebook_waits_runs_as_a_container_and_frees_its_gpu(hub):
+    hub.start(alice=CPU)
+    too_long = submit(hub, "alice", ["sleep", "600"], time="8s")
+    too_big = submit(hub, "bob", ["python", "-c", "x = b'x' * 2**31"])
+    script = "import os, sys; print(os.environ['NVIDIA_VISIBLE_DEVICES'], sys.prefix, os.getuid(), sys.argv[1], file=open('result', 'w'))"
+    said = hub.shell(
+        "alice",
+        "mkdir ~/work; cd ~/work; python -m venv --without-pip env; . env/bin/activate; "
+        f"gpuspawner run --wait -- python -c \"{script}; print('done'); sys.exit(3)\" '$(HOME)' 2>&1; echo code $?",
+    )
+    assert "in line" in said and "\ndone\n" in said and said.endswith("code 3"), said
+    assert re.fullmatch(
+        r"GPU-\d /home/jovyan/work/env 1000 \$\(HOME\)", hub.shell("alice", "cat ~/work/result")
+    )
+    assert [ended(hub, job_id)["cause"] for job_id in (too_long, too_big)] == ["time limit", "out of memory"]
+    job_id = said.split()[2]
+    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text == "done\n"
+    assert hub.shell("alice", "test ! -e /var/run/secrets/kubernetes.io && echo none") == "none"
+    hub.start(boss=TWO_GPUS)
 
 
 def test_an_over_limit_request_gets_no_pod_until_helm_raises_the_limit_with_no_restart(hub):
