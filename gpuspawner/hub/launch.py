@@ -106,7 +106,7 @@ class Launch:
 
     async def _choose(self) -> None:
         self.menu = await Menu.of(self.spawner, self.runtime, spawning=True)
-        options = self.spawner.user_options
+        options, self._chosen_under = self.spawner.user_options, self.runtime.policy
         profile = self.menu.choose(options)
         check_access(profile, self.menu.person)
         self.pick = self.menu.pick(
@@ -169,7 +169,7 @@ class Launch:
         return waited
 
     async def _wait(self, place: Place) -> None:
-        source, checked_at, policy = self.runtime.source, time.monotonic(), self.runtime.policy
+        source, checked_at, policy = self.runtime.source, time.monotonic(), self._chosen_under
         source.listeners.add(self.announce)
         try:
             while place.outcome is None:

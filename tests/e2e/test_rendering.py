@@ -129,6 +129,15 @@ def test_the_umbrella_finds_the_hubs_account_and_image(umbrella, prefix, account
     assert (test["serviceAccountName"], pulled(test)) == (account, ["lab/hub:1"])
 
 
+def test_the_hub_gets_the_rights_for_jobs_only_when_they_are_on():
+    def resources(policy):
+        role = render({"policy": policy})["Role", "campus-gpuspawner"]
+        return {resource for rule in role["rules"] for resource in rule["resources"]}
+
+    assert resources({}) == resources({"jobs": {"enabled": False}}) == {"persistentvolumeclaims"}
+    assert resources({"jobs": {"enabled": True}}) - resources({}) == {"jobs", "configmaps", "pods/log"}
+
+
 def test_the_pre_puller_pulls_the_gpu_profiles_images_or_else_the_default():
     public = public_images("5.5.0")[0].name
     cpu = {"slug": "cpu", "images": [{"name": "lab/cpu:1"}]}

@@ -6,6 +6,7 @@ from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.autoscaling import autoscaler, node_pool  # noqa: F401
 from tests.support.doctor import doctor
+from tests.support.jobs import ended, submit
 from tests.support.manifests import card, offered, pod_of, stop_all, wait_for_card
 from tests.support.queueing import join, until_ready, usage
 
@@ -31,7 +32,7 @@ def test_a_pool_at_zero_is_offered_starts_in_stages_beyond_start_timeout_and_goe
     pool = node_pool(
         "gpu", launch_delay=3, plugin_delay=2, start_delay=2, feature_labels=True, consolidate_after="1s"
     )
-    hub = hub_with(start_hub, scaler, pool, config="c.Spawner.start_timeout = 4")
+    hub = hub_with(start_hub, scaler, pool, {"jobs": {"enabled": True}}, "c.Spawner.start_timeout = 4")
     assert card(hub, "ada", "t4")["state"] == "new node"
     assert (
         "Starts a new node, which takes several minutes" in hub.login("ada").get(f"{hub.url}/hub/spawn").text
@@ -53,6 +54,9 @@ def test_a_pool_at_zero_is_offered_starts_in_stages_beyond_start_timeout_and_goe
     assert pod_of(hub, "ada")["metadata"]["uid"] == pod["metadata"]["uid"]
     hub.stop("ada")
     wait_for(lambda: not scaler.nodes() and not scaler.claims(), 30)
+
+    assert ended(hub, submit(hub, "bob", ["true"]))["cause"] == "succeeded"
+    wait_for(lambda: not scaler.nodes() and not scaler.claims(), 30, "a finished job's node to go")
 
 
 def test_a_cpu_server_keeps_the_short_timeout(scaler, start_hub):
