@@ -7,6 +7,7 @@ and more than once, as a watch's do.
 from collections import Counter, deque
 from fractions import Fraction
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -220,3 +221,34 @@ class Hub(RuleBasedStateMachine):
 
 TestHub = Hub.TestCase
 TestHub.settings = settings(stateful_step_count=60)
+
+
+def lone_gpu():
+    clock = [0.0]
+    snapshot = Snapshot.of([gpu_node("a1", A100, 1)])
+    return Allocator(snapshot, HUB, lambda: (policy(), None), lambda: clock[0]), clock
+
+
+def test_a_grant_whose_pod_may_still_appear_is_not_handed_on_until_it_cannot():
+    allocator, clock = lone_gpu()
+    first, second = (allocator.join(request(person(name)), lambda: None, 0) for name in ("ada", "bob"))
+    first.outcome.in_flight = True
+    allocator.release(first.outcome)
+    due = allocator.serve()
+    assert second.outcome is None
+    clock[0] = due
+    allocator.serve()
+    assert isinstance(second.outcome, Reservation)
+
+
+@pytest.mark.parametrize("flag", ["restoring", "restoring_jobs"])
+def test_after_a_restart_nothing_is_granted_until_everyone_is_back(flag):
+    allocator, _ = lone_gpu()
+    setattr(allocator, flag, True)
+    late, early = (
+        allocator.join(request(person(name)), lambda: None, arrived, returning=True)
+        for name, arrived in [("ada", -1), ("bob", -2)]
+    )
+    setattr(allocator, flag, False)
+    allocator.serve()
+    assert late.outcome is None and isinstance(early.outcome, Reservation)
