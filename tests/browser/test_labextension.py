@@ -194,11 +194,27 @@ def test_a_spent_budget_is_warned_of_with_markup_as_text(page, hub, folder):
     expect(warning(page).get_by_role("button", name="Keep it")).to_be_hidden()
 
 
-def test_times_are_rounded_down(page):
-    module = page.url.partition("/lab")[0] + "/lab/extensions/jupyterlab-gpuspawner/lib/text.js"
+def module(hub, name):
+    return f"{hub.url}/user/ada/thesis/lab/extensions/jupyterlab-gpuspawner/lib/{name}.js"
+
+
+def test_a_dismissed_warning_comes_back_for_its_last_two_minutes(page, hub):
+    script = """async (url) => {
+      const warning = new (await import(url)).Warning({});
+      return [600, 121, 120, 60].map((seconds) => {
+        warning.draw({ warning: "Save your work.", stops_at: "noon" }, seconds, false);
+        const shown = !warning.card.hidden;
+        warning.card.querySelector("button").click();
+        return shown;
+      });
+    }"""
+    assert page.evaluate(script, module(hub, "warning")) == [True, False, True, False]
+
+
+def test_times_are_rounded_down(page, hub):
     cases = {-5: "0 s", 59.9: "59 s", 119: "1 min", 3600: "1 h", 7199: "1 h 59 min", 259_199: "2 days"}
     script = "async ([url, times]) => times.map((await import(url)).durationText)"
-    assert page.evaluate(script, [module, list(cases)]) == list(cases.values())
+    assert page.evaluate(script, [module(hub, "text"), list(cases)]) == list(cases.values())
 
 
 def test_it_is_quiet_while_the_hub_is_down_and_on_a_hub_without_gpuspawner(page, hub, folder):
