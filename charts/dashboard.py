@@ -129,7 +129,7 @@ def panels() -> list[Json]:
         stat("Cards held but idle", "As the hub judges them.", f"sum({ours('leased_cards', idle)})"),
         stat("Cards free", "Neither held nor promised.", f"sum({ours('gpu_cards', free)})"),
         stat("Waiting", "Requests in the queue.", f"sum({ours('queue_length')})"),
-        stat("Longest wait", "Of those in the queue.", f"max({ours('queue_longest_wait_seconds')})", "s"),
+        stat("Longest wait", "Of the servers that wait.", f"max({ours('queue_longest_wait_seconds')})", "s"),
         stat("Granting GPUs", "No while the hub is in doubt.", f"min({ours('granting')})", "bool_yes_no"),
         chart(
             "Cards by state",

@@ -184,10 +184,11 @@ class Metrics(Collector):
             labels = (self._label(waiter.request.profile.slug),)
             length[labels] += 1
             cards[labels] += float(waiter.least.cards)
-            longest[labels] = max(longest[labels], now - waiter.arrived)
+            if not waiter.request.job:  # a batch of jobs is meant to wait, and would keep the alert firing
+                longest[labels] = max(longest[labels], now - waiter.arrived)
         yield gauge("queue_length", "Requests that wait for GPUs.", ["profile"], length)
         yield gauge("queue_cards", "The fewest cards that would serve them.", ["profile"], cards)
-        yield gauge("queue_longest_wait_seconds", "How long the oldest has waited.", ["profile"], longest)
+        yield gauge("queue_longest_wait_seconds", "Of the servers that wait.", ["profile"], longest)
 
     def _health(self) -> Iterator[Metric]:
         runtime = self._runtime

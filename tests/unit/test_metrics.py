@@ -1,6 +1,7 @@
 """The metrics' bounds and corner cases, on the real allocator with no hub."""
 
 import time
+from dataclasses import replace
 
 import pytest
 from kubespawner import KubeSpawner
@@ -69,6 +70,16 @@ def test_a_profile_that_the_policy_does_not_name_is_not_named():
 
     for name in ("queue_length", "wait_seconds_count"):
         assert {s.labels["profile"]: s.value for s in samples(runtime, name)} == {"q": 0, OTHER: 1}
+
+
+def test_a_job_is_in_the_queue_but_its_wait_is_not_the_longest():
+    runtime, now = offline_runtime([gpu_node("a", A100, 1)], ONE_PROFILE), time.time()
+    runtime.allocator.join(request(), lambda: None, now)
+    runtime.allocator.join(request(person("bob")), lambda: None, now - 100)
+    runtime.allocator.join(replace(request(person("eve")), job="j"), lambda: None, now - 10_000)
+
+    assert total(runtime, "queue_length") == 2
+    assert 100 <= total(runtime, "queue_longest_wait_seconds") < 10_000
 
 
 def test_a_fault_of_ours_is_logged_once_and_leaves_the_page_up(caplog):
