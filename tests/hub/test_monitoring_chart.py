@@ -13,8 +13,6 @@ from tests.support import conda
 from tests.support.monitoring import ALERTS, DASHBOARD, ROOT
 from tests.support.prometheus import promtool
 
-pytestmark = pytest.mark.install
-
 EXAMPLES = ROOT / "hub-config" / "monitoring"
 UMBRELLA_VALUES = yaml.safe_load((EXAMPLES / "gpuhub-values.yaml").read_text())
 ALL_ON = UMBRELLA_VALUES["gpuspawner"]["monitoring"]
