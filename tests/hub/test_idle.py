@@ -3,10 +3,12 @@
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from kubernetes.client import BatchV1Api
 
 from gpuspawner.sandbox.nodes import default_nodes
 from tests.support import wait_for
 from tests.support.gpus import exporter_down, make_busy, make_idle, running, unhealthy, until_state
+from tests.support.jobs import job_pods, submit
 from tests.support.manifests import env_of, offered, pod_of, remove_pod, stop_all
 from tests.support.queueing import backdate, cli, join, queue, until_ready, usage
 
@@ -34,7 +36,8 @@ def policy(**idle):
         {"slug": "share", "gpu": {"model": "T4"}},
     ]
     rules = {"enforce": True, "exempt_groups": ["staff"], **idle}
-    return {"profiles": profiles, "limits": {"default": {"gpus": 2}}, "idle": rules, "stop_grace": "4s"}
+    others = {"limits": {"default": {"gpus": 2}}, "jobs": {"enabled": True}, "stop_grace": "4s"}
+    return {"profiles": profiles, "idle": rules, **others}
 
 
 def add_exporter(cluster, namespace, node):
@@ -146,7 +149,8 @@ def test_an_idle_server_is_warned_and_new_work_or_a_capped_keep_cancels_it(hub, 
     assert refused.status_code == 409 and "no extensions left" in refused.json()["message"]
 
 
-def test_only_the_provably_idle_are_stopped_by_their_profiles_times_and_told_why(hub):
+def test_only_the_provably_idle_are_stopped_by_their_profiles_times_and_told_why(hub, cluster):
+    submit(hub, "batch", **A100)
     hub.add_user("boss", ["staff"])
     servers = {
         "boss": A100,
@@ -161,14 +165,19 @@ def test_only_the_provably_idle_are_stopped_by_their_profiles_times_and_told_why
         until_ready(hub, user)
     make_busy(hub, "trainer")
     until_state(hub, "hurt", "idle")
+    wait_for(lambda: running(hub, "batch", None).get("state") == "idle", 60)
     with unhealthy(hub, "h100-mig"):
         until_state(hub, "hurt", "unknown")
         hub.set_policy(policy(window="1s", grace="2s"))
         wait_for(lambda: not hub.server("gone"), 60)
-        assert {row["user"] for row in queue(hub)["running"]} >= set(servers) and not warned(hub)
+        assert {row["user"] for row in queue(hub)["running"]} >= {*servers, "batch"} and not warned(hub)
         assert running(hub, "sharer")["state"] == "unknown"
     assert "because its GPU has been idle for over 1 second." in offered(hub, "gone")["notes"][0]
     assert usage(hub, by="lease", user="gone")[0]["reason"] == "idle"
+    BatchV1Api(cluster.api_client).delete_collection_namespaced_job(
+        hub.namespace, propagation_policy="Background"
+    )
+    cluster.purge(job_pods(hub))
 
 
 def test_a_waiter_takes_one_server_and_first_the_one_that_was_never_opened(hub):
