@@ -9,9 +9,10 @@ from playwright.sync_api import expect
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from tests.support import wait_for
 from tests.support.gpus import make_busy, running, unhealthy, until_state
+from tests.support.jobs import ended, jobs, submit, until
 from tests.support.manifests import add_tenant, remove_pod
 from tests.support.pages import log_in
-from tests.support.queueing import join, line, usage
+from tests.support.queueing import join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
 
 
@@ -132,6 +133,52 @@ def test_an_admin_moves_removes_and_stops_by_keyboard(hub, visit):
     expect(visit("bob").get_by_role("article")).to_contain_text(f"an administrator asked for it (“{MARKUP}”)")
 
 
+def test_a_job_is_submitted_with_no_server_followed_and_cancelled(hub, visit):
+    page = visit("cy")
+    page.get_by_role("link", name="Jobs").click()
+    script = r"printf '<b>1%%\r<b>99%%\n'; while sleep 0.2; do echo tick $((n += 1)); done"
+    page.get_by_label("Command or notebook").fill(f'sh -c "{script}"')
+    page.get_by_label("Profile").select_option("a100")
+    page.get_by_label("How many").select_option("2 GPUs")
+    page.get_by_label("Time limit").fill("9h")
+    page.get_by_role("button", name="Submit").click()
+    expect(part(page, "New job").get_by_role("alert")).to_contain_text("may run for 8 hours at most")
+    page.get_by_label("Time limit").fill("1h")
+    page.get_by_label("Time limit").press("Enter")
+    expect(part(page, "Running and waiting")).to_contain_text(re.compile("Running2 × A100 40 GB.* of 1 h"))
+    assert not hub.server("cy")
+
+    page.get_by_role("button", name="Output").click()
+    output = page.get_by_role("dialog").get_by_label("Output")
+    expect(output).to_contain_text("<b>99%\ntick 1")
+    shown = output.inner_text()
+    assert "1%" not in shown
+    expect(output).not_to_have_text(shown)
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Cancel your job").click()
+    page.get_by_role("button", name="Cancel the job").click()
+    expect(part(page, "Ended")).to_contain_text("You cancelled it.")
+    assert [job["state"] for job in jobs(hub)] == ["cancelled"]
+
+
+def test_an_admin_sees_jobs_hold_and_wait_and_moves_and_cancels_them(hub, visit):
+    holding = submit(hub, "dan", **BIG)
+    until(hub, holding, "running")
+    first, second = submit(hub, "dan", **SMALL), submit(hub, "eve", **SMALL)
+    page = visit("admin")
+    expect(part(page, "Map")).to_contain_text(f"dan / job {holding}")
+    page.get_by_role("button", name=f"To front: eve’s job {second}").click()
+    wait_for(lambda: line(hub) == ["eve", "dan"])
+    for section, job in [("Queue", first), ("Queue", second), ("Holders", holding)]:
+        part(page, section).get_by_role("button", name=re.compile(f"Cancel .* {job}")).click()
+        page.get_by_label("Reason").fill("Wrong data")
+        page.get_by_role("button", name="Cancel the job").click()
+        assert ended(hub, job)["message"] == "An administrator cancelled it (“Wrong data”)."
+    expect(part(page, "Recent actions")).to_contain_text(f"admin cancelled dan’s job {holding}")
+    assert f"GPU action: user 'admin' cancelled the job '{holding}' of 'dan'" in hub.log()
+    wait_for(lambda: len(queue(hub)["running"]) == 2, 60)
+
+
 def test_usage_is_charted_and_its_csv_is_the_ledgers(hub, visit):
     wait_for(lambda: usage(hub, user="member")[0]["used_hours"], 90)
     page = visit("admin")
@@ -152,7 +199,12 @@ def test_a_leader_gets_their_group_on_a_phone_in_the_dark(hub, visit):
     expect(page.get_by_role("button", name="t4: 1 held")).to_contain_text("Someone else")
     expect(page.get_by_role("button", name="Stop member")).to_be_visible()
     expect(part(page, "Policy")).to_have_count(0)
-    for tab, last in [("Cluster", "Holders"), ("Yours", "History"), ("Usage", "By GPU type")]:
+    for tab, last in [
+        ("Cluster", "Holders"),
+        ("Yours", "History"),
+        ("Jobs", "New job"),
+        ("Usage", "By GPU type"),
+    ]:
         page.get_by_role("link", name=tab).click()
         expect(part(page, last)).to_be_visible()
         assert "onerror" not in page.content()

@@ -5,9 +5,11 @@ import re
 import pytest
 
 from gpuspawner.hub.api import routes
+from gpuspawner.hub.jobs.api import routes as job_routes
 from gpuspawner.hub.page.routes import routes as page_routes
 from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
+from tests.support.jobs import ended, job, submit
 from tests.support.manifests import add_tenant, offered, pod_of, remove_pod
 from tests.support.queueing import join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
@@ -26,6 +28,9 @@ def hub(start_module_hub, tmp_path_factory):
     assert hub.spawn(MARKUP, SMALL).ready and hub.spawn("member", BIG).ready
     join(hub, "waiter", SMALL)
     wait_for(lambda: len(usage(hub)) == 2, 30)
+    hub.job = submit(hub, MARKUP, ["echo", MARKUP], **BIG)
+    ended(hub, hub.job)
+    wait_for(lambda: len(queue(hub)["running"]) == 2, 60)
     hub.sessions = {name: hub.login(name) for name in ("other", "leader", "admin", MARKUP)}
     return hub
 
@@ -35,7 +40,7 @@ def ask(hub, who, method, path, xsrf=True, **options):
     session = hub.sessions[who] if who else new_session()
     headers = {"X-XSRFToken": session.cookies["_xsrf"]} if who and xsrf else {}
     headers |= {"Content-Type": "application/json"}
-    url = f"{hub.url}/hub{path}"
+    url = f"{hub.url}/hub{path.replace('JOB', hub.job)}"
     return session.request(method, url, headers=headers, allow_redirects=False, timeout=TIMEOUT, **options)
 
 
@@ -48,6 +53,7 @@ THEIRS = {"params": {"user": MARKUP}}
 ROUTES = [
     ("GET", "/gpu", {}, 302, 200, 200),
     ("GET", "/gpu/mine", THEIRS, 302, 200, 200),
+    ("GET", "/gpu/jobs", THEIRS, 302, 200, 200),
     ("GET", "/gpu/usage", THEIRS, 302, 200, 200),
     ("GET", "/gpu/cluster", {}, 302, 403, 200),
     ("GET", "/gpu/static/main.js", {}, 200, 200, 200),
@@ -72,6 +78,12 @@ ROUTES = [
     ("POST", "/api/gpu/actions", {"json": {"action": "remove", "user": MARKUP}}, 403, 403, 409),
     ("POST", "/api/gpu/actions", {"json": {"action": "front", "user": "waiter"}}, 403, 403, 200),
     ("POST", "/api/gpu/actions", {"json": {"action": "back", "user": "waiter"}}, 403, 403, 200),
+    ("POST", "/api/gpu/actions", {"json": {"action": "cancel", "user": MARKUP, "job": "<b>"}}, 403, 403, 409),
+    ("GET", "/api/gpu/jobs", THEIRS, 403, 200, 200),
+    ("POST", "/api/gpu/jobs", THEIRS | {"json": {"command": "true", "profile": "<b>"}}, 403, 403, 400),
+    ("GET", "/api/gpu/jobs/JOB", {}, 403, 404, 200),
+    ("DELETE", "/api/gpu/jobs/JOB", {}, 403, 404, 200),
+    ("GET", "/api/gpu/jobs/JOB/log", {}, 403, 404, 200),
     ("POST", "/api/gpu/duties", {}, 403, 403, 403),
     ("GET", "/api/gpu/duties/readings", {}, 403, 403, 403),
     ("POST", "/api/gpu/duties/readings", {}, 403, 403, 403),
@@ -79,7 +91,7 @@ ROUTES = [
 
 
 def test_the_table_has_every_route_and_method():
-    for pattern, handler, *_ in (*routes(), *page_routes()):
+    for pattern, handler, *_ in (*routes(), *job_routes(), *page_routes()):
         own = [base for base in handler.__mro__ if base.__module__.startswith("gpuspawner.")]
         methods = {
             m.upper() for m in ("get", "post", "put", "patch", "delete") if any(m in vars(b) for b in own)
@@ -144,6 +156,16 @@ def test_a_leader_sees_and_stops_their_group_alone(hub, cluster):
     assert line(hub) == ["waiter"]
 
 
+def test_naming_oneself_does_not_reach_anothers_job(hub):
+    waiting = submit(hub, "dan", **SMALL)
+    assert act(hub, "other", "cancel", "other", job=waiting).status_code == 409
+    assert act(hub, "leader", "cancel", "member", job=waiting).status_code == 409
+    assert act(hub, "leader", "cancel", "dan", job=waiting).status_code == 403
+    assert job(hub, waiting)["state"] == "waiting"
+    assert act(hub, "admin", "cancel", "dan", job=waiting).ok
+    assert ended(hub, waiting)["state"] == "cancelled"
+
+
 def test_a_notebooks_token_can_look_but_not_act(hub):
     token = hub.token("member", ["read:users:activity!user=member", "users:activity!user=member"])
     assert hub.api("GET", "gpu/mine", token).json()["running"]
@@ -156,6 +178,8 @@ def test_a_notebooks_token_can_look_but_not_act(hub):
         ("", "The body"),
         ("[]", "The body"),
         ('{"action": "delete", "user": "member"}', "'action'"),
+        ('{"action": "cancel", "user": "member"}', "needs a job"),
+        ('{"action": "stop", "user": "member", "job": "abc"}', "a job takes"),
         ('{"action": "stop"}', "'user'"),
         ('{"action": "stop", "user": ""}', "'user'"),
         ('{"action": "stop", "user": "other/member"}', "'user'"),

@@ -24,4 +24,5 @@ def policy(**more):
         {"slug": "a100", "gpu": {"model": "A100", "counts": [1, 2, 4]}, "max_run_time": "8h"},
         {"slug": "t4", "display_name": "<i>T4", "gpu": {"model": "T4"}},
     ]
-    return {"profiles": profiles, "limits": {"default": {"gpus": 4, "gpu_hours": 100}}, **more}
+    limits = {"default": {"gpus": 4, "gpu_hours": 100}}
+    return {"profiles": profiles, "limits": limits, "jobs": {"enabled": True}, **more}

@@ -15,6 +15,7 @@ def sees_others(handler: Any) -> bool:
     return bool(filters.get("group") or set(filters.get("user", ())) - {own})
 
 
-def may_stop(handler: Any, user: str, server: str) -> bool:
-    """The hub's own rule for stopping a server. It does not say whether the user exists."""
-    return bool(handler.has_scope(STOP) or handler.has_scope(f"{STOP}!server={user}/{server}"))
+def may_stop(handler: Any, user: str, server: str | None) -> bool:
+    """The hub's own rule for stopping a server; None is a job. It does not say whether the user exists."""
+    target = f"user={user}" if server is None else f"server={user}/{server}"
+    return bool(handler.has_scope(STOP) or handler.has_scope(f"{STOP}!{target}"))

@@ -1,75 +1,27 @@
-"""Stop a server, or move or remove a waiter, and record who did it."""
+"""Stop a server, cancel a job, or move or remove a waiter."""
 
 import json
 import time
-from collections import deque
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from jupyterhub.apihandlers.users import UserServerAPIHandler
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import ValidationError
 from tornado.web import HTTPError
 
 from ...allocator import Place
 from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ...rules.deadlines import Deadline
-from ...rules.scheduling import Json
-from ...rules.times import iso
+from ...rules.jobs.endings import Ending
 from ...rules.wording import Refusal, quoted
-from ..accounts import orphans
+from ..accounts import holder_of, orphans
 from ..api import _Handler
+from ..jobs.job import Job
+from ..jobs.registry import Jobs
 from ..tickets import Ticket, forget_ticket, save_state
 from .access import MANAGE, STOP, may_stop
+from .journal import Action, Journal, is_own
 
-MAX_REASON = 200
-_REMEMBERED = 100
 _BY_ADMIN = "stopped by an admin"  # in the ledger
-_DONE = {
-    "stop": "stopped {}",
-    "remove": "took {} out of the queue",
-    "front": "moved {} to the front",
-    "back": "moved {} to the back",
-}
-
-_Name = Annotated[str, StringConstraints(max_length=255, pattern=r"^[^/\x00]*$")]
-
-
-class Action(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    action: Literal["stop", "remove", "front", "back"]
-    user: Annotated[_Name, StringConstraints(min_length=1)]
-    server: _Name = ""
-    reason: Annotated[str, StringConstraints(max_length=MAX_REASON)] = ""
-
-    @property
-    def note(self) -> str:
-        """The reason, on one line."""
-        return " ".join("".join(c if c.isprintable() else " " for c in self.reason).split())
-
-    def cause(self, what: str) -> str:
-        """For its user, who does not learn which administrator."""
-        return f"an administrator {what}" + (f" (“{self.note}”)" if self.note else "")
-
-
-class Journal:
-    """The latest actions, for the page. The hub's log has them all."""
-
-    def __init__(self) -> None:
-        self.entries: deque[Json] = deque(maxlen=_REMEMBERED)
-
-    def add(self, handler: Any, action: Action) -> None:
-        actor = handler.current_user
-        target = f"the server {action.server!r} of {action.user!r}"
-        because = f", saying {action.note!r}" if action.note else ""
-        done = _DONE[action.action].format(target)
-        handler.log.info("GPU action: %s %r %s%s", actor.kind, actor.name, done, because)
-        if not _is_own(handler, action) or action.action in ("front", "back"):
-            entry = action.model_dump() | {"reason": action.note, "by": actor.name, "at": iso(time.time())}
-            self.entries.appendleft(entry)
-
-
-def _is_own(handler: Any, action: Action) -> bool:
-    return bool(handler.current_user.kind == "user" and handler.current_user.name == action.user)
 
 
 class ActionsHandler(_Handler):
@@ -82,13 +34,15 @@ class ActionsHandler(_Handler):
         action = self._read()
         if action.action in ("front", "back"):
             self._move(action)
-        elif not may_stop(self, action.user, action.server):
-            raise HTTPError(403, f"This needs the {STOP} scope for that server.")
+        elif not may_stop(self, action.user, None if action.job else action.server):
+            raise HTTPError(403, f"This needs the {STOP} scope for that user.")
+        elif action.action == "cancel":
+            self._cancel(action)
         elif action.action == "remove":
             self._remove(action)
         else:
             await self._stop(action)
-        self.set_status(200)
+        self.set_status(202 if self.get_status() == 202 else 200)  # 202 for a server that is slow to stop
         self.set_header("Content-Type", "application/json")
         self.finish(json.dumps({"done": action.action}))
 
@@ -98,16 +52,24 @@ class ActionsHandler(_Handler):
         except ValidationError as error:
             first = error.errors()[0]
             where = quoted(first["loc"][0]) if first["loc"] else "The body"
-            advice = "send a JSON object with action and user, and if you like server and reason"
+            advice = "send a JSON object with action and user, and if you like server or job, and reason"
             raise HTTPError(400, "%s", f"{where} is wrong ({first['msg']}); {advice}.") from None
 
     def _spawner(self, action: Action) -> Any:
         user = self.find_user(action.user)
         return user.spawners[action.server] if user and action.server in user.orm_spawners else None
 
+    def _job(self, action: Action) -> Job | None:
+        job = Jobs.of(self.runtime).find(action.job)
+        user = job and holder_of(self.db, job.owner)
+        if job is None or action.user not in (job.owner.user, user and user.name):
+            return None
+        # The scope was checked for that name, which may since have gone to another account.
+        return job if (user and user.name == action.user) or self.has_scope(STOP) else None
+
     def _place(self, action: Action) -> Place:
-        spawner = self._spawner(action)
-        place: Place | None = spawner and spawner.launch and spawner.launch.place
+        work = self._job(action) if action.job else self._spawner(action)
+        place: Place | None = work.launch.place if work and work.launch else None
         if place is None or place.outcome is not None:
             raise HTTPError(409, "That request is not in line; it may have just started or left.")
         return place
@@ -118,8 +80,18 @@ class ActionsHandler(_Handler):
         self.runtime.allocator.move(self._place(action), action.action == "front")
         self._journal.add(self, action)
 
+    def _cancel(self, action: Action) -> None:
+        if (job := self._job(action)) is None or job.record.ending or job.stopping:
+            raise HTTPError(409, "That job is not running or waiting; it may have just ended.")
+        cause = "you cancelled it" if is_own(self, action) else action.cause("cancelled it")
+        job.stop(Ending(cause="cancelled", message=f"{cause[0].upper()}{cause[1:]}."))
+        self._journal.add(self, action)
+        if not is_own(self, action):
+            title = f"Your job {action.job} was cancelled"
+            self.runtime.in_background(self.runtime.notices.send(action.user, title, f"{title}: {cause}."))
+
     def _remove(self, action: Action) -> None:
-        spawner, own = self._spawner(action), _is_own(self, action)
+        spawner, own = self._spawner(action), is_own(self, action)
         cause = "you left the line" if own else action.cause("took it out of line")
         sentence = f"Your request for GPUs ended, because {cause}; start again when you need them."
         if spawner and not spawner.active and Ticket.in_state(spawner.orm_spawner.state):
@@ -134,9 +106,9 @@ class ActionsHandler(_Handler):
         if not (spawner and spawner.active):
             await self._stop_orphan(action)
             return
-        if spawner.pending == "stop":
-            raise HTTPError(409, "That server is already stopping; wait a moment.")
-        if not _is_own(self, action):
+        if spawner.pending not in (None, "spawn"):
+            raise HTTPError(409, "That server is stopping, or the hub is busy with it; wait a moment.")
+        if not is_own(self, action):
             self.runtime.books.explain((spawner.namespace, spawner.pod_name), _BY_ADMIN)
         self._journal.add(self, action)
         stopped = Deadline(time.time(), _BY_ADMIN, action.cause("asked for it"))
@@ -163,7 +135,7 @@ class ActionsHandler(_Handler):
 
     def _tell(self, action: Action, spawner: Any, news: str, sentence: str) -> None:
         """On the form and the page when its user is back, and by a notice now."""
-        if _is_own(self, action):
+        if is_own(self, action):
             return
         spawner.last_stop = sentence
         save_state(spawner)

@@ -20,7 +20,7 @@ from ..problems import admin_problems
 from ..runtime import Runtime
 from ..status import status
 from .access import MANAGE, SEE, may_stop, sees_others
-from .actions import Journal
+from .journal import Journal
 
 # Of the hub's time, the most that one open page takes; on a large cluster it asks less often.
 _SHARE = 0.01
@@ -42,7 +42,7 @@ class ClusterHandler(_Handler):
         for row in (*content["running"], *content["waiting"]):
             row["can_stop"] = stoppable(row["user"], row["server"])
         content |= {
-            "nodes": _nodes(runtime, content["running"], manages),
+            "nodes": await _nodes(runtime, content["running"], manages),
             "knows_nodes": runtime.view.snapshot.knows_nodes,
             "doubt": runtime.doubt,
             "problems": self._problems(runtime) if manages else None,
@@ -67,18 +67,20 @@ class ClusterHandler(_Handler):
         return list(dict.fromkeys(filter(None, found)))
 
 
-def _nodes(runtime: Runtime, visible: list[Json], manages: bool) -> list[Json]:
+async def _nodes(runtime: Runtime, visible: list[Json], manages: bool) -> list[Json]:
+    """Who holds what is read at once, and only drawn in parts."""
     snapshot, allocator = runtime.view.snapshot, runtime.allocator
     uses = {r["id"]: Use("held" if r["state"] == "unknown" else r["state"], r["id"]) for r in visible}
     ours = {key: uses.get(snapshot.notebooks[key].uid, Use()) for key, _ in allocator.pod_leases()}
     reserved = allocator.situation(Person(Owner("", "")), None).reserved
     painter = Painter(snapshot, runtime.policy, ours, reserved, names_tenants=manages)
     pods, faults = pods_by_node(snapshot), _faults(runtime)
-    return [
-        painter.node(node, pods.get(name, ()), sorted(faults.get(name, ())))
-        for name, node in sorted(snapshot.nodes.items())
-        if has_gpus(node)
-    ]
+    nodes = []
+    for count, node in enumerate(sorted(filter(has_gpus, snapshot.nodes.values()), key=lambda n: n.name)):
+        if count % 200 == 0:
+            await asyncio.sleep(0)
+        nodes.append(painter.node(node, pods.get(node.name, ()), sorted(faults.get(node.name, ()))))
+    return nodes
 
 
 def _faults(runtime: Runtime) -> dict[str | None, set[str]]:

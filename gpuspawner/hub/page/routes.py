@@ -6,9 +6,11 @@ from typing import Any
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import HTTPError, StaticFileHandler, authenticated
 
+from ..runtime import Runtime
 from .access import MANAGE, SEE, sees_others
-from .actions import MAX_REASON, ActionsHandler, Journal
+from .actions import ActionsHandler
 from .cluster import ClusterHandler
+from .journal import MAX_REASON, Journal
 from .mine import MineHandler
 
 
@@ -17,7 +19,9 @@ class PageHandler(BaseHandler):
     async def get(self, view: str | None = None) -> None:
         oversees = sees_others(self)
         tabs = {"cluster": "Cluster"} if oversees else {}
-        tabs |= {"mine": "Yours", "usage": "Usage"}
+        runtime = Runtime.current()
+        has_jobs = view == "jobs" or (runtime and runtime.jobs_are_on)  # if they are off, its view says so
+        tabs |= {"mine": "Yours"} | ({"jobs": "Jobs"} if has_jobs else {}) | {"usage": "Usage"}
         if view == "cluster" and not oversees:
             raise HTTPError(403, f"This page needs the {SEE} scope for other users; ask your administrator.")
         viewer = {
@@ -46,7 +50,7 @@ class AssetHandler(StaticFileHandler):
 def routes() -> list[tuple[Any, ...]]:
     shared = {"journal": Journal()}
     return [
-        ("/gpu(?:/(cluster|mine|usage))?/?", PageHandler),
+        ("/gpu(?:/(cluster|mine|jobs|usage))?/?", PageHandler),
         (r"/gpu/static/([a-z]+\.(?:js|css))", AssetHandler, {"path": str(Path(__file__).parent / "static")}),
         ("/api/gpu/mine", MineHandler),
         ("/api/gpu/cluster", ClusterHandler, shared),

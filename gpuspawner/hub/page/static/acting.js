@@ -3,7 +3,7 @@
 import { draw, h } from "./dom.js";
 import { refresh, send, viewer } from "./hub.js";
 import { button } from "./parts.js";
-import { whose } from "./words.js";
+import { noun, whose } from "./words.js";
 
 let fading;
 
@@ -42,7 +42,9 @@ export function dialog(label, onclose) {
 /** Resolves to the reason given, which may be empty, or to null if the answer is no. */
 export function confirm(question, effect, verb, reasonFor) {
   return new Promise((resolve) => {
-    const box = dialog(question, () => resolve(box.returnValue ? (box.querySelector("input")?.value ?? "") : null));
+    const box = dialog(question, () =>
+      resolve(box.returnValue ? (box.querySelector("input")?.value ?? "") : null),
+    );
     const reason = h("input.form-control", { maxlength: viewer.maxReason, autocomplete: "off" });
     const no = h("button.btn.gpu-plain", { type: "button", onclick: () => box.close() }, "Go back");
     draw(
@@ -60,22 +62,39 @@ export function confirm(question, effect, verb, reasonFor) {
   });
 }
 
-const act = (action, row, reason = "") => send("POST", "actions", {}, { action, user: row.user, server: row.server, reason });
+const target = ({ user, server, job }) => (job ? { user, job } : { user, server });
+const act = (action, row, reason = "") => send("POST", "actions", {}, { action, ...target(row), reason });
 const isOwn = (row) => row.user === viewer.name;
-const nameOf = (row) => (!isOwn(row) ? whose(row) : row.server ? `your server ${row.server}` : "your default server");
+const nameOf = (row) => (isOwn(row) ? `your ${noun(row)}` : whose(row));
+
+export function cancelButton(row) {
+  async function cancel() {
+    const effect = "It is not started again. Its output, and the files that it has written, stay.";
+    const reason = await confirm(`Cancel ${nameOf(row)}?`, effect, "Cancel the job", !isOwn(row) && row.user);
+    if (reason !== null) await attempt(() => act("cancel", row, reason), `Cancelled ${nameOf(row)}.`);
+  }
+  return button("Cancel", `Cancel ${nameOf(row)}`, cancel, "gpu-danger");
+}
 
 export function stopButton(row) {
+  if (row.job) return cancelButton(row);
   async function stop() {
     const effect = "Whatever it is running ends, and unsaved work is lost. Files in the home stay.";
     const reason = await confirm(`Stop ${nameOf(row)}?`, effect, "Stop the server", !isOwn(row) && row.user);
     if (reason === null) return;
     say(`Stopping ${nameOf(row)}…`);
-    await attempt(() => act("stop", row, reason), `Stopped ${nameOf(row)}.`);
+    await attempt(async () => {
+      const { status } = await act("stop", row, reason);
+      say(
+        status === 202 ? `Stopping ${nameOf(row)}, which takes a little longer.` : `Stopped ${nameOf(row)}.`,
+      );
+    });
   }
   return button("Stop", `Stop ${nameOf(row)}`, stop, "gpu-danger");
 }
 
 export function removeButton(row) {
+  if (row.job) return cancelButton(row);
   const verb = isOwn(row) ? "Leave the line" : "Remove";
   async function remove() {
     const effect = "The place is lost, and a new request starts from the back.";
@@ -87,7 +106,9 @@ export function removeButton(row) {
 
 export const moveButtons = (row) =>
   ["front", "back"].map((end) =>
-    button(`To ${end}`, `To ${end}: ${nameOf(row)}`, () => attempt(() => act(end, row), `Moved ${nameOf(row)} to the ${end}.`)),
+    button(`To ${end}`, `To ${end}: ${nameOf(row)}`, () =>
+      attempt(() => act(end, row), `Moved ${nameOf(row)} to the ${end}.`),
+    ),
   );
 
 export function keepButton(row) {

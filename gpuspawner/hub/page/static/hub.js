@@ -11,7 +11,9 @@ export async function send(method, path, query = {}, body = undefined) {
   const headers = { "X-XSRFToken": window.jhdata.xsrf_token, "Content-Type": "application/json" };
   const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(30000) };
   const response = await fetch(`${base}api/gpu/${path}?${new URLSearchParams(query)}`, options).catch(() => {
-    throw new Error(method === "GET" ? SILENT : "The hub did not answer; see whether it worked, then try again.");
+    throw new Error(
+      method === "GET" ? SILENT : "The hub did not answer; see whether it worked, then try again.",
+    );
   });
   if (response.ok) return response;
   const { message } = await response.json().catch(() => ({}));
@@ -52,7 +54,10 @@ export function follow(load, show, seconds = 3) {
       troubles.set(run, error.message);
     }
     const texts = [...new Set(troubles.values())];
-    draw(document.getElementById("gpu-trouble"), texts.map((text) => h("p.alert.alert-danger", text)));
+    draw(
+      document.getElementById("gpu-trouble"),
+      texts.map((text) => h("p.alert.alert-danger", text)),
+    );
     timer = setTimeout(() => document.hidden || run(), pause * 1000);
   }
   followed.add(run);

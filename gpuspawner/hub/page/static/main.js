@@ -3,11 +3,14 @@
 import { keepButton } from "./acting.js";
 import { h, redraw } from "./dom.js";
 import { follow, read } from "./hub.js";
-import { count } from "./words.js";
+import { count, noun } from "./words.js";
 
 function warning(row) {
-  const text = row.warning.replace("This server", row.server ? `Your server ${row.server}` : "Your default server");
-  const left = row.can_keep && row.keeps_left != null && h("span.small", `${count(row.keeps_left, "time")} left`);
+  const text = row.warning
+    .replace(/^This server/, () => `Your ${noun(row)}`)
+    .replace("run `gpuspawner keep`", "keep it");
+  const left =
+    row.can_keep && row.keeps_left != null && h("span.small", `${count(row.keeps_left, "extension")} left`);
   return h(
     ".alert.alert-warning.gpu-warning",
     { key: row.id, role: "alert" },

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { STATES, cell } from "./parts.js";
-import { count, number } from "./words.js";
+import { count, number, sum, workOf } from "./words.js";
 
 const MOST_CARDS = 36;
 const MOST_CELLS = 16; // on a tile; a node with more shares than this is drawn to scale
@@ -12,38 +12,54 @@ export const cells = (block) => Array(block.units).fill(cell(block.state));
 
 export function tally(nodes) {
   const counts = {};
-  for (const node of nodes) for (const { state, units } of blocksOf(node)) counts[state] = (counts[state] ?? 0) + units;
-  return Object.keys(STATES).filter((state) => counts[state]).map((state) => [state, counts[state]]);
+  for (const node of nodes)
+    for (const { state, units } of blocksOf(node)) counts[state] = (counts[state] ?? 0) + units;
+  return Object.keys(STATES)
+    .filter((state) => counts[state])
+    .map((state) => [state, counts[state]]);
 }
 
-const tallyText = (nodes) => tally(nodes).map(([state, n]) => `${number(n)} ${STATES[state].toLowerCase()}`).join(" · ");
-const labelOf = (node) => `${node.name}: ${tallyText([node]) || "no GPU"}${node.problems.length ? ", with a problem" : ""}`;
+const tallyText = (nodes) =>
+  tally(nodes)
+    .map(([state, n]) => `${number(n)} ${STATES[state].toLowerCase()}`)
+    .join(" · ");
+const labelOf = (node) =>
+  `${node.name}: ${tallyText([node]) || "no GPU"}${node.problems.length ? ", with a problem" : ""}`;
 const flag = (node) => node.problems.length > 0 && h("span.gpu-flag", { "aria-hidden": "true" }, "!");
 
 export function nameOf(block, holders) {
   const row = holders.get(block.holder);
-  if (row) return row.server ? `${row.user} / ${row.server}` : row.user;
+  if (row) return [row.user, workOf(row)].filter(Boolean).join(" / ");
   return block.state === "held" ? "Someone else" : (block.pod ?? STATES[block.state]);
 }
 
 function nodeCard(node, holders, attrs) {
-  const line = (block) =>
-    h("span.gpu-block", h("span.gpu-cells", cells(block)), h("span", { class: !block.holder && "gpu-quiet" }, nameOf(block, holders)));
-  const row = (item) => [node.gpus.length > 1 && h("span.gpu-type", item.type), item.blocks.map(line)];
-  const users = blocksOf(node).filter((block) => block.holder).map((block) => nameOf(block, holders));
+  const line = (type, block) =>
+    h(
+      "span.gpu-block",
+      node.gpus.length > 1 && h("span.gpu-type", type.replace(/.* slice /, "")),
+      h("span.gpu-holder", { class: !block.holder && "gpu-quiet" }, nameOf(block, holders)),
+      h("span.gpu-cells", cells(block)),
+    );
+  const row = (item) => item.blocks.map((block) => line(item.type, block));
+  const users = blocksOf(node)
+    .filter((block) => block.holder)
+    .map((block) => nameOf(block, holders));
   return h(
     "button.gpu-node",
     { ...attrs, "aria-label": [labelOf(node), ...users].join(", ") },
     h("span.gpu-node-name", node.name, flag(node)),
     node.gpus.map(row),
-    [...node.problems, ...node.notes].map((text) => h("span.gpu-type", text)),
+    (node.gpus.length ? node.notes : node.problems).map((text) => h("span.gpu-type", text)),
   );
 }
 
 function nodeTile(node, attrs) {
   const blocks = blocksOf(node);
-  const scale = Math.min(1, MOST_CELLS / blocks.reduce((total, block) => total + block.units, 0));
-  const drawn = blocks.map((block) => cells({ ...block, units: Math.max(1, Math.round(block.units * scale)) }));
+  const scale = Math.min(1, MOST_CELLS / sum(blocks, (block) => block.units));
+  const drawn = blocks.map((block) =>
+    cells({ ...block, units: Math.max(1, Math.round(block.units * scale)) }),
+  );
   const label = labelOf(node);
   return h("button.gpu-tile", { ...attrs, "aria-label": label, title: label }, drawn, flag(node));
 }
@@ -71,13 +87,30 @@ function onArrow(event) {
   move()?.focus();
 }
 
+/** Many tiles read best with like beside like: problems, idle GPUs, the hub's other ones, then the fullest. */
+function byLook(nodes) {
+  const keyOf = (node) => {
+    const of = (...states) =>
+      sum(blocksOf(node), (block) => (states.includes(block.state) ? block.units : 0));
+    return [-node.problems.length, -of("idle"), -of("busy", "held"), -of(...Object.keys(STATES)), of("free")];
+  };
+  const compare = (a, b) => a.map((value, index) => value - b[index]).find(Boolean) ?? 0;
+  return nodes
+    .map((node) => [keyOf(node), node])
+    .sort(([a], [b]) => compare(a, b))
+    .map(([, node]) => node);
+}
+
 const entries = new Map(); // by group, the node that had the focus last
 const tiles = new Map(); // by node, its tile and what that was made from: most do not change in a refresh
 
 export function map(nodes, holders, open) {
   const groups = new Map();
-  for (const node of nodes) (groups.get(node.group) ?? groups.set(node.group, []).get(node.group)).push(node);
   const roomy = nodes.length <= MOST_CARDS;
+  for (const node of roomy ? nodes : byLook(nodes)) {
+    if (!groups.has(node.group)) groups.set(node.group, []);
+    groups.get(node.group).push(node);
+  }
   const group = ([name, members]) => {
     const entry = members.find((node) => node.name === entries.get(name)) ?? members[0];
     const item = (node) => {
@@ -86,18 +119,41 @@ export function map(nodes, holders, open) {
         for (const other of event.target.parentNode.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
         event.target.tabIndex = 0;
       };
-      const attrs = { key: node.name, type: "button", tabindex: node === entry ? 0 : -1, onfocus, onclick: () => open(node.name) };
+      const attrs = {
+        key: node.name,
+        type: "button",
+        tabindex: node === entry ? 0 : -1,
+        onfocus,
+        onclick: () => open(node.name),
+      };
       if (roomy) return nodeCard(node, holders, attrs);
       const source = JSON.stringify([node, attrs.tabindex]);
-      if (tiles.get(node.name)?.source !== source) tiles.set(node.name, { source, tile: nodeTile(node, attrs) });
+      if (tiles.get(node.name)?.source !== source)
+        tiles.set(node.name, { source, tile: nodeTile(node, attrs) });
       return tiles.get(node.name).tile;
     };
     return h(
       ".gpu-group",
       { key: name, style: roomy ? `--nodes:${members.length}` : null },
-      h("h3", name, " ", h("span.gpu-quiet", [count(members.length, "node"), !roomy && tallyText(members)].filter(Boolean).join(" · "))),
-      h(roomy ? ".gpu-nodes" : ".gpu-tiles", { role: "toolbar", "aria-label": `Nodes: ${name}`, onkeydown: onArrow }, members.map(item)),
+      h(
+        "h3",
+        name,
+        " ",
+        h(
+          "span.gpu-quiet",
+          [count(members.length, "node"), !roomy && tallyText(members)].filter(Boolean).join(" · "),
+        ),
+      ),
+      h(
+        roomy ? ".gpu-nodes" : ".gpu-tiles",
+        { role: "toolbar", "aria-label": `Nodes: ${name}`, onkeydown: onArrow },
+        members.map(item),
+      ),
     );
   };
-  return h(".gpu-map", { class: roomy ? "is-roomy" : "" }, [...groups].sort(([a], [b]) => a.localeCompare(b)).map(group));
+  return h(
+    ".gpu-map",
+    { class: roomy ? "is-roomy" : "" },
+    [...groups].sort(([a], [b]) => a.localeCompare(b)).map(group),
+  );
 }

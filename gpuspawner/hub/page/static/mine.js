@@ -3,13 +3,25 @@
 import { removeButton, stopButton } from "./acting.js";
 import { h, redraw } from "./dom.js";
 import { base, follow, read, viewer } from "./hub.js";
-import { bar, gauge, pager, quiet, section, stateLabel, stateOf, table } from "./parts.js";
-import { count, duration, gpus, hours, memory, moment, number, serverName, since, until } from "./words.js";
+import { bar, empty, gauge, pager, pill, quiet, section, stateLabel, stateOf, table } from "./parts.js";
+import {
+  count,
+  duration,
+  gpus,
+  hours,
+  memory,
+  moment,
+  number,
+  profileName,
+  serverName,
+  since,
+  until,
+  usedShare,
+} from "./words.js";
 
 const HISTORY_DAYS = 30;
 const link = (text, href, tone = "gpu-plain") => h("a.btn.btn-sm", { href, class: tone }, text);
 const pathOf = (server) => [viewer.name, server.name].filter(Boolean).map(encodeURIComponent).join("/");
-const pill = (text, tone) => h("span.badge", { class: `bg-${tone}-subtle text-${tone}-emphasis` }, text);
 
 function card(server, state, subtitle, body, buttons) {
   return h(
@@ -26,30 +38,53 @@ function waitingCard(server, row) {
   const body = [
     row.place && h("p.gpu-place", h("strong", `Number ${row.place}`), " in line"),
     h("p", [row.reason, row.hold].filter(Boolean).join(" ")),
-    row.place && h("p", `Estimated wait: ${row.estimate.text}. It starts by itself, even if you close this tab.`),
+    row.place &&
+      h("p", `Estimated wait: ${row.estimate.text}. It starts by itself, even if you close this tab.`),
   ];
-  return card(server, pill("Waiting", "warning"), `${gpus(row)}, asked for ${since(row.since)} ago`, body, removeButton(row));
+  return card(
+    server,
+    pill("Waiting", "warning"),
+    `${gpus(row)}, for ${since(row.since)}`,
+    body,
+    removeButton(row),
+  );
 }
 
 function activeCard(server, row) {
   const ready = server.state === "ready";
   const phase = !ready && pill(server.state === "stop" ? "Stopping" : "Starting", "secondary");
   const buttons = server.state !== "stop" && [
-    ready ? link("Open", server.url, "btn-primary") : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
+    ready
+      ? link("Open", server.url, "btn-primary")
+      : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
     stopButton({ user: viewer.name, server: server.name }),
   ];
   if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", null, buttons);
-  const left = row.stops_at && (Date.parse(row.stops_at) - Date.now()) / (Date.parse(row.stops_at) - Date.parse(row.since));
+  const left =
+    row.stops_at &&
+    (Date.parse(row.stops_at) - Date.now()) / (Date.parse(row.stops_at) - Date.parse(row.since));
   const body = [
-    gauge("Utilisation", row.utilisation == null ? "unknown" : `${number(row.utilisation, 0)}%`, row.utilisation / 100),
+    gauge(
+      "Utilisation",
+      row.utilisation == null ? "unknown" : `${number(row.utilisation, 0)}%`,
+      row.utilisation / 100,
+    ),
     gauge("GPU memory", memory(row), row.memory_total_mib && row.memory_used_mib / row.memory_total_mib),
     row.stops_at && gauge("Time left", until(row.stops_at), left, row.warning && "is-low"),
   ];
-  return card(server, phase || stateLabel(stateOf(row)), `${gpus(row)} on ${row.node}, for ${since(row.since)}`, body, buttons);
+  return card(
+    server,
+    phase || stateLabel(stateOf(row)),
+    `${gpus(row)} on ${row.node}, for ${since(row.since)}`,
+    body,
+    buttons,
+  );
 }
 
 function serverCard(server, own) {
-  const [waiting, running] = [own.waiting, own.running].map((rows) => rows.find((row) => row.server === server.name));
+  const [waiting, running] = [own.waiting, own.running].map((rows) =>
+    rows.find((row) => !row.job && row.server === server.name),
+  );
   if (waiting) return waitingCard(server, waiting);
   if (server.state !== "stopped") return activeCard(server, running);
   const again = link("Start again", `${base}spawn/${pathOf(server)}`);
@@ -61,8 +96,18 @@ function servers(own) {
   const inUse = own.servers.some((server) => !server.name && server.state !== "stopped");
   return section(
     "Your servers",
-    inUse ? h("a", { href: `${base}home` }, "All your servers") : link("Start a server", `${base}spawn`, "btn-primary"),
-    cards.length ? h(".gpu-cards", cards) : h("p.gpu-empty", "You have no server running."),
+    inUse
+      ? h("a", { href: `${base}home` }, "All your servers")
+      : link("Start a server", `${base}spawn`, "btn-primary"),
+    cards.length ? h(".gpu-cards", cards) : empty("You have no server running."),
+  );
+}
+
+function jobs(own) {
+  const [running, waiting] = [own.running, own.waiting].map((rows) => rows.filter((row) => row.job).length);
+  const text = `You have ${count(running, "job")} running and ${number(waiting)} waiting. `;
+  return (
+    running + waiting > 0 && h("p.gpu-section", text, h("a", { href: `${base}gpu/jobs` }, "See your jobs"))
   );
 }
 
@@ -75,21 +120,25 @@ function freeText(profile) {
 
 function free(menu) {
   const row = (profile) => {
-    // KubeSpawner's own profile_list may hold HTML, of which only the words are wanted.
-    const name = profile.inherited ? new DOMParser().parseFromString(profile.display_name, "text/html").body.textContent : profile.display_name;
     const line = profile.line ? `${count(profile.line, "request")} in line.` : "You would be first in line.";
-    const note = profile.waits ? line : (profile.new_node ?? (!profile.available && profile.brief && `For you: ${profile.brief}.`));
+    const note = profile.waits
+      ? line
+      : (profile.new_node ?? (!profile.available && profile.brief && `For you: ${profile.brief}.`));
     return h(
       "li.gpu-gauge",
       { key: profile.slug, title: profile.reason },
-      h("span", name),
+      h("span", profileName(profile)),
       h("span.gpu-figure", freeText(profile)),
       bar(profile.total && profile.free / profile.total, "is-room"),
       note && h("span.gpu-quiet.gpu-note", note),
     );
   };
   const profiles = menu?.profiles.filter((profile) => profile.state);
-  const body = !menu ? quiet("Loading…") : profiles.length ? h("ul.gpu-panel.gpu-free", profiles.map(row)) : h("p.gpu-empty", "No profile has a GPU.");
+  const body = !menu
+    ? quiet("Loading…")
+    : profiles.length
+      ? h("ul.gpu-panel.gpu-free", profiles.map(row))
+      : empty("No profile has a GPU.");
   return section("Free now", null, body);
 }
 
@@ -103,7 +152,7 @@ function allowance(own) {
   const budget = (item) => [
     gauge(
       `Budget${item.group ? ` of ${item.group}` : ""}`,
-      `${hours(item.left)} of ${hours(item.gpu_hours)} GPU-hours left`,
+      `${number(item.left, 1)} of ${number(item.gpu_hours, 1)} GPU-hours left`,
       item.gpu_hours && item.left / item.gpu_hours,
       item.left < item.gpu_hours / 10 ? "is-low" : "is-room",
     ),
@@ -114,17 +163,22 @@ function allowance(own) {
 }
 
 function history(rows, pages) {
-  const length = (row) => duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
+  const length = (row) =>
+    duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
   const columns = [
     ["Started", (row) => moment(row.start)],
     ["Server", (row) => row.server || "default"],
     ["GPUs", gpus],
     ["Length", length],
-    ["Held, GPU-hours", (row) => hours(row.gpu_hours), "gpu-number"],
-    ["Used", (row) => (row.measured_hours ? hours(row.used_hours) : "unknown"), "gpu-number"],
+    ["GPU-hours", (row) => hours(row.gpu_hours), "gpu-number"],
+    ["Share used", (row) => usedShare(row) || "unknown", "gpu-number"],
     ["Ended", (row) => (row.end ? row.reason : "still running")],
   ];
-  const body = !rows ? quiet("Loading…") : rows.length ? [table(columns, pages.of(rows)), pages.rest(rows, "lease")] : h("p.gpu-empty", "You have held no GPU in this time.");
+  const body = !rows
+    ? quiet("Loading…")
+    : rows.length
+      ? [table(columns, pages.of(rows)), pages.rest(rows, "lease")]
+      : empty("You have held no GPU in this time.");
   return section("History", h("span.gpu-quiet", `The last ${HISTORY_DAYS} days`), body);
 }
 
@@ -137,14 +191,18 @@ export function start(root) {
       root,
       own.doubt && h("p.alert.alert-warning", own.doubt),
       servers(own),
+      jobs(own),
       h(".gpu-columns", free(menu), allowance(own)),
       history(leases, pages),
     );
   }
   const from = () => new Date(Date.now() - HISTORY_DAYS * 86400e3).toISOString();
-  follow(() => read("profiles"), (data) => ((menu = data), show()));
   follow(
-    () => read("usage", { by: "lease", user: viewer.name, since: from() }),
+    () => read("profiles"),
+    (data) => ((menu = data), show()),
+  );
+  follow(
+    () => read("usage", { by: "lease", since: from(), ...(viewer.oversees && { user: viewer.name }) }),
     (data) => ((leases = data.rows.reverse()), show()),
     20,
   );

@@ -17,7 +17,12 @@ export const STATES = {
 
 export const cell = (state) => h(`i.gpu-cell.is-${state}`, { "aria-hidden": "true" });
 export const stateOf = (row) => (row.state === "busy" || row.state === "idle" ? row.state : "held");
-export const stateLabel = (state) => h("span.gpu-state", cell(state), state === "held" ? "Use unknown" : STATES[state]);
+export const stateLabel = (state) =>
+  h("span.gpu-state", cell(state), state === "held" ? "Use unknown" : STATES[state]);
+export const pill = (text, tone) =>
+  h("span.badge", { class: `bg-${tone}-subtle text-${tone}-emphasis` }, text);
+export const empty = (text) => h("p.gpu-empty", text);
+export const detail = (text) => text && h("span.gpu-detail", text);
 export const quiet = (...text) => h("p.gpu-quiet", text);
 
 export function section(title, aside, ...body) {
@@ -42,18 +47,27 @@ export const figure = (value, label, note) =>
   h(".gpu-stat", h("span.gpu-stat-value", value), h("span", label), note && h("span.gpu-quiet", note));
 
 export function button(text, label, onclick, tone = "gpu-plain") {
-  return h("button.btn.btn-sm", { type: "button", class: tone, "aria-label": label, onclick, key: text }, text);
+  return h(
+    "button.btn.btn-sm",
+    { type: "button", class: tone, "aria-label": label, onclick, key: text },
+    text,
+  );
 }
 
 /** `columns` are [heading, row => content, class]. On a narrow screen each row becomes a small card. */
 export function table(columns, rows, keyOf) {
   const shown = columns.filter(Boolean);
-  const heading = ([text, , kind]) => h("th", { scope: "col", class: kind }, text || h("span.visually-hidden", "Actions"));
-  const line = (row) => shown.map(([text, content, kind]) => h("td", { class: kind, "data-label": text }, content(row)));
+  const heading = ([text, , kind]) =>
+    h("th", { scope: "col", class: kind }, text || h("span.visually-hidden", "Actions"));
+  const line = (row) =>
+    shown.map(([text, content, kind]) => h("td", { class: kind, "data-label": text }, content(row)));
   return h(
     "table.table.gpu-table",
     h("thead", h("tr", shown.map(heading))),
-    h("tbody", rows.map((row) => h("tr", { key: keyOf?.(row) }, line(row)))),
+    h(
+      "tbody",
+      rows.map((row) => h("tr", { key: keyOf?.(row) }, line(row))),
+    ),
   );
 }
 
@@ -65,7 +79,11 @@ export function pager(step, changed) {
     of: (rows) => rows.slice(0, most),
     rest: (rows, noun) =>
       rows.length > most &&
-      h("p.gpu-more.gpu-quiet", `${number(most)} of ${count(rows.length, noun)}`, button("Show more", `Show more ${noun}s`, more)),
+      h(
+        "p.gpu-more.gpu-quiet",
+        `${number(most)} of ${count(rows.length, noun)}`,
+        button("Show more", `Show more ${noun}s`, more),
+      ),
   };
 }
 

@@ -3,8 +3,8 @@
 import { attempt } from "./acting.js";
 import { h, redraw } from "./dom.js";
 import { download, follow, read, viewer } from "./hub.js";
-import { button, choice, figure, pager, quiet, section, table } from "./parts.js";
-import { count, hours, number, sum } from "./words.js";
+import { button, choice, empty, figure, pager, quiet, section, table } from "./parts.js";
+import { count, hours, number, sum, usedShare } from "./words.js";
 
 const DAY = 86400e3;
 const PERIODS = [7, 30, 90, 365];
@@ -22,13 +22,20 @@ const BREAKDOWNS = [
 
 const dayFormat = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 const dayName = (day) => dayFormat.format(new Date(day));
-const daysOf = (days) => Array.from({ length: days }, (_, i) => new Date(Date.now() - (days - 1 - i) * DAY).toISOString().slice(0, 10));
+const daysOf = (days) =>
+  Array.from({ length: days }, (_, i) =>
+    new Date(Date.now() - (days - 1 - i) * DAY).toISOString().slice(0, 10),
+  );
 const used = (row) => (row.measured_hours ? hours(row.used_hours) : row.gpu_hours ? "unknown" : "0");
-const share = (row) => (row.measured_hours ? `${number((100 * row.used_hours) / row.measured_hours, 0)}%` : "");
 
 function stack(row, most, side) {
-  const layer = ([kind, , value]) => value(row) > 0 && h("span", { key: kind, class: kind, style: `flex-grow:${value(row) / row.gpu_hours}` });
-  return h("span.gpu-stack", { "aria-hidden": "true", style: `${side}:${(100 * row.gpu_hours) / most}%` }, LAYERS.map(layer));
+  const layer = ([kind, , value]) =>
+    value(row) > 0 && h("span", { key: kind, class: kind, style: `flex-grow:${value(row) / row.gpu_hours}` });
+  return h(
+    "span.gpu-stack",
+    { "aria-hidden": "true", style: `${side}:${(100 * row.gpu_hours) / most}%` },
+    LAYERS.map(layer),
+  );
 }
 
 /** Every day has a column, with or without use; a year is drawn by the week. */
@@ -66,7 +73,9 @@ function chart(columns) {
   return h(
     ".gpu-chart",
     { role: "img", "aria-label": "GPU-hours held and used over time. The table below has the figures." },
-    lines.map((value) => h(".gpu-gridline", { style: `bottom:${(100 * value) / top}%` }, h("span", number(value)))),
+    lines.map((value) =>
+      h(".gpu-gridline", { style: `bottom:${(100 * value) / top}%` }, h("span", number(value))),
+    ),
     columns.map(column),
   );
 }
@@ -77,7 +86,7 @@ function figures(name, label, rows, most) {
     most && ["Held and used", (row) => stack(row, most, "width"), "gpu-lengths"],
     ["Held", (row) => hours(row.gpu_hours), "gpu-number"],
     ["Used", used, "gpu-number"],
-    ["Share used", share, "gpu-number"],
+    ["Share", usedShare, "gpu-number"],
   ];
   const element = table(columns, rows);
   element.attrs.class += " is-slim";
@@ -89,8 +98,16 @@ function totals(all) {
   return h(
     ".gpu-stats",
     figure(hours(all.gpu_hours), "held", "GPU-hours"),
-    figure(measured ? hours(all.used_hours) : "?", "used", measured ? `${share(all)} of what was measured` : "nothing was measured"),
-    figure(measured ? hours(all.measured_hours - all.used_hours) : "?", "idle", `and ${hours(all.gpu_hours - all.measured_hours)} not measured`),
+    figure(
+      measured ? hours(all.used_hours) : "?",
+      "used",
+      measured ? `${usedShare(all)} of what was measured` : "nothing was measured",
+    ),
+    figure(
+      measured ? hours(all.measured_hours - all.used_hours) : "?",
+      "idle",
+      `and ${hours(all.gpu_hours - all.measured_hours)} not measured`,
+    ),
     viewer.oversees && figure(hours(all.reclaimable_hours), "reclaimable", "had idle servers been stopped"),
   );
 }
@@ -101,13 +118,21 @@ export function start(root) {
   let days = PERIODS.includes(asked) ? asked : 30;
   const pages = BREAKDOWNS.map(() => pager(10, show));
   const query = (by) => ({ by, since: daysOf(days)[0] });
-  const csv = (by) => button("CSV", `CSV by ${by}`, () => attempt(() => download("usage", { ...query(by), format: "csv" }, `gpu-usage-by-${by}.csv`)));
+  const csv = (by) =>
+    button("CSV", `CSV by ${by}`, () =>
+      attempt(() => download("usage", { ...query(by), format: "csv" }, `gpu-usage-by-${by}.csv`)),
+    );
 
   function breakdown({ by, column, title }, index) {
     const { rows } = data.parts[index];
     const label = (row) => row[column] ?? h("span.gpu-quiet", "none");
     const body = figures(title, label, pages[index].of(rows), Math.max(1e-9, rows[0]?.gpu_hours ?? 0));
-    return section(`By ${title.replace(/^[A-Z][a-z]/, (start) => start.toLowerCase())}`, csv(by), body, pages[index].rest(rows, by));
+    return section(
+      `By ${title.replace(/^[A-Z][a-z]/, (start) => start.toLowerCase())}`,
+      csv(by),
+      body,
+      pages[index].rest(rows, by),
+    );
   }
 
   function choose(value) {
@@ -118,29 +143,49 @@ export function start(root) {
 
   function show() {
     const columns = columnsOf(data.all.rows, data.days);
-    const period = choice("Period", PERIODS.map((n) => [n, `Last ${count(n, "day")}`]), days, choose);
+    const period = choice(
+      "Period",
+      PERIODS.map((n) => [n, `Last ${count(n, "day")}`]),
+      days,
+      choose,
+    );
     const scope = viewer.seesAll ? "Everyone’s" : viewer.oversees ? "Your people’s" : "Your";
     const legend = LAYERS.map(([kind, text]) => h("span.gpu-state", h(`i.gpu-cell.${kind}`), text));
     const body = [
       totals(data.all),
       h(".gpu-legend", legend, quiet(`GPU-hours a ${data.days > 100 ? "week" : "day"}, in UTC`)),
       chart(columns),
-      h("details", h("summary.gpu-quiet", "As a table"), figures("Day", (row) => row.label, [...columns].reverse())),
+      h(
+        "details",
+        h("summary.gpu-quiet", "As a table"),
+        figures("Day", (row) => row.label, [...columns].reverse()),
+      ),
     ];
+    const [first, ...others] = BREAKDOWNS.map(breakdown);
     const any = data.all.rows.length > 0;
     redraw(
       root,
-      section(`${scope} GPU-hours`, [period, csv("day")], any ? body : h("p.gpu-empty", "No GPU was held in this time.")),
-      any && h(".gpu-columns.is-wide", BREAKDOWNS.map(breakdown)),
+      section(
+        `${scope} GPU-hours`,
+        [period, csv("day")],
+        any ? body : empty("No GPU was held in this time."),
+      ),
+      any && h(".gpu-columns.is-wide", first, others.length > 0 && h("div", others)),
     );
   }
 
   async function load() {
     const [span, began] = [days, performance.now()];
     const answers = [];
-    for (const by of ["day", ...BREAKDOWNS.map((each) => each.by)]) answers.push(await read("usage", query(by)));
+    for (const by of ["day", ...BREAKDOWNS.map((each) => each.by)])
+      answers.push(await read("usage", query(by)));
     // A long period of a large ledger is slow to add up, so it is asked for less often.
-    return { days: span, all: answers[0], parts: answers.slice(1), refresh_seconds: Math.max(15, (performance.now() - began) / 20) };
+    return {
+      days: span,
+      all: answers[0],
+      parts: answers.slice(1),
+      refresh_seconds: Math.max(15, (performance.now() - began) / 20),
+    };
   }
   const reload = follow(load, (fresh) => ((data = fresh), show()), 15);
 }

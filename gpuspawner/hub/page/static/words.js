@@ -1,20 +1,30 @@
 // Numbers, times and names as people read them.
 
 const formats = [0, 1, 2].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
-const dates = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+const dates = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "numeric",
+  minute: "2-digit",
+});
 
 export const number = (value, digits = 2) => formats[digits].format(value);
-export const hours = (value) => number(value, value >= 100 ? 0 : value >= 1 ? 1 : 2);
+export const hours = (value) =>
+  value > 0 && value < 0.005 ? "<0.01" : number(Math.max(0, value), value >= 100 ? 0 : value >= 1 ? 1 : 2);
+export const usedShare = (row) =>
+  row.measured_hours ? `${number((100 * row.used_hours) / row.measured_hours, 0)}%` : "";
 export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
 export const moment = (iso) => dates.format(new Date(iso));
 export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
 
 export function duration(seconds) {
   const minutes = Math.floor(Math.max(0, seconds) / 60);
-  if (minutes < 1) return "under 1 min";
+  if (minutes < 1) return "<1 min";
   if (minutes < 60) return `${minutes} min`;
   const [large, small, units] =
-    minutes < 2880 ? [Math.floor(minutes / 60), minutes % 60, ["h", "min"]] : [Math.floor(minutes / 1440), Math.floor(minutes / 60) % 24, ["d", "h"]];
+    minutes < 2880
+      ? [Math.floor(minutes / 60), minutes % 60, ["h", "min"]]
+      : [Math.floor(minutes / 1440), Math.floor(minutes / 60) % 24, ["d", "h"]];
   return `${large} ${units[0]}` + (small ? ` ${small} ${units[1]}` : "");
 }
 
@@ -22,10 +32,19 @@ export const since = (iso) => duration((Date.now() - Date.parse(iso)) / 1000);
 export const until = (iso) => duration((Date.parse(iso) - Date.now()) / 1000);
 export const gpus = (row) => (row.gpu_type ? `${row.units} × ${row.gpu_type}` : (row.profile ?? "GPUs"));
 export const serverName = (name) => (name ? `Server ${name}` : "Default server");
-export const whose = (row) => `${row.user}’s ${row.server ? `server ${row.server}` : "default server"}`;
+export const workOf = (row) => (row.job ? `job ${row.job}` : row.server);
+export const noun = (row) =>
+  row.job ? `job ${row.job}` : row.server ? `server ${row.server}` : "default server";
+export const whose = (row) => `${row.user}’s ${noun(row)}`;
 
 export function memory(row) {
   const gb = (mib) => number(mib / 1024, 1);
   if (row.memory_used_mib == null) return "unknown";
-  return row.memory_total_mib ? `${gb(row.memory_used_mib)} of ${gb(row.memory_total_mib)} GB` : `${gb(row.memory_used_mib)} GB`;
+  return row.memory_total_mib
+    ? `${gb(row.memory_used_mib)} of ${gb(row.memory_total_mib)} GB`
+    : `${gb(row.memory_used_mib)} GB`;
 }
+
+/** KubeSpawner's own profile_list may hold HTML, of which only the words are wanted. */
+export const profileName = ({ inherited, display_name: name }) =>
+  inherited ? new DOMParser().parseFromString(name, "text/html").body.textContent : name;

@@ -1,0 +1,75 @@
+// The admin's two tables: who waits, and who holds.
+
+import { moveButtons, removeButton, stopButton } from "./acting.js";
+import { h } from "./dom.js";
+import { viewer } from "./hub.js";
+import { bar, detail, empty, section, stateLabel, stateOf, table } from "./parts.js";
+import { count, gpus, memory, number, since, until, workOf } from "./words.js";
+
+const who = (row) => [h("strong", row.user), detail(workOf(row))];
+const keyOf = (row) => row.id ?? JSON.stringify([row.user, row.server, row.job]);
+const use = (row) =>
+  row.utilisation == null
+    ? "unknown"
+    : h("span.gpu-inline", bar(row.utilisation / 100), `${number(row.utilisation, 0)}%`);
+
+export function queue(data, rows, pages) {
+  const order = new Map(data.waiting.map((row, index) => [row, index + 1]));
+  const columns = [
+    viewer.seesAll && ["Order", (row) => (row.place ? order.get(row) : "kept")],
+    ["User", who],
+    [
+      "Wants",
+      (row) => [
+        gpus(row),
+        detail([row.reason, row.hold?.replace("for you", "for it")].filter(Boolean).join(" ")),
+      ],
+      "gpu-wide",
+    ],
+    ["Waited", (row) => since(row.since)],
+    ["Estimate", (row) => [row.estimate.text, row.place && detail(`number ${row.place} for its GPUs`)]],
+    [
+      "",
+      (row) =>
+        h(".gpu-buttons", viewer.manages && row.place && moveButtons(row), row.can_stop && removeButton(row)),
+    ],
+  ];
+  const others = data.length - data.waiting.filter((row) => row.place).length;
+  return section(
+    "Queue",
+    others > 0 && h("span.gpu-quiet", `and ${count(others, "request")} of other users`),
+    rows.length
+      ? [table(columns, pages.of(rows), keyOf), pages.rest(rows, "request")]
+      : empty(data.waiting.length ? "No request matches." : "Nobody is waiting."),
+  );
+}
+
+export function holders(data, rows, pages) {
+  const rank = (row) => ["idle", "held", "busy"].indexOf(stateOf(row));
+  const sorted = [...rows].sort(
+    (a, b) => rank(a) - rank(b) || b.units - a.units || (a.since + a.id < b.since + b.id ? -1 : 1),
+  );
+  const columns = [
+    ["User", who],
+    ["GPUs", (row) => [gpus(row), detail(row.node)]],
+    ["State", (row) => [stateLabel(stateOf(row)), row.idle_since && detail(`for ${since(row.idle_since)}`)]],
+    ["Utilisation", use],
+    ["Memory", memory],
+    ["Held for", (row) => since(row.since)],
+    [
+      "Stops in",
+      (row) =>
+        row.stops_at
+          ? [until(row.stops_at), row.warning && h("span.gpu-detail", { title: row.warning }, "warned")]
+          : ["no limit", row.would_stop_at && detail("would be reclaimed")],
+    ],
+    ["", (row) => h(".gpu-buttons", row.can_stop && stopButton(row))],
+  ];
+  return section(
+    "Holders",
+    rows.length > 1 && h("span.gpu-quiet", "Idle ones first"),
+    rows.length
+      ? [table(columns, pages.of(sorted), keyOf), pages.rest(sorted, "holder")]
+      : empty(data.running.length ? "No holder matches." : "Nobody holds a GPU."),
+  );
+}
