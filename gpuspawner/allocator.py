@@ -67,6 +67,7 @@ class Allocator:
         self.places: dict[str, Place] = {}  # in order, as of the last pass
         self.restoring = False  # grants nothing until those who waited before a restart are back
         self.restoring_jobs = False
+        self.last_job_at: dict[str, float] = {}  # by user, when they last had one running
         self.on_room: Callable[[], None] = lambda: None  # asks for `serve` to be called soon
         self.on_grant: Callable[[Waiter], None] = lambda waiter: None
 
@@ -177,7 +178,8 @@ class Allocator:
         let_in = returning or request.job or isinstance(answer, Grant)
         turned_away = self.closed(answer) if not let_in and isinstance(answer, Refusal) else None
         self.places[waiter.id] = place = Place(waiter, changed)
-        if self.serve() is not None:
+        # While jobs come back nothing is granted, and a pass for each of them would take quadratic time.
+        if (request.job and self.restoring_jobs) or self.serve() is not None:
             self.on_room()  # so that whoever keeps the timer learns of it
         if turned_away and place.outcome is None:
             self.leave(place)
@@ -222,8 +224,10 @@ class Allocator:
         now, clock = self.granted(), self._clock()
         if self.restoring_jobs or (self.restoring and now.policy.queue.enabled):
             now = replace(now, doubt=now.doubt or _RESTORING)
-        for place in self.places.values():
-            if place.waiter.request.job and place.standing and place.standing.refusal.is_own:
+        self.last_job_at |= {lease.owner.user: clock for lease in now.leases if lease.job}
+        for place in (place for place in self.places.values() if place.waiter.request.job):
+            place.waiter.last_served = self.last_job_at.get(place.waiter.least.owner.user, 0)
+            if place.standing and place.standing.refusal.is_own:
                 place.waiter.turn_began = clock
         self._last_pass = outcome = serve([p.waiter for p in self.places.values()], self._holds, now, clock)
         ended: list[tuple[Waiter, Reservation | Refusal]] = [
@@ -249,7 +253,7 @@ class Allocator:
             before, place.standing = place.standing, standing
             if before is None or _summary(before) != _summary(standing):
                 place.changed()
-            times += [place.waiter.arrived + place.waiter.patience(now.policy), place.waiter.not_before]
+            times += [place.waiter.gives_up(now.policy), place.waiter.not_before]
             times += [standing.hold.until] if standing.hold else []
         times += [held.lapses_at for held in self._reservations.values() if held.lapses_at and self.places]
         return min((moment for moment in times if moment > clock), default=None)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..keeper.hub_api import HubApi, HubError, Slow
-from ..rules.jobs.orders import ENVIRONMENT, is_notebook
+from ..rules.jobs.commands import ENVIRONMENT, is_notebook
 from .job_output import follow, say, standing
 from .tables import printable
 

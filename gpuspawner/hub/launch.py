@@ -85,8 +85,7 @@ class Launch:
         self.release()
         if self.steered and refusal.passes:
             return
-        hopeful = refusal.passes or (refusal.reason == "unknown" and self.has_waited)
-        if not (hopeful and self.request.count and (self.runtime.policy.queue.enabled or self.request.job)):
+        if not (self.request.count and self._can_wait_out(refusal)):
             raise refusal
         self.spawner.log.info("%s waits again: %s", self.spawner._log_name, refusal.fact)
         # GPUs that a hook added were never granted, so they join at the back.
@@ -95,6 +94,10 @@ class Launch:
         self._setbacks = min(self._setbacks + 1, 10)
         self.has_waited |= front
         await self._queue(front, time.time() + delay, refusal)
+
+    def _can_wait_out(self, refusal: Refusal) -> bool:
+        hopeful = refusal.passes or (refusal.reason == "unknown" and self.has_waited)
+        return hopeful and self.runtime.policy.queue.enabled
 
     async def _prepare_again(self) -> None:
         """Hours may have passed: the home and the user's rights are checked as they are now."""

@@ -9,6 +9,9 @@ from .request import Grant, Reach, Request, SoleHome
 from .scheduling import expression
 from .snapshot import Snapshot
 
+# All of them, as the next of a sweep would take the home at once.
+_END_JOBS = "let your jobs end, or cancel them on the GPUs page"
+
 
 @dataclass(frozen=True)
 class Attachment:
@@ -65,7 +68,7 @@ def _tie(request: Request, others: list[Attachment]) -> Reach | None:
     if request.home is None or not others:
         return None
     other = min(others, key=lambda other: (other.node is None, other.job is not None))
-    advice = "cancel it, or wait for it to end" if other.job else "stop it first"
+    advice = _END_JOBS if other.job else "stop it first"
     if request.home.one_pod:
         return Reach((), f"your home can serve one pod at a time and {other.who} has it", advice, True)
     if other.node:

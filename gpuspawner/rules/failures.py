@@ -3,9 +3,11 @@
 import re
 
 from .gpu_types import is_gpu
-from .wording import Refusal, listing
+from .quantities import amount
+from .wording import Refusal, Setback, listing
 
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
+_NO_SUCH_IMAGE = re.compile("InvalidImageName|NeverPull|not found|no such host|unknown|denied|nauthorized")
 _ADMIN = "tell your administrator"
 
 
@@ -24,7 +26,11 @@ def rejection(what: str, message: str) -> Refusal:
             f"{_resource_word(name)} ({used.get(name)} of {limit.get(name)} in use, and this needs {value})"
             for name, value in asked.items()
         ]
-        return Refusal(
+        # In thousandths, which suits every resource.
+        never = any(
+            amount("cpu", value) > amount("cpu", limit.get(name, value)) for name, value in asked.items()
+        )
+        return (Refusal if never else Setback)(
             "pod",
             f"The cluster's quota {quota[1]} has too little left of {listing(parts)}; "
             "try again later, or ask your administrator to raise it.",
@@ -43,9 +49,10 @@ def pod_failure(reason: str, message: str, image: str) -> Refusal:
     cause = brief(message) or reason
     if "Image" in reason:
         advice = f"choose another image, or {_ADMIN}"
-        return Refusal("pod", f"The image {image} could not be downloaded ({cause}); {advice}.")
+        kind = Refusal if _NO_SUCH_IMAGE.search(f"{reason} {message}") else Setback
+        return kind("pod", f"The image {image} could not be downloaded ({cause}); {advice}.")
     if reason == "UnexpectedAdmissionError" or reason.startswith(("OutOf", "NodeAffinity")):
-        return Refusal(
+        return Setback(
             "pod", f"The node turned your server away ({reason}: {cause}); try again, or {_ADMIN}."
         )
     if reason in ("CrashLoopBackOff", "Exited"):

@@ -117,7 +117,8 @@ def read_pod(manifest: Json) -> Pod | None:
             () if finished else claim_names(spec),
             "deletionTimestamp" in metadata,
             _unschedulable(status),
-            _failure(status),
+            # A sidecar that crashes does not end a job.
+            None if JOB in labels and status.get("phase") == "Running" else _failure(status),
             status.get("phase") == "Running"
             and all(c.get("ready") for c in status.get("containerStatuses") or ()),
             _started(metadata, status) if spec.get("nodeName") else None,

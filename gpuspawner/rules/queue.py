@@ -26,6 +26,10 @@ from .wording import Refusal
 # Once a request waits, a node that goes away or a moment of doubt is no reason to throw it out.
 OUTLASTED = ("busy", "group", "turn", "own", "none", "unknown", "home")
 _RETRYING = Refusal("busy", "Another pod took the GPU first, so you are back at the front; wait a moment.")
+_OWN_GPUS = Refusal(
+    "own", "Your server has the GPUs that this needs, so the job waits for it to stop; stop it."
+)
+_AFTER_RETRY = Refusal("turn", "An earlier job of yours is about to be tried again; wait a moment.")
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,22 @@ def usable_spots(request: Request, now: Situation) -> dict[Spot, tuple[GpuType, 
     }
 
 
+def behind_own_server(request: Request, now: Situation) -> Refusal | None:
+    """For a job that could not run anywhere, whoever else left, while its owner's servers stay."""
+    servers = [lease for lease in now.leases if not lease.job and request.person.holds(lease)]
+    if not servers:
+        return None
+    taken: Counter[Spot] = Counter()
+    for held in (held for holdings in now.by_pod.values() for held in holdings if held.lease in servers):
+        taken[held.node or "", held.lease.type.resource] += held.needs.get(held.lease.type.resource, 0)
+    spots = usable_spots(request, now)
+    for name, resource in spots:
+        offer = now.snapshot.nodes[name].offer(resource) if name in now.snapshot.nodes else None
+        if offer is None or offer.units - taken[name, resource] >= request.count:
+            return None
+    return _OWN_GPUS if spots else None
+
+
 def serve(waiters: Iterable[Waiter], holds: Mapping[str, Hold], now: Situation, time: float) -> Outcome:
     line = in_order(waiters, now.policy.queue)
     current = _Pass(line, holds, now, time)
@@ -116,6 +136,7 @@ class _Pass:
         self._next_job: dict[str, Lease] = {}
         self._with_jobs = {lease.owner.user for lease in now.leases if lease.job}
         self._not_their_turn: dict[tuple[str, str], Refusal] = {}
+        self._waits_for_others: set[tuple[str, str]] = set()
         self._own_ahead: Counter[str] = Counter()
         self._gaps: dict[str, tuple[float, Mapping[str, int]]] = {}  # by held node: until when, and the room
         self._no_gap: set[tuple[str, str, str]] = set()
@@ -148,19 +169,20 @@ class _Pass:
         if request.home and (fresh := tied(request, self._attached[request.home.claim])) is not request:
             waiter = replace(waiter, request=fresh)
         answer = self._answer(waiter)
-        patience = waiter.patience(self._now.policy)
         if isinstance(answer, Grant) and self._time >= waiter.not_before:
             self._take(waiter, answer)
             self.outcome.grants.append((waiter, answer))
         elif isinstance(answer, Grant):
             if answer.node:
                 self._hold_room(answer.node, answer.needs)
+            if request.job:  # or a whole sweep would meet the same setback, each holding a GPU
+                self._not_their_turn[user, waiter.shape] = _AFTER_RETRY
             self._stand(waiter, waiter.setback or _RETRYING)
             return False
         elif answer.reason not in OUTLASTED:
             self.outcome.refusals.append((waiter, answer))
-        elif self._time - waiter.arrived >= patience:
-            longest = duration_text(patience)
+        elif self._time >= waiter.gives_up(self._now.policy):
+            longest = duration_text(waiter.patience(self._now.policy))
             sentence = f"No GPU came free in {longest}, the longest wait allowed; try again, or choose less."
             self.outcome.refusals.append((waiter, Refusal("queue", sentence)))
         else:
@@ -194,6 +216,9 @@ class _Pass:
             return answer
         if answer.reason == "busy" and not answer.personal:
             self._no_room[waiter.shape] = answer
+        if request.job and answer.reason == "busy" and (user, waiter.shape) not in self._waits_for_others:
+            self._waits_for_others.add((user, waiter.shape))
+            answer = behind_own_server(request, now) or answer
         if request.job and answer.is_own:
             self._not_their_turn[user, waiter.shape] = answer
             if answer.reason == "turn":

@@ -10,7 +10,7 @@ from .pools import awaits_gpu, members
 from .scheduling import Json
 from .snapshot import Snapshot
 from .stamps import parse_time
-from .wording import Refusal
+from .wording import Refusal, Setback
 
 REQUESTED = "A new node has been requested, which takes several minutes."
 _KARPENTER = "Failed to schedule pod, "
@@ -36,7 +36,7 @@ def stage(pool: Pool, snapshot: Snapshot) -> tuple[str, str]:
 
 def cloud_error(message: str) -> Refusal:
     if _QUOTA.search(message):
-        return Refusal(
+        return Setback(
             "pod", f"The cloud's quota for this GPU is used up ({brief(message)}); tell your administrator."
         )
     if _STOCK_OUT.search(message):

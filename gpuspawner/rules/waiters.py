@@ -29,9 +29,13 @@ class Waiter:
     setback: Refusal | None = None  # why it is backing off
     pinned: float | None = None  # its rank, if an admin has moved it
     turn_began: float = 0  # a job's wait counts from when its owner's earlier ones stopped being ahead
+    last_served: float = 0  # when a job's owner last had one running, so that a long sweep does not give up
 
     def patience(self, policy: Policy) -> float:
         return policy.jobs.max_wait if self.request.job else policy.queue.max_wait
+
+    def gives_up(self, policy: Policy) -> float:
+        return max(self.arrived, self.last_served) + self.patience(policy)
 
     @cached_property
     def shape(self) -> str:

@@ -37,6 +37,10 @@ class Refusal(Exception):
         return self.sentence.rpartition("; ")[0] + "."
 
 
+class Setback(Refusal):
+    """One that a later try may not meet, such as a full quota. A server is refused, but a job tries again."""
+
+
 def listing(items: Iterable[object], joiner: str = "and", most: int = 8) -> str:
     words = [str(item) for item in items]
     if len(words) > most:

@@ -5,6 +5,7 @@ import json
 import nbformat
 import pytest
 
+from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.jobs import (
@@ -187,6 +188,46 @@ def test_a_job_that_loses_its_gpu_to_another_tenant_goes_back_in_line_and_runs_o
     remove_pod(cluster, "tenants", "thief")
     finish(hub, cluster, job_id)
     assert runs(hub, cluster, "unlucky") == [job_id]
+
+
+def test_a_full_quota_and_a_node_that_turns_pods_away_fail_no_job_of_a_sweep(hub, cluster):
+    def reject(message):
+        cluster.core.patch_node("t4", {"metadata": {"annotations": {REJECT_ANNOTATION: message}}})
+
+    quota = {"metadata": {"name": "small"}, "spec": {"hard": {"requests.nvidia.com/gpu": "1"}}}
+    hub.core.create_namespaced_resource_quota(hub.namespace, quota)
+    try:
+        wait_for(lambda: hub.core.read_namespaced_resource_quota("small", hub.namespace).status.used)
+        assert "quota small" in ended(hub, submit(hub, "big", profile="a100", gpus=2))["message"]
+        first = submit(hub, "big", profile="a100")
+        until(hub, first, "running")
+        sweep = [submit(hub, "big", profile="t4") for _ in range(3)]
+        wait_for(lambda: "quota small" in (job(hub, sweep[0])["message"] or ""), 30)
+        reject("the device plugin is restarting")
+    finally:
+        hub.core.delete_namespaced_resource_quota("small", hub.namespace)
+    try:
+        wait_for(lambda: any("turned your job away" in (job(hub, x)["message"] or "") for x in sweep), 60)
+    finally:
+        reject(None)
+    for _ in sweep:
+        finish(
+            hub,
+            cluster,
+            wait_for(lambda: next((x for x in sweep if job(hub, x)["state"] == "running"), None), 60),
+        )
+    assert sorted(runs(hub, cluster, "big")) == sorted([first, *sweep])
+
+
+def test_a_sidecar_that_crashes_does_not_end_the_job(hub, cluster):
+    job_id = submit(hub, "eve", profile="a100")
+    has_begun(hub, cluster, job_id)
+    pod = job_pod(hub, job_id)
+    (sidecar,) = pod["status"]["initContainerStatuses"]
+    state = {"waiting": {"reason": "CrashLoopBackOff"}, "running": None}
+    crashed = {"status": {"initContainerStatuses": [{**sidecar, "state": state, "ready": False}]}}
+    hub.core.patch_namespaced_pod_status(pod["metadata"]["name"], hub.namespace, crashed)
+    assert finish(hub, cluster, job_id)["exit_code"] == 0
 
 
 def test_a_notebook_runs_into_a_copy_that_is_kept_when_a_cell_fails(hub, cluster):

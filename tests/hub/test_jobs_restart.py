@@ -66,6 +66,9 @@ def test_a_killed_hub_loses_no_job_and_repeats_none(start_hub, cluster):
 
 def test_a_home_that_one_node_has_at_a_time(start_hub, cluster):
     hub = start_hub(POLICY, nodes=NODES)
+    assert hub.spawn("ida", {"profile": "cpu"}).ready
+    hub.stop("ida")
+    assert hub.api("PATCH", "users/ida", json={"name": "ada"}).ok  # her home keeps its name
     assert hub.spawn("ada", {"profile": "cpu"}).ready
     assert pod_of(hub, "ada")["spec"]["nodeName"] == "a100"  # where most GPUs are unused
     beside = submit(hub, "ada")

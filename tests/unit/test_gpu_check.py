@@ -198,11 +198,19 @@ def test_a_file_in_the_working_folder_is_not_taken_for_pytorch(report, tmp_path)
     assert report()["builds"] == []
 
 
-def test_the_command_imports_no_library_but_click():
-    script = (
-        "import sys; old = set(sys.modules); import gpuspawner.cli.gpu_check; print(*set(sys.modules) - old)"
-    )
+def imported_by(modules):
+    script = f"import sys; old = set(sys.modules); import {modules}; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-c", script], env=os.environ, text=True).split()
+    return loaded, {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
 
-    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"click", "gpuspawner"}
+
+def test_the_command_imports_no_library_but_click():
+    loaded, libraries = imported_by("gpuspawner.cli.gpu_check")
+    assert libraries == {"click", "gpuspawner"}
     assert {name.split(".")[1] for name in loaded if name.startswith("gpuspawner.")} == {"cli"}
+
+
+def test_the_other_commands_for_a_notebook_need_only_what_its_image_has():
+    commands = ("run", "jobs", "keep", "status", "usage")
+    _, libraries = imported_by(", ".join(f"gpuspawner.cli.{name}" for name in commands))
+    assert {"click", "gpuspawner"} <= libraries <= {"click", "gpuspawner", "rich", "pygments", "attr"}

@@ -107,6 +107,28 @@ def test_a_job_outwaits_a_server_and_then_gives_up():
     assert "No GPU came free in 7 days" in lab.places["a1"].outcome.sentence
 
 
+def test_a_sweep_that_takes_longer_than_the_longest_wait_runs_to_its_end():
+    lab = Lab(1)
+    for n in range(10):
+        lab.ask(f"a{n}")
+    order = []
+    while lab.running():
+        order += lab.running()
+        lab.time += 2 * DAY
+        lab.allocator.serve()
+        lab.end(order[-1])
+    assert len(order) == 10
+
+
+def test_a_job_that_only_its_owners_server_keeps_out_says_so_and_holds_no_node():
+    lab = Lab(2, limit=4)
+    lab.ask("a-server", job=False)
+    lab.ask("a1", 2)
+    assert lab.places["a1"].standing.refusal.sentence.startswith("Your server has the GPUs")
+    lab.ask("b1")
+    assert lab.drain() == ["a-server", "b1", "a1"]
+
+
 @pytest.mark.parametrize(
     ("occupant", "filler", "fills"),
     [

@@ -117,6 +117,7 @@ class JobListHandler(_JobsHandler):
             self._check_access(user, order.server or "")
             job = await jobs.submit(user, order)
         except Refusal as refusal:
+            self.runtime.metrics.refused(refusal)
             raise SpawnRefused(refusal) from None
         self.set_status(201)
         self.finish(json.dumps(describe(job, user.name)))

@@ -39,7 +39,7 @@ def complete(menu: Menu, options: Json, saved: Any) -> tuple[Json, str | None]:
 def _best_profile(menu: Menu, options: Json, server: Pick | None) -> Profile:
     """The GPU profile that would start soonest; among equals the server's own, then the default."""
     now = menu.runtime.allocator.situation(menu.person, None)
-    unhindered = replace(now, leases=(), waiting=())  # so that every job of a sweep gets the same answer
+    unhindered = replace(now, leases=(), waiting=())  # a full limit is no reason for another GPU
     found: list[tuple[tuple[int, bool, bool], Profile]] = []
     refused = None
     for profile in menu.profiles:

@@ -5,28 +5,30 @@ import time
 from ...rules import failures
 from ...rules.availability import ask
 from ...rules.interruptions import is_stranded
-from ...rules.jobs.endings import SUCCEEDED, Ending, ending_of, not_started, removed
+from ...rules.jobs.endings import SUCCEEDED, Ending, ending_of, not_started, of_a_job, removed
 from ...rules.objects import Notebook, Pod
 from ...rules.scheduling import Json
 from ...rules.times import duration_text
-from ...rules.wording import Refusal
+from ...rules.wording import Refusal, Setback
 from ..new_nodes import NewNode
 from .job import Job
 
 _TICK_SECONDS = 2
 _POD_SECONDS = 30  # for the Job controller to make the pod
+_MOST_REJECTIONS = 8  # about three minutes, with the pauses between them
 _LOST_GRANT = Refusal("busy", "Its pod could not be placed, so it is back at the front; wait a moment.")
 
 
 class Following:
     def __init__(self, job: Job) -> None:
         self._job, self._runtime, self._began = job, job.runtime, time.time()
+        self._has_run = False
         self.events: list[Json] = []  # its pod's, which NewNode reads
         pool = job.launch.grant.pool if job.launch else None
         self._new_node = NewNode(self, job.runtime, pool) if pool else None
 
     async def outcome(self) -> Ending | Refusal:
-        """A Refusal means that no pod of the job has had a node."""
+        """A Refusal means that no container of the job has run."""
         while (found := self._job.stopping or await self._look()) is None:
             await self._job.next_change(_TICK_SECONDS)
         return found
@@ -35,15 +37,21 @@ class Following:
         job, pod = self._job, self._job.pod
         if pod is None or pod.notebook is None:
             return None if self._runtime.view.doubt else await self._without_pod()
-        if pod.node and job.record.started is None:
-            job.record.started, job.record.node = pod.notebook.started or time.time(), pod.node
+        is_bound = pod.notebook.started is not None  # `node` may be only nominated
+        if is_bound and job.record.started is None:
+            job.record.started, job.record.node = pod.notebook.started, pod.node
             if lease := pod.notebook.lease:
                 job.record.gpu_type = lease.type.name
             await job.save()
             job.changed.set()
             return None
         image = job.launch.spawner.image if job.launch else "of this job"
-        if ending := ending_of(pod.notebook, job.interruption, image):
+        self._has_run |= bool(pod.notebook.exit or (pod.requests and not pod.notebook.pending))
+        setback = self._setback(pod.notebook, image)
+        if setback and not pod.requests:  # its node turned it away
+            job.rejections += 1
+            return setback
+        if not setback and (ending := ending_of(pod.notebook, job.interruption, image)):
             return ending
         if job.pod_is_gone:
             return removed(job.interruption)
@@ -51,7 +59,19 @@ class Following:
             return None
         if is_stranded(pod, self._runtime.view.snapshot):
             return removed("node lost")
-        return self._on_its_node(pod, pod.notebook) if pod.node else await self._without_node(pod)
+        return self._on_its_node(pod, pod.notebook, setback) if is_bound else await self._without_node(pod)
+
+    def _setback(self, notebook: Notebook, image: str) -> Setback | None:
+        """A failure that another try may get past. For an image, the kubelet is the one to try."""
+        job = self._job
+        if not notebook.failure or notebook.terminating or self._has_run:
+            return None
+        refusal = failures.pod_failure(*notebook.failure, image)
+        # After a restart, the hub cannot tell that the pod never ran.
+        may_retry = notebook.pending or (job.launch and job.rejections < _MOST_REJECTIONS)
+        if may_retry and isinstance(refusal, Setback):
+            return Setback(refusal.reason, of_a_job(refusal.sentence))
+        return None
 
     async def _without_pod(self) -> Ending | Refusal | None:
         job = self._job
@@ -73,6 +93,9 @@ class Following:
         if launch is None:
             return _LOST_GRANT  # the hub has restarted, and knows no longer which node it was meant for
         job.note = failures.event_text("FailedScheduling", pod.notebook.unschedulable)
+        request, now = launch.request, self._runtime.allocator.granted()
+        if now.tie(request, servers_only=True).attachment not in (None, request.attachment):
+            return _LOST_GRANT  # a server has taken its home meanwhile
         is_late = time.time() - self._began > self._patience()
         if self._new_node:
             self.events = await job.insist(lambda: job.objects.events(pod.uid))
@@ -82,8 +105,7 @@ class Following:
                 return refusal
             job.note = self._new_node.stages[-1]
             return self._new_node.too_late() if is_late else None
-        request = launch.request
-        answer = ask(request, self._runtime.allocator.granted().replacing(request.pod, request.person))
+        answer = ask(request, now.replacing(request.pod, request.person))
         if isinstance(answer, Refusal) and answer.reason in ("busy", "none", "home", "own"):
             return answer
         if not is_late:
@@ -92,17 +114,20 @@ class Following:
         is_blind = not (launch.grant.node and self._runtime.view.snapshot.knows_all_pods)
         return _LOST_GRANT if is_blind else failures.never_scheduled(pod.notebook.unschedulable)
 
-    def _on_its_node(self, pod: Pod, notebook: Notebook) -> Ending | None:
+    def _on_its_node(self, pod: Pod, notebook: Notebook, setback: Setback | None) -> Ending | None:
         job, now = self._job, time.time()
         deadline = self._runtime.books.deadlines.get(pod.uid)
         if deadline and deadline.reason == "budget" and deadline.at <= now:
             return Ending(
                 cause="budget", message=f"It was stopped because {deadline.cause}; submit it later."
             )
-        job.note = "Getting its image and its home." if notebook.pending else None
+        job.note = (
+            setback.fact if setback else "Getting its image and its home." if notebook.pending else None
+        )
         if notebook.pending and now - (job.record.started or now) > self._patience():
             waited = duration_text(self._patience())
-            return not_started(f"Its pod did not start within {waited}; tell your administrator.")
+            late = f"Its pod did not start within {waited}; tell your administrator."
+            return not_started(setback.sentence if setback else late)
         return None
 
     def _patience(self) -> float:

@@ -30,6 +30,7 @@ class Job:
         self.key: Key | None = None
         self.pod: Pod | None = None  # as last seen
         self.pod_is_gone = False
+        self.rejections = 0  # by a node, before anything ran
         self.interruption: str | None = None
         self.note: str | None = None  # what a start is waiting for
         self.stopping: Ending | None = None
@@ -44,6 +45,10 @@ class Job:
         if self.pod and self.pod.notebook and not self.pod.notebook.pending:
             return "running"
         return "starting" if self.has_job_object or (self.launch and self.launch.reservation) else "waiting"
+
+    @property
+    def has_live_pod(self) -> bool:
+        return bool(self.pod and self.pod.requests and not self.pod_is_gone)
 
     def saw(self, key: Key, pod: Pod | None) -> None:
         if self.key not in (None, key):

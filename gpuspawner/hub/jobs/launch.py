@@ -1,6 +1,7 @@
 """Take a job through the same hooks, queue and checks as a server, up to its pod's manifest."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,10 @@ from ...rules.jobs.manifests import as_job_pod
 from ...rules.jobs.orders import Order
 from ...rules.jobs.records import JobRecord
 from ...rules.profiles import title
+from ...rules.queue import behind_own_server
 from ...rules.scheduling import Json
 from ...rules.times import duration_text
-from ...rules.wording import Refusal
+from ...rules.wording import Refusal, Setback
 from ..drafts import as_json
 from ..launch import Launch
 from ..manifests import final_manifest
@@ -47,10 +49,12 @@ class JobLaunch(Launch):
             raise Refusal("options", f"You have no server called {server!r}; name one that you have.")
         # Not the server's own, whose settings a profile would overwrite while it runs.
         spawner = user._new_spawner(server)
+        spawner.clear_state()
         spawner.job, spawner.launch, spawner.ticket, spawner.internal_ssl = job, self, None, False
         ticket = Ticket(job.id, None, job.submitted, pinned=job.pinned)
         super().__init__(spawner, runtime, ticket, resumed=order is None)
         self._order, self._accept = order, accept
+        self._first_setback: float | None = None
         self.in_line = asyncio.Event()
         self.on_move: Callable[[float | None], None] = lambda pinned: None
 
@@ -97,7 +101,8 @@ class JobLaunch(Launch):
         # Only the server that the user sits in is sure not to stop.
         here = [x for x in now.leases if me.holds(x) and not x.job and x.owner.server == order.server]
         alone = replace(now, leases=here)
-        answer = ask(alone.tie(self.request, servers_only=True), alone)
+        request = alone.tie(self.request, servers_only=True)
+        answer = behind_own_server(request, alone) or ask(request, alone)
         if isinstance(answer, Refusal) and answer.reason == "own":
             fact = answer.fact[:-1].removesuffix(", so the job waits for it to stop")
             raise Refusal(
@@ -105,6 +110,12 @@ class JobLaunch(Launch):
                 f"{fact}, so --wait would never end; leave out --wait and stop the server, "
                 "and the job starts by itself.",
             )
+
+    def _can_wait_out(self, refusal: Refusal) -> bool:
+        """More than a server would: nobody is there to try again, and the next job would fare no better."""
+        self._first_setback = since = self._first_setback or time.time()
+        hopeful = isinstance(refusal, Setback) or refusal.reason in ("none", "unknown")
+        return refusal.passes or (hopeful and time.time() - since < self.runtime.policy.jobs.max_wait)
 
     def _settle(self) -> None:
         self.in_line.set()

@@ -105,8 +105,7 @@ class Life:
         if job.launch:
             job.launch.release()
         job.launch = None
-        is_live = bool(job.pod and job.pod.requests and not job.pod_is_gone)
-        if job.key and is_live:
+        if job.key and job.has_live_pod:
             self._runtime.books.explain(job.key, f"job: {ending.cause}")
         output = await job.last_output()
         ended = job.pod.notebook.ended if job.pod and job.pod.notebook and not job.pod.requests else None

@@ -184,6 +184,8 @@ class Jobs:
         found = list(filter(None, map(self._restored, config_maps)))
         for job in sorted(found, key=lambda job: job.record.submitted):
             self._jobs[job.record.id], job.has_job_object = job, job.record.id in with_job_object
+        ran = sorted((job.record.ended or 0, job.owner.user) for job in found if job.record.started)
+        self._runtime.allocator.last_job_at |= {user: ended for ended, user in ran}
         for key, pod in self._runtime.view.snapshot.notebooks.items():
             self._saw(key, pod)
         self.problem = None
@@ -220,13 +222,10 @@ class Jobs:
     async def _tidy(self) -> None:
         now, newer = time.time(), Counter[str]()
         for job in reversed([job for job in self._jobs.values() if job.ended.is_set()]):
-            age, is_live = (
-                now - (job.record.ended or now),
-                job.pod and job.pod.requests and not job.pod_is_gone,
-            )
+            age = now - (job.record.ended or now)
             newer[job.owner.user] += 1
             expired = age > self._runtime.policy.jobs.keep or newer[job.owner.user] > _MOST_ENDED
-            if job.has_job_object and (expired or is_live or age > _POD_KEPT_SECONDS):
+            if job.has_live_pod or (job.has_job_object and (expired or age > _POD_KEPT_SECONDS)):
                 await clear_away(job)
             if expired:
                 await job.insist(partial(self._objects.remove_record, job.record.id))

@@ -1,4 +1,4 @@
-"""Get a job its grant and make its Job, or take the Job back if its pod never had a node."""
+"""Get a job its grant and make its Job, or take the Job back if its pod never ran."""
 
 import asyncio
 from collections.abc import Callable
@@ -74,15 +74,22 @@ async def _tried(job: Job, launch: JobLaunch) -> Json:
 
 async def withdraw(job: Job) -> bool:
     """False if its pod got a node after all."""
-    if job.key and not await job.insist(partial(job.objects.remove_pod_if_unbound, job.key[1])):
+    was_rejected = job.record.started is not None
+    if job.key and was_rejected:
+        job.runtime.books.explain(job.key, "did not start")
+    elif job.key and not await job.insist(partial(job.objects.remove_pod_if_unbound, job.key[1])):
         return False
     await job.insist(lambda: job.objects.remove_job(job.record.id))
+    if job.key and was_rejected:
+        await job.insist(partial(job.objects.remove_pod, job.key[1]))
     with suppress(TimeoutError):
         async with asyncio.timeout(60):
             while job.key and not job.pod_is_gone:
                 await job.next_change(1)
     job.has_job_object = False
     job.forget_pod()
+    if was_rejected:
+        await job.save(job.record.model_copy(update={"started": None, "node": None}))
     if job.launch and job.launch.reservation:
         job.launch.reservation.in_flight = False
     return True

@@ -24,12 +24,16 @@ class Ending(BaseModel):
 SUCCEEDED = Ending(cause="succeeded", message="It finished.", exit_code=0)
 
 
-def not_started(sentence: str) -> Ending:
+def of_a_job(sentence: str) -> str:
     """The sentences of a spawn speak of a server."""
     for words in ("our server", "This server"):
         if " has your home" not in sentence:
             sentence = sentence.replace(words, words.replace("server", "job"))
-    return Ending(cause="not started", message=sentence)
+    return sentence
+
+
+def not_started(sentence: str) -> Ending:
+    return Ending(cause="not started", message=of_a_job(sentence))
 
 
 def removed(interruption: str | None) -> Ending:

@@ -7,18 +7,9 @@ from dataclasses import dataclass
 from ..scheduling import Json
 from ..times import parse_duration
 from ..wording import Refusal, listing, quoted
+from .commands import ENVIRONMENT, is_notebook
 
 MAX_BYTES = 32 * 1024
-# What selects a Python environment. They reach the command, and never the pod's own variables.
-ENVIRONMENT = (
-    "PATH",
-    "PYTHONPATH",
-    "PYTHONUSERBASE",
-    "LD_LIBRARY_PATH",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "CONDA_DEFAULT_ENV",
-)
 _OPTIONS = ("profile", "gpus", "image")
 _FIELDS = ("command", *_OPTIONS, "time", "cwd", "env", "server", "wait")
 
@@ -32,10 +23,6 @@ class Order:
     env: dict[str, str]
     server: str | None  # whose home and image it uses; None from outside any server
     wait: bool  # whether someone sits waiting for it
-
-
-def is_notebook(command: list[str]) -> bool:
-    return command[0].lower().endswith(".ipynb")
 
 
 def read_order(body: bytes) -> Order:

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from ..scheduling import Json
 from ..stamps import JOB, Owner, job_name, read_owner
+from .commands import is_notebook
 from .endings import Ending
-from .orders import is_notebook
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
@@ -25,7 +25,7 @@ class JobRecord(BaseModel):
     time_limit: float | None
     submitted: float
     pinned: float | None = None  # where an admin moved it to
-    started: float | None = None  # once set, the job is never started again
+    started: float | None = None  # while set, the job is not started again
     node: str | None = None
     units: int | None = None
     gpu_type: str | None = None
