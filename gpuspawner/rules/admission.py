@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from .attachments import Attachment, attachments, tied, untied
-from .capacity import Obstacle, Reserved, Room, for_count, survey, try_room
+from .capacity import Obstacle, Reserved, Room, for_count, try_alike, try_room
 from .gpu_types import NVIDIA_GPU, GpuType
 from .limits import Cap, Person, Total, caps, over_limit
 from .misses import no_fit, no_such_gpu
@@ -16,6 +16,7 @@ from .policy import GpuMatch, Policy
 from .pools import grant_on, openings, under_ceiling
 from .profiles import check_access, matching_types, selected_model
 from .request import Grant, Request
+from .shelves import shortlist
 from .sizing import Sizer
 from .snapshot import Snapshot
 from .stamps import Lease
@@ -108,7 +109,7 @@ def _decide(request: Request, now: Situation, rooms: Sequence[Room] | None) -> G
     if now.snapshot.knows_nodes:
         try:
             if rooms is None:
-                rooms = survey(request, now.snapshot, now.reserved, now.policy)
+                rooms = shortlist(request, now.snapshot, now.reserved, now.policy)
             return _on_a_node(request, now, rooms, sizer)
         except Refusal as refusal:
             if refusal.reason not in ("none", "busy", "home"):
@@ -154,7 +155,7 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
         raise refusal
     misses = []
     for room in allowed:
-        outcome = try_room(room, sizer, request.count, now.snapshot.knows_all_pods)
+        outcome = try_alike(room, sizer, request.count, now.snapshot.knows_all_pods)
         if isinstance(outcome, Grant):
             return outcome
         misses.append(outcome)

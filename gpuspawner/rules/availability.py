@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from .admission import Situation, decide
-from .capacity import Room, free_units, gpu_tolerations, survey, untolerated
+from .capacity import Room, free_units, gpu_tolerations, total_units, untolerated
 from .gpu_types import GpuType
 from .limits import Person
 from .objects import Node
@@ -15,6 +15,7 @@ from .pools import openings
 from .profiles import ANY_GPU, matching_types, may_use, title
 from .quantities import cards_text
 from .request import Grant, Request
+from .shelves import shortlist
 from .snapshot import Snapshot
 from .spot import is_spot
 from .stamps import Owner
@@ -63,7 +64,7 @@ def availability(request: Request, now: Situation) -> Availability:
     profile, snapshot = request.profile, now.snapshot
     counts = profile.gpu.counts if profile.gpu else [0]
     smallest = replace(request, count=min(counts))
-    rooms = survey(smallest, snapshot, now.reserved, now.policy)
+    rooms = shortlist(smallest, snapshot, now.reserved, now.policy)
     answers = {count: ask(replace(request, count=count), now, rooms) for count in counts}
     images = [(image, ask(replace(smallest, images=(image,)), now)) for image in profile.images]
     types = tuple(dict.fromkeys(room.offer.type for room in rooms))
@@ -77,7 +78,7 @@ def availability(request: Request, now: Situation) -> Availability:
     found = partial(Availability, request, types=types, counts=answers, images=images, has_spot=spot)
     if now.doubt or not snapshot.knows_nodes:
         return found("unknown", None, None)
-    total = sum(room.offer.units for room in rooms)
+    total = total_units(rooms)
     free = free_units(rooms, smallest, snapshot.knows_all_pods)
     if (
         not free
@@ -113,8 +114,8 @@ def inventory(snapshot: Snapshot) -> list[tuple[GpuType, int, int]]:
     rows = []
     for gpu in matching_types(ANY_GPU, snapshot):
         request = Request(_NOBODY, ANY_GPU, 1, {"containers": [{}]}, ("", ""), only=gpu)
-        rooms = survey(request, snapshot, {}, Policy())
-        rows.append((gpu, sum(room.offer.units for room in rooms), free_units(rooms, request)))
+        rooms = shortlist(request, snapshot, {}, Policy())
+        rows.append((gpu, total_units(rooms), free_units(rooms, request)))
     return rows
 
 
@@ -145,7 +146,7 @@ def unusable_because(request: Request, policy: Policy, snapshot: Snapshot) -> st
     if not people:
         return f"Nobody may use the profile {title(profile)}; list some groups or users for it."
     now = Situation(policy, snapshot)
-    rooms = survey(request, snapshot, {}, policy)
+    rooms = shortlist(request, snapshot, {}, policy)
     for person in people:
         answer = ask(replace(request, person=person), now, rooms)
         if isinstance(answer, Grant) or answer.reason != "limit":

@@ -1,10 +1,10 @@
 """Where a pod would really fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from .gpu_types import vendor
+from .gpu_types import GpuType, vendor
 from .images import cannot_run
 from .labels import Offer
 from .objects import Node
@@ -70,39 +70,76 @@ class Room:
     free: Mapping[str, int]
     image: Image | None
     obstacle: Obstacle | None
-    detail: str = ""
+    detail: str
 
     @property
     def free_units(self) -> int:
         return max(0, self.free[self.offer.type.resource])
 
+    @property
+    def names(self) -> Collection[str]:
+        """Of the nodes that it stands for."""
+        return (self.node.name,)
+
+    def alike(self) -> Iterator["Room"]:
+        yield self
+
+    def order(self) -> tuple[bool, int, str]:
+        """The fullest node first, so that whole nodes stay free."""
+        return self.free_units == self.offer.units, self.free_units, self.node.name
+
+    def servers_that_fit(self, sizer: Sizer, sees_all: bool) -> int:
+        gpu, free, servers = self.offer.type, dict(self.free), 0
+        while not lacking(needs := sizer.needs(sizer.on(self.node, gpu, free, sees_all), gpu), free):
+            more = free[gpu.resource] // needs[gpu.resource]
+            if all(value * more <= free.get(name, 0) for name, value in needs.items()):
+                return servers + more  # a later share grows only into what is left over
+            servers += 1
+            for name, value in needs.items():
+                free[name] = free.get(name, 0) - value
+        return servers
+
+
+class Surveyor:
+    """Looks at the nodes of one GPU type for one request."""
+
+    def __init__(self, request: Request, gpu: GpuType, snapshot: Snapshot, policy: Policy) -> None:
+        self.gpu, self._request, self._snapshot = gpu, request, snapshot
+        self._tolerations = [
+            *(request.spec.get("tolerations") or ()),
+            *gpu_tolerations([gpu.resource], policy),
+            *(SPOT_TOLERATIONS if request.profile.capacity == "spot" else ()),
+        ]
+
+    @property
+    def offers(self) -> Mapping[str, Offer]:
+        return self._snapshot.offers.get(self.gpu, {})
+
+    def room(self, name: str, reserved: Reserved) -> Room | None:
+        """None unless the node has this GPU and passes the request's selectors."""
+        request, capacity = self._request, self._request.profile.capacity
+        if (offer := self.offers.get(name)) is None:
+            return None
+        node = self._snapshot.nodes[name]
+        if not selects(request.spec, name, node.labels):
+            return None
+        if capacity and not suits(capacity, is_spot(node.labels)):
+            return None
+        return room_on(request, node, offer, self._tolerations, free_on(node, self._snapshot, reserved))
+
 
 def survey(
     request: Request, snapshot: Snapshot, reserved: Reserved, policy: Policy, only_node: str | None = None
 ) -> list[Room]:
-    """The nodes that have the request's GPU and pass its selectors, best first.
-
-    Within a type, the fullest node comes first, so that whole nodes stay free.
-    """
+    """Every node that has the request's GPU and passes its selectors, best first."""
     rooms: list[Room] = []
-    capacity = request.profile.capacity
     for gpu in matching_types(request.profile, snapshot):
-        if request.only not in (None, gpu):
-            continue
-        tolerations = [*(request.spec.get("tolerations") or ()), *gpu_tolerations([gpu.resource], policy)]
-        tolerations += SPOT_TOLERATIONS if capacity == "spot" else []
-        nodes = (
-            (snapshot.nodes[name], offer)
-            for name, offer in snapshot.offers[gpu].items()
-            if only_node in (None, name)
-        )
-        found = [
-            room_on(request, node, offer, tolerations, free_on(node, snapshot, reserved))
-            for node, offer in nodes
-            if selects(request.spec, node.name, node.labels)
-            and (not capacity or suits(capacity, is_spot(node.labels)))
-        ]
-        rooms += sorted(found, key=lambda r: (r.free_units == r.offer.units, r.free_units, r.node.name))
+        if request.only in (None, gpu):
+            surveyor = Surveyor(request, gpu, snapshot, policy)
+            found = (
+                surveyor.room(name, reserved) for name in ([only_node] if only_node else surveyor.offers)
+            )
+            rooms += sorted(filter(None, found), key=Room.order)
     return rooms
 
 
@@ -122,7 +159,7 @@ def room_on(
             return Room(node, offer, free, image, Obstacle.VOLUME, reach.fact)
     if node.closed or taint:
         return Room(node, offer, free, image, Obstacle.CLOSED, node.closed or "not taking new work")
-    return Room(node, offer, free, image, None)
+    return Room(node, offer, free, image, None, "")
 
 
 def for_count(rooms: Sequence[Room], request: Request) -> Sequence[Room]:
@@ -150,23 +187,26 @@ def try_room(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tu
     return Grant(size, room.image, gpu, count, node.name, room.offer, needs, is_spot(node.labels))
 
 
+def try_alike(room: Room, sizer: Sizer, count: int, sees_all: bool) -> Grant | tuple[Obstacle, str]:
+    """The first grant among the nodes that `room` stands for, or else the miss that came closest."""
+    misses = []
+    for each in room.alike():
+        outcome = try_room(each, sizer, count, sees_all)
+        if isinstance(outcome, Grant):
+            return outcome
+        misses.append(outcome)
+        # Only for want of something other than GPUs can the next fare better.
+        if outcome[0] not in (Obstacle.TOO_SMALL, Obstacle.NO_ROOM) or outcome[1] == room.offer.type.resource:
+            break
+    return max(misses, key=lambda miss: miss[0])
+
+
+def total_units(rooms: Sequence[Room]) -> int:
+    return sum(room.offer.units * len(room.names) for room in rooms)
+
+
 def free_units(rooms: Sequence[Room], request: Request, sees_all: bool = True) -> int:
     """How many GPUs servers like this one could take, if they started one after another."""
-    sizer, total = Sizer(request), 0
-    known: dict[object, int] = {}  # a large cluster has many nodes that are alike
-    for room in for_count(rooms, request):
-        if not room.obstacle and room.free_units:
-            alike = (room.offer.type, *room.node.allocatable.items(), *room.free.items())
-            if alike not in known:
-                known[alike] = _servers_that_fit(room, sizer, sees_all) * request.count
-            total += known[alike]
-    return total
-
-
-def _servers_that_fit(room: Room, sizer: Sizer, sees_all: bool) -> int:
-    gpu, free, servers = room.offer.type, dict(room.free), 0
-    while not lacking(needs := sizer.needs(sizer.on(room.node, gpu, free, sees_all), gpu), free):
-        servers += 1
-        for name, value in needs.items():
-            free[name] = free.get(name, 0) - value
-    return servers
+    sizer = Sizer(request)
+    usable = (room for room in for_count(rooms, request) if not room.obstacle and room.free_units)
+    return request.count * sum(room.servers_that_fit(sizer, sees_all) for room in usable)

@@ -1,6 +1,7 @@
 """How much CPU and memory a server gets."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from .gpu_types import GpuType, is_gpu
 from .objects import Node
@@ -38,6 +39,13 @@ class Sizer:
                 self._written[name] = written
             elif request.count and not _SETTINGS[name] & profile.kubespawner_override.keys():
                 self._shared.append(name)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for requests that get the same size everywhere."""
+        return repr(
+            [self._count, self._floor, self._ceiling, self._own, self._pod, self._written, self._shared]
+        )
 
     def anywhere(self) -> Size:
         limits = {name: value for name, value in self._written.items() if name == "memory"}

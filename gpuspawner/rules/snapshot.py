@@ -11,6 +11,12 @@ from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_n
 from .scheduling import Json
 
 
+class Memo:
+    """Something worked out from one GPU type's nodes."""
+
+    stale: set[str]  # the nodes that have changed since
+
+
 @dataclass
 class Snapshot:
     """Read it without an `await` in between, and it is consistent."""
@@ -29,6 +35,7 @@ class Snapshot:
     launch_errors: dict[str, tuple[str, str]] = field(default_factory=dict)
     offers: dict[GpuType, dict[str, Offer]] = field(default_factory=dict)  # by type, then node
     requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by node
+    memos: dict[GpuType, dict[str, Memo]] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, manifests: Iterable[Json]) -> "Snapshot":
@@ -61,19 +68,35 @@ class Snapshot:
 
     def set_node(self, key: Key, node: Node | None) -> None:
         name = key[1]
+        self._changed(name)
         if old := self.nodes.pop(name, None):
             for offer in old.offers:
                 del self.offers[offer.type][name]
                 if not self.offers[offer.type]:
                     del self.offers[offer.type]
+                    self.memos.pop(offer.type, None)
         if node:
             self.nodes[name] = node
             for offer in node.offers:
                 self.offers.setdefault(offer.type, {})[name] = offer
+            self._changed(name)
+
+    def _changed(self, name: str) -> None:
+        node = self.nodes.get(name) if self.memos else None
+        for offer in node.offers if node else ():
+            memos = self.memos.get(offer.type, {})
+            for kind, memo in list(memos.items()):
+                memo.stale.add(name)
+                if len(memo.stale) > 2 * len(self.offers[offer.type]):  # unused, while nodes came and went
+                    del memos[kind]
 
     def set_pod(self, key: Key, pod: Pod | None) -> None:
         old = self.pods.pop(key, None)
         self.notebooks.pop(key, None)
+        if (old and (old.node, old.requests)) != (pod and (pod.node, pod.requests)):
+            for changed in (old, pod):
+                if changed and changed.node:
+                    self._changed(changed.node)
         if old and old.node and old.requests:
             self.requested[old.node].subtract(old.requests)
             if not self.requested[old.node]["pods"]:

@@ -1,0 +1,83 @@
+"""Whatever has changed since they were sorted, shelves give the answers that a look at every node would."""
+
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuspawner.rules.admission import Situation
+from gpuspawner.rules.availability import ask
+from gpuspawner.rules.capacity import free_units, survey, total_units
+from gpuspawner.rules.request import Grant
+from gpuspawner.rules.shelves import shortlist
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+
+from .builders import GPU, pod, policy, request
+
+ROOMY = policy(limits={"default": {"gpus": 8}})
+names = st.sampled_from([f"n{i}" for i in range(6)])
+
+
+def a_node(name, card, count, cpu, rack, cordoned):
+    manifest = gpu_node(name, card, count, cpu=cpu, labels={"rack": rack})
+    manifest["spec"]["unschedulable"] = cordoned
+    return manifest
+
+
+nodes = st.builds(
+    a_node,
+    names,
+    st.sampled_from([A100, A100, T4]),
+    st.sampled_from([2, 4]),
+    st.sampled_from([4, 32]),
+    st.sampled_from("ab"),
+    st.sampled_from([False, False, False, True]),
+)
+needs = st.fixed_dictionaries({GPU: st.integers(0, 2), "cpu": st.sampled_from([0, 3, 30])})
+pods = st.builds(pod, st.sampled_from("pqrs"), names, needs, st.sampled_from(["Running", "Succeeded"]))
+steps = st.tuples(nodes | pods | names, st.dictionaries(names, needs, max_size=2))
+WIDE = {"containers": [{"resources": {"requests": {"cpu": 8}}}]}
+REQUESTS = [
+    request(count=n, spec=spec) for n in (1, 2) for spec in ({}, WIDE, {"nodeSelector": {"rack": "a"}})
+]
+
+
+def gist(answer, rooms):
+    """Nodes that are equally full may be taken in either order."""
+    if isinstance(answer, Grant):
+        return next((r.offer.type, *r.order()[:2]) for r in rooms if r.node.name == answer.node)
+    return answer.reason
+
+
+@given(st.lists(nodes, min_size=3), st.lists(steps, min_size=3, max_size=10))
+def test_shelves_answer_as_a_full_survey_does(first, changes):
+    snapshot = Snapshot.of(first)
+    for change, reserved in changes:
+        snapshot.set_node(("", change), None) if isinstance(change, str) else snapshot.add(change)
+        now = Situation(ROOMY, snapshot, reserved=reserved)
+        for asked in REQUESTS:
+            every, short = (find(asked, snapshot, reserved, ROOMY) for find in (survey, shortlist))
+            assert sorted(name for room in short for name in room.names) == sorted(r.node.name for r in every)
+            assert total_units(short) == total_units(every)
+            assert free_units(short, asked) == free_units(every, asked)
+            assert gist(ask(asked, now), every) == gist(ask(asked, now, every), every)
+
+
+def test_a_node_that_is_short_of_cpus_does_not_hide_the_others_on_its_shelf():
+    manifests = [gpu_node(name, cpu=cpu) for name, cpu in [("a", 4), ("b", 32), ("c", 32)]]
+    snapshot = Snapshot.of([*manifests, pod("p", "b", {"cpu": 30})])
+    assert len(shortlist(request(spec=WIDE), snapshot, {}, ROOMY)) == 1
+    assert ask(request(spec=WIDE), Situation(ROOMY, snapshot)).node == "c"
+
+
+def test_what_is_remembered_stays_bounded():
+    snapshot = Snapshot.of([gpu_node("stays")])
+    for n in range(200):
+        shortlist(replace(request(), spec={"nodeName": f"n{n}"}), snapshot, {}, ROOMY)
+    (memos,) = snapshot.memos.values()
+    assert len(memos) == 64
+    for n in range(10):
+        snapshot.add(gpu_node(f"n{n}"))
+        snapshot.set_node(("", f"n{n}"), None)
+    assert not memos
