@@ -34,11 +34,13 @@ class Hub:
         policy_file: Path | None = None,
         config_file: Path | None = None,
         is_demo: bool = False,
+        is_stock: bool = False,
     ) -> None:
+        """One that `is_stock` runs plain KubeSpawner, to compare with."""
         self._cluster = cluster
         self.folder = folder
         self.namespace = namespace
-        self._rights, self._is_demo = rights, is_demo
+        self._rights, self._is_demo, self._is_stock = rights, is_demo, is_stock
         self.policy_file = policy_file
         self.config_file = config_file
         self._port = port or free_port()
@@ -97,6 +99,7 @@ class Hub:
             "password": self.password,
             "admin_token": self.admin_token,
             "is_demo": self._is_demo,
+            "is_stock": self._is_stock,
             "policy_file": self.policy_file and str(self.policy_file),
             "config_file": self.config_file and str(self.config_file),
         }

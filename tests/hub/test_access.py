@@ -9,7 +9,7 @@ from gpuspawner.hub.jobs.api import routes as job_routes
 from gpuspawner.hub.page.routes import routes as page_routes
 from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
-from tests.support.jobs import ended, job, submit
+from tests.support.jobs import RWX, ended, job, submit
 from tests.support.manifests import add_tenant, offered, pod_of, remove_pod
 from tests.support.queueing import join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
@@ -23,7 +23,7 @@ NAMES = [MARKUP[:10], "member", "waiter"]  # of those who hold or wait throughou
 def hub(start_module_hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("templates")
     (folder / "page.html").write_text(THEIR_PAGE)
-    config = f"{CONFIG}\nc.JupyterHub.template_paths = [{str(folder)!r}]"
+    config = f"{RWX}{CONFIG}\nc.JupyterHub.template_paths = [{str(folder)!r}]"
     hub = start_module_hub(policy(), config, nodes=NODES)
     assert hub.spawn(MARKUP, SMALL).ready and hub.spawn("member", BIG).ready
     join(hub, "waiter", SMALL)

@@ -49,7 +49,8 @@ def test_no_example_goes_untested():
         str(path.relative_to(EXAMPLES)) for pattern in ("*.yaml", "*.py") for path in EXAMPLES.rglob(pattern)
     }
     policies = {f"policies/{name}.yaml" for name in ("workstation", "lab", "course")}
-    found = {name for name in found if not name.startswith("platforms/")}  # test_platforms.py has those
+    # test_platforms.py and test_monitoring_chart.py have those.
+    found = {name for name in found if not name.startswith(("platforms/", "monitoring/"))}
     assert found == {"jupyterhub_config.py", "z2jh-values.yaml", *policies}
 
 
@@ -129,5 +130,5 @@ def test_the_chart_grants_exactly_the_rights_that_these_hubs_run_with(cluster, s
         return actions(rbac.read_namespaced_role("hub", hub.namespace).rules)
 
     everywhere = actions(rbac.read_cluster_role(f"{shared_hub.namespace}-hub").rules)
-    assert local(shared_hub) - local(stock) == actions(chart["namespace"])
+    assert local(shared_hub) - local(stock) == actions(chart["namespace"] + chart["jobs"])
     assert everywhere == actions(chart["cluster"] + chart["allPods"])

@@ -27,6 +27,7 @@ class RunningHub(HubClient):
         config: str,
         rights: Rights,
         namespace: str | None,
+        is_stock: bool = False,
     ) -> None:
         name = f"hub-{next(_numbers)}"
         self.folder = cluster.folder / name
@@ -40,6 +41,7 @@ class RunningHub(HubClient):
             rights=rights,
             policy_file=self.policy_file,
             config_file=self._config_file,
+            is_stock=is_stock,
         )
         self.log_file = self.hub.log = self.folder / "hub.log"
         self.url, self.password, self.admin_token = self.hub.url, self.hub.password, self.hub.admin_token

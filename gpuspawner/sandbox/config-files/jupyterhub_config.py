@@ -25,6 +25,7 @@ c.JupyterHub.authenticator_class = SandboxAuthenticator
 c.Authenticator.allow_all = True
 c.Authenticator.admin_users = {"admin"}
 c.JupyterHub.api_tokens = {sandbox["admin_token"]: "admin"}
+c.JupyterHub.trust_user_provided_tokens = True  # it is random, so each request need not hash it 16,384 times
 
 c.JupyterHub.bind_url = sandbox["url"]
 c.JupyterHub.hub_bind_url = sandbox["hub_url"]
@@ -49,7 +50,10 @@ c.KubeSpawner.namespace = sandbox["namespace"]
 # Pods share this machine's ports, where a Jupyter of the user's own may hold 8888.
 c.KubeSpawner.port = sandbox["server_port"]
 
-gpuspawner.configure(c)
+if sandbox["is_stock"]:
+    c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
+else:
+    gpuspawner.configure(c)
 c.GPUSpawner.jobs_by_default = sandbox["is_demo"]
 c.GPUSpawner.exporter_urls = [sandbox["exporter"] + "/metrics"]
 c.GPUSpawner.utilisation_interval = sandbox["utilisation_interval"]
