@@ -2,10 +2,9 @@
 
 import math
 import re
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-
-from kubernetes.utils import parse_quantity
 
 MIB = 2**20
 GIB = 2**30
@@ -13,13 +12,21 @@ GIB = 2**30
 # Drivers report up to 8% less memory than the box says: a 16 GB T4 reads 15360 MiB.
 _SOLD_GB = (2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 180, 192, 288)
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([mgt])i?b?", re.IGNORECASE)
+# The Kubernetes client has a parser, but importing that package costs the hub and the keeper 13 MB each.
+_QUANTITY = re.compile(r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,3})?)([numk]|[KMGTPE]i?)?")
+_SUFFIXES = {
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
+    **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
+    "K": Decimal(1000),
+}
 
 
 @lru_cache(maxsize=4096)
 def amount(resource: str, quantity: str | float) -> int:
     """A Kubernetes quantity in the scheduler's unit: millicores for CPU, whole units for the rest."""
-    value = parse_quantity(str(quantity))
-    if not value.is_finite() or value.adjusted() > 20:
+    match = _QUANTITY.fullmatch(str(quantity).strip())
+    value = Decimal(match[1]) * _SUFFIXES[match[2] or ""] if match else None
+    if value is None or value.adjusted() > 20:
         raise ValueError(f"Invalid number format: {quantity}")
     return math.ceil(value * 1000 if resource == "cpu" else value)
 
