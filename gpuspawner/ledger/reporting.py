@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from ..rules.reports import HOURS, MAX_ROWS, Query
 from ..rules.times import DAY, HOUR, iso
-from .tables import leases, stretches
+from .tables import SUMS, leases, stretches
 
 Sql = sa.ColumnElement[Any]
 
@@ -26,7 +26,7 @@ def _day_of(moment: Any, dialect: str) -> Sql:
     return sa.cast(days if dialect == "sqlite" else sa.func.floor(days), sa.Integer)
 
 
-def _held(hub: str, query: Query, now: float, dialect: str) -> sa.CTE:
+def _held(hub: str, query: Query, now: float, dialect: str) -> sa.Subquery:
     """The leases that were asked for, cut to the period and, for a report by day, into days."""
     c = leases.c
     start, end = _later(c.start, query.since), _earlier(c.end, min(query.until, now))
@@ -36,40 +36,58 @@ def _held(hub: str, query: Query, now: float, dialect: str) -> sa.CTE:
         accounts, names = [str(o.account) for o in query.owners], [o.user for o in query.owners]
         # By account, so that a new user of an old name does not see its history.
         wanted.append(c.account.in_(accounts) | (c.account.is_(None) & c.user.in_(names)))
-    columns = [c.id, start.label("since"), end.label("until"), _day_of(start, dialect).label("day")]
+    carried = [
+        name for name in dict.fromkeys(["id", "cards", "start", "end", *SUMS, *query.keys]) if name != "day"
+    ]
+    cut = [start.label("since"), end.label("until"), _day_of(start, dialect).label("day")]
+    whole = sa.select(*(c[name] for name in carried), *cut).where(*wanted)
     if "day" not in query.by:
-        return sa.select(*columns).where(*wanted).cte("held")
-    days = sa.select(*columns).where(*wanted).cte("days", recursive=True)
+        return whole.subquery("held")
+    # Recursion is slow, so only leases that see a midnight go through it.
+    is_long = (_day_of(start, dialect) + 1) * DAY < end
+    days = whole.where(is_long).cte("days", recursive=True)
     d = days.c
-    midnight = (d.day + 1) * DAY
-    days = days.union_all(sa.select(d.id, d.since, d.until, d.day + 1).where(midnight < d.until))
+    following = sa.select(*(d[name] for name in carried), d.since, d.until, d.day + 1)
+    days = days.union_all(following.where((d.day + 1) * DAY < d.until))
     d = days.c
     since, until = _later(d.since, d.day * DAY), _earlier(d.until, (d.day + 1) * DAY)
-    return sa.select(d.id, since.label("since"), until.label("until"), d.day).cte("held")
+    parts = sa.select(*(d[name] for name in carried), since, until, d.day)
+    return sa.union_all(whole.where(~is_long), parts).subquery("held")
+
+
+def _measured(lease: Sql, since: Sql, until: Sql) -> list[Sql]:
+    """The seconds of each of SUMS within a period. A stretch that is cut counts in proportion."""
+    s = stretches.c
+    overlap, length = _earlier(s.end, until) - _later(s.start, since), s.end - s.start
+    return [
+        sa.select(sa.func.coalesce(sa.func.sum(overlap * share), 0.0))
+        .where(s.lease == lease, s.end > since, s.start < until)
+        .scalar_subquery()
+        for share in (1, s.used / length, s.reclaimable / length)
+    ]
+
+
+def summing_up() -> sa.Update:
+    """Notes the sums of a lease that has ended, so that most reports never read its stretches."""
+    c = leases.c
+    sums = dict(zip(SUMS, _measured(c.id, c.start, c.end), strict=True))
+    return leases.update().where(c.id == sa.bindparam("lease_id"), c.end.is_not(None)).values(sums)
 
 
 def report(connection: sa.Connection, hub: str, query: Query, now: float) -> list[dict[str, Any]]:
-    held, c, s = _held(hub, query, now, connection.dialect.name), leases.c, stretches.c
-    h = held.c
-    overlap = _earlier(s.end, h.until) - _later(s.start, h.since)
-
-    def measured(share: Any) -> Sql:
-        """A stretch that is cut counts in proportion."""
-        seconds = sa.select(sa.func.coalesce(sa.func.sum(overlap * share), 0.0))
-        return seconds.where(s.lease == h.id, s.end > h.since, s.start < h.until).scalar_subquery()
-
-    length = s.end - s.start
-    seconds = [h.until - h.since, measured(1), measured(s.used / length), measured(s.reclaimable / length)]
-    hours = [each * c.cards / HOUR for each in seconds]
-    keys = [h.day if name == "day" else c[name] for name in query.keys]
+    h = _held(hub, query, now, connection.dialect.name).c
+    is_whole = (h.since == h.start) & (h.until == h.end)
+    measured = zip(SUMS, _measured(h.id, h.since, h.until), strict=True)
+    seconds = [h.until - h.since, *(sa.case((is_whole, h[name]), else_=part) for name, part in measured)]
+    hours = [each * h.cards / HOUR for each in seconds]
+    keys = [h[name] for name in query.keys]
     if query.by == ("lease",):
-        select = sa.select(*keys, *map(sa.label, HOURS, hours)).order_by(c.start, c.id)
+        select = sa.select(*keys, *map(sa.label, HOURS, hours)).order_by(h.start, h.id)
     else:
         totals = list(map(sa.label, HOURS, map(sa.func.sum, hours)))
         select = sa.select(*keys, *totals, sa.func.count().label("leases")).group_by(*keys)
         select = select.order_by(*([h.day] if "day" in query.by else []), totals[0].desc(), *keys)
-    select = select.select_from(held.join(leases, c.id == h.id)).limit(MAX_ROWS + 1)
-    rows = [dict(row) for row in connection.execute(select).mappings()]
+    rows = [dict(row) for row in connection.execute(select.limit(MAX_ROWS + 1)).mappings()]
     for row in rows if "day" in query.by else ():
         row["day"] = str(iso(row["day"] * DAY))[:10]
     return rows

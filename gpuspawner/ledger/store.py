@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from ..rules.reports import Query
 from ..rules.stretches import Stretch
 from ..rules.usage import Record
-from .reporting import report
+from .reporting import report, summing_up
 from .tables import leases, stretches
 
 Entry = Record | Stretch
@@ -54,6 +54,9 @@ class Store:
                 latest = {c.name: insert.excluded[c.name] for c in table.c if c.name != "hub"}
                 if rows:
                     connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=latest), rows)
+            changed = {entry.id if isinstance(entry, Record) else entry.lease for entry in entries}
+            if changed:
+                connection.execute(summing_up(), [{"lease_id": lease} for lease in changed])
 
     def recent(self, since: float) -> list[Record]:
         """Those that are open, or ended after `since`."""

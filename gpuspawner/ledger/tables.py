@@ -4,6 +4,8 @@ from sqlalchemy import Column, Double, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
+SUMS = ("measured", "used", "reclaimable")  # seconds, over the stretches of a lease that has ended
+
 leases = Table(
     "gpuspawner_leases",
     metadata,
@@ -24,6 +26,7 @@ leases = Table(
     Column("seen", Double, nullable=False),
     Column("end", Double),
     Column("reason", Text),
+    *(Column(name, Double, nullable=False, server_default="0") for name in SUMS),
     Index("gpuspawner_leases_end", "end"),
     Index("gpuspawner_leases_account", "account"),
 )

@@ -20,6 +20,10 @@ def upgrade() -> None:
         sa.Column("units", sa.Integer, nullable=False),
         *(sa.Column(name, sa.Double, nullable=False) for name in ("cards", "start", "seen")),
         sa.Column("end", sa.Double),
+        *(
+            sa.Column(name, sa.Double, nullable=False, server_default="0")
+            for name in ("measured", "used", "reclaimable")
+        ),
         if_not_exists=True,  # SQLite does not roll back a table if the hub dies here
     )
     op.create_index("gpuspawner_leases_end", "gpuspawner_leases", ["end"], if_not_exists=True)
