@@ -10,6 +10,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from .rules.admission import Holding, Situation, decide
 from .rules.attachments import Attachment
@@ -23,8 +24,9 @@ from .rules.pools import landing
 from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
 from .rules.request import Grant, Request
 from .rules.snapshot import Snapshot
+from .rules.spots import rooms_for
 from .rules.stamps import HubIdentity, Lease
-from .rules.waiters import Hold, Waiter, rank
+from .rules.waiters import Hold, Spot, Waiter, rank
 from .rules.wording import Refusal
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
@@ -136,6 +138,12 @@ class Allocator:
         """A job counts towards nothing until it is granted."""
         return [place.waiter.least for place in self.places.values() if not place.waiter.request.job]
 
+    def line_for(self, spots: frozenset[Spot]) -> list[Waiter]:
+        """Those who wait for any of these, in order."""
+        standings = ((p.waiter, p.standing) for p in self.places.values() if p.standing)
+        overlaps = cache(lambda theirs: not spots.isdisjoint(theirs))
+        return [waiter for waiter, its in standings if not its.refusal.is_own and overlaps(its.spots)]
+
     @property
     def held_nodes(self) -> list[str]:
         return sorted(self._last_pass.held_room)
@@ -165,7 +173,8 @@ class Allocator:
         One that is `returning` has been let in before, so it outlasts what a waiter would, and a full queue.
         """
         now = self.situation(request.person, request.pod)
-        answer = ask(now.tie(request), now)
+        tied = now.tie(request)
+        answer = ask(tied, now, rooms_for(tied, now.snapshot, now.reserved, now.policy))
         returning &= now.policy.queue.enabled or request.job is not None
         if (
             isinstance(answer, Refusal)
@@ -229,7 +238,8 @@ class Allocator:
             place.waiter.last_served = self.last_job_at.get(place.waiter.least.owner.user, 0)
             if place.standing and place.standing.refusal.is_own:
                 place.waiter.turn_began = clock
-        self._last_pass = outcome = serve([p.waiter for p in self.places.values()], self._holds, now, clock)
+        waiters = [place.waiter for place in self.places.values()]
+        self._last_pass = outcome = serve(waiters, self._holds, now, clock, self._last_pass.memory)
         ended: list[tuple[Waiter, Reservation | Refusal]] = [
             (waiter, self._reserve(waiter.request, grant, now.policy)) for waiter, grant in outcome.grants
         ]
@@ -251,6 +261,7 @@ class Allocator:
         for waiter_id, standing in outcome.standings.items():
             place = self.places[waiter_id]
             before, place.standing = place.standing, standing
+            place.waiter = outcome.retied.get(waiter_id, place.waiter)
             if before is None or _summary(before) != _summary(standing):
                 place.changed()
             times += [place.waiter.gives_up(now.policy), place.waiter.not_before]

@@ -10,9 +10,9 @@ from ..rules.ownership import Home
 from ..rules.policy import Profile
 from ..rules.profiles import InheritedProfile, default_of, image_title, title
 from ..rules.quantities import cards_text, cpu_text, size_text
-from ..rules.queue import usable_spots
 from ..rules.request import Grant, Request, Size
 from ..rules.scheduling import Json
+from ..rules.spots import Finder, spots_of
 from ..rules.times import duration_text
 from ..rules.wording import Refusal, listing
 from .accounts import is_orphan
@@ -88,9 +88,8 @@ def _verdict(answer: Answer, menu: Menu) -> Json:
 
 
 def _line_length(request: Request, now: Situation, menu: Menu) -> int:
-    spots = usable_spots(request, now)
-    places = menu.runtime.allocator.places.values()
-    return sum(1 for place in places if place.standing and place.standing.competes_for(spots))
+    found = Finder(now.snapshot, now.policy).find(request, now.reserved)
+    return len(menu.runtime.allocator.line_for(spots_of(found)))
 
 
 def _mention_free(cards: list[Json]) -> None:

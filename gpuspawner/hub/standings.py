@@ -1,20 +1,17 @@
 """Where a waiter stands, in words."""
 
-import math
 import time
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from ..allocator import Place
-from ..rules.deadlines import run_time_limit
-from ..rules.estimates import Occupant, Pool, estimate, estimate_text
+from ..rules.estimates import Bounds, estimate_text
+from ..rules.outlook import outlook
 from ..rules.profiles import title
 from ..rules.queue import Standing
 from ..rules.times import duration_text
 from ..rules.waiters import GROUP, Spot
 from .runtime import Runtime
-
-Bounds = tuple[float, float] | None
 
 _FRESH_SECONDS = 15
 # For each set of nodes: when it was worked out, and each waiter's range.
@@ -77,27 +74,6 @@ def _bounds(place: Place, standing: Standing, runtime: Runtime) -> Bounds:
 
 
 def _simulate(spots: frozenset[Spot], runtime: Runtime, now: float) -> dict[str, Bounds]:
-    snapshot = runtime.view.snapshot
-    occupants: dict[Spot, list[Occupant]] = {spot: [] for spot in spots}
-    for _, pod, record in runtime.books.running():
-        for resource, units in pod.gpus.items():
-            if (record.node, resource) in occupants:
-                own = pod.notebook and pod.notebook.time_limit
-                limit = own or run_time_limit(record, runtime.policy) or math.inf
-                occupants[record.node, resource].append(Occupant(units, now - record.start, limit))
-    pools, names = [], set()
-    for (name, resource), found in sorted(occupants.items()):
-        node = snapshot.nodes.get(name)
-        if node and not node.closed and (offer := node.offer(resource)):
-            taken = snapshot.requested[name][resource] if name in snapshot.requested else 0
-            pools.append(Pool(max(0, offer.units - taken), tuple(found)))
-            names.add(offer.type.name)
-    places = runtime.allocator.places.values()
-    line = [place.waiter for place in places if place.standing and place.standing.competes_for(spots)]
-    requests = [Occupant(w.request.count, 0, w.request.time_limit or math.inf) for w in line]
-    ranges = estimate(pools, requests, runtime.books.usage.durations(names))
-    # A wait of nothing means that something is in the way which is not simulated, such as memory.
-    return {
-        waiter.id: bounds if bounds and bounds[1] else None
-        for waiter, bounds in zip(line, ranges, strict=True)
-    }
+    line = runtime.allocator.line_for(spots)
+    running = [(pod, record) for _, pod, record in runtime.books.running()]
+    return outlook(spots, line, running, runtime.view.snapshot, runtime.books.usage, runtime.policy, now)

@@ -8,7 +8,7 @@ from ..allocator import Place
 from ..rules.admission import Situation
 from ..rules.budgets import budgets_of
 from ..rules.deadlines import run_time_limit
-from ..rules.estimates import estimate_text
+from ..rules.estimates import Bounds, estimate_text
 from ..rules.limits import Cap, Person
 from ..rules.objects import Pod
 from ..rules.quantities import cards_text, number_text
@@ -19,7 +19,7 @@ from ..rules.usage import Record
 from .accounts import account_of, person_of
 from .keeping import idle_fields
 from .runtime import Runtime
-from .standings import Bounds, report
+from .standings import report
 from .tickets import Ticket
 
 

@@ -56,6 +56,12 @@ def untied(request: Request) -> Request:
     return replace(request, reach=tuple(tie for tie in request.reach if not tie.attached))
 
 
+def home_node(request: Request) -> str | None:
+    """The node that it is tied to."""
+    tie = request.attachment
+    return tie.terms[0]["matchFields"][0]["values"][0] if tie and tie.terms else None
+
+
 def tied(request: Request, attached: Iterable[Attachment]) -> Request:
     """The request as it stands while these have its home. It is the same object if nothing has changed."""
     tie = _tie(request, [other for other in attached if other.slot != request.pod])

@@ -209,8 +209,8 @@ class Queue(Section):
     """The wait that is worth one level of priority. Unset, 8h."""
     usage_half_life: Seconds = 7 * DAY
     """How fast past use stops counting against a user. Unset, 7d."""
-    hold: Seconds = 4 * HOUR
-    """How long a node is first held for a large request. Unset, 4h."""
+    hold: Seconds = 2 * HOUR
+    """How long a node is first held for a large request. Unset, 2h."""
 
 
 class Jobs(Section):

@@ -141,7 +141,7 @@ def test_a_job_that_only_its_owners_server_keeps_out_says_so_and_holds_no_node()
     ],
 )
 def test_a_job_fills_a_held_node_only_if_it_ends_in_time(occupant, filler, fills):
-    lab = Lab(4, limit=4)
+    lab = Lab(4, limit=4, queue={"hold": "4h"})
     lab.ask("z", seconds=occupant)
     lease = lab.places.pop("z").outcome.lease
     notes = {**lease.owner.annotations(), LEASE: lease.annotation()}

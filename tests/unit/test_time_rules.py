@@ -16,7 +16,7 @@ from gpuspawner.rules.reports import read_query
 from gpuspawner.rules.snapshot import Snapshot
 from gpuspawner.rules.times import DAY, HOUR, parse_duration
 from gpuspawner.rules.usage import Record, recent_use
-from gpuspawner.rules.waiters import Waiter, next_hold, rank
+from gpuspawner.rules.waiters import Stay, Waiter, next_hold, rank, time_to_drain
 from gpuspawner.sandbox.nodes import T4, gpu_node
 
 from .builders import GPU, person, pod, policy, request
@@ -84,10 +84,22 @@ def test_waiting_outweighs_both_use_and_priority_in_the_end():
 def test_a_hold_moves_then_lapses_then_comes_back_for_longer():
     queue, hold, story, time = policy(queue={"hold": "4h"}).queue, None, [], 0
     for _ in range(4):
-        hold = next_hold(hold, [(("a", "gpu"), 2), (("b", "gpu"), 1)], queue, time)
+        hold = next_hold(hold, [(("a", "gpu"), 1), (("b", "gpu"), 2)], queue, time)
         story.append((hold.spot and hold.spot[0], (hold.until - time) / HOUR))
         time = hold.until
     assert story == [("a", 4), ("b", 4), (None, 1), ("a", 8)]
+
+
+def test_a_node_drains_sooner_with_new_leases_or_a_near_time_limit_than_with_one_old_lease_or_a_tenant():
+    new = time_to_drain(3, [Stay(1, NOW - HOUR, None)] * 3 + [Stay(1, 0, None)], NOW)
+    limited = time_to_drain(1, [Stay(1, NOW - DAY / 2, NOW + 60)], NOW)
+    old, tenant = time_to_drain(1, [Stay(1, NOW - DAY / 2, None)], NOW), time_to_drain(1, [], NOW)
+    assert limited < new < old < tenant
+
+
+def test_an_estimate_never_passes_a_time_limit():
+    ((low, high),) = estimate([Pool(0, (Occupant(1, 0, HOUR),))], [Occupant(1)], [HOUR] * 20)
+    assert low < high == HOUR
 
 
 def test_most_real_waits_fall_inside_the_estimate():

@@ -1,0 +1,155 @@
+"""The CPU time of one pass over a long queue, on a large cluster whose GPUs are all taken.
+
+python -m benchmarks.queue_pass cluster.json --pods 10000 --waiters 1000
+
+The real allocator does the work, but the snapshot is filled from the file, with no API server.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from random import Random
+
+from gpuspawner.allocator import Allocator, Place
+from gpuspawner.rules.gpu_types import GpuType
+from gpuspawner.rules.limits import Person
+from gpuspawner.rules.policy import Policy
+from gpuspawner.rules.queue import least_lease
+from gpuspawner.rules.request import Request, SoleHome
+from gpuspawner.rules.scheduling import Json
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.stamps import LEASE, Account, HubIdentity, Lease, Owner, job_name
+from gpuspawner.rules.times import HOUR, iso
+from gpuspawner.rules.waiters import Waiter
+
+HUB = HubIdentity("hub", "hub", "lab")
+LEASES = 500
+PASSES = 21
+_BORN = datetime(2026, 1, 1, tzinfo=UTC)
+_COUNTS = {1: 70, 2: 15, 4: 10, 8: 5}  # in per cent of requests
+_GROUPS = [f"team-{number}" for number in range(10)]
+_JOB_SHARE = (
+    0.2  # of waiters. Half of their owners have a server running, whose home ties the job to its node.
+)
+
+
+def _policy(snapshot: Snapshot) -> Policy:
+    """A profile for any GPU and one for each model. Half of the groups have a total."""
+    most = {gpu.model: max(offer.units for offer in on.values()) for gpu, on in snapshot.offers.items()}
+    profiles = [
+        {"slug": f"p{number}", "gpu": {"model": model, "counts": [n for n in _COUNTS if n <= units]}}
+        for number, (model, units) in enumerate([(None, max(most.values())), *most.items()])
+    ]
+    totals = {group: {"total_gpus": 100} for group in _GROUPS[::2]}
+    return Policy.model_validate({"profiles": profiles, "limits": {"default": {"gpus": 8}, "groups": totals}})
+
+
+def _owner(number: int) -> Owner:
+    return Owner(HUB.name, f"user-{number}", Account(number, _BORN))
+
+
+def _spec(owner: Owner | None, gpus: dict[str, int]) -> Json:
+    requests = {"cpu": "100m", "memory": "256Mi"} | {name: str(units) for name, units in gpus.items()}
+    volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": owner.user}}] if owner else []
+    return {"containers": [{"name": "main", "resources": {"requests": requests}}], "volumes": volumes}
+
+
+def _tenant(name: str, node: str, gpus: dict[str, int]) -> Json:
+    metadata = {"name": name, "namespace": "tenant"}
+    return {"kind": "Pod", "metadata": metadata, "spec": _spec(None, gpus) | {"nodeName": node}}
+
+
+def _server(number: int, node: str, gpu: GpuType, started: float) -> Json:
+    owner, groups = _owner(number), frozenset({_GROUPS[number % len(_GROUPS)]})
+    lease = Lease(owner.user, owner, gpu.cards, gpu, "p0", groups, "lab")
+    notes = owner.annotations() | {LEASE: lease.annotation()}
+    return {
+        "kind": "Pod",
+        "metadata": {"name": owner.user, "namespace": "lab", "uid": owner.user, "annotations": notes},
+        "spec": _spec(owner, {gpu.resource: 1}) | {"nodeName": node},
+        "status": {"phase": "Running", "startTime": iso(started)},
+    }
+
+
+def _fill(snapshot: Snapshot, pods: int, random: Random, now: float) -> list[GpuType]:
+    """One pod for each GPU, and the rest without. Returns the types of this hub's leases, by user."""
+    units = [(name, gpu) for gpu, on in snapshot.offers.items() for name in on for _ in range(on[name].units)]
+    random.shuffle(units)
+    ours = min(LEASES, len(units) // 2)
+    for number, (node, gpu) in enumerate(units):
+        if number < ours:
+            snapshot.add(_server(number, node, gpu, now - random.uniform(0, 48 * HOUR)))
+        else:
+            snapshot.add(_tenant(f"gpu-{number}", node, {gpu.resource: 1}))
+    names = list(snapshot.nodes)
+    for number in range(pods - len(units)):
+        snapshot.add(_tenant(f"cpu-{number}", names[number % len(names)], {}))
+    return [gpu for _, gpu in units[:ours]]
+
+
+def _requests(waiters: int, held: list[GpuType], policy: Policy, random: Random) -> list[Request]:
+    jobs, everyone = int(waiters * _JOB_SHARE), range(len(held) + waiters)
+    tied = min(jobs // 2, len(held))
+    members = {
+        g: frozenset(_owner(n).user for n in everyone[i :: len(_GROUPS)]) for i, g in enumerate(_GROUPS)
+    }
+    by_model = {profile.gpu.model: profile for profile in policy.profiles if profile.gpu}
+    requests = []
+    for index in range(waiters):
+        number = index if index < tied else len(held) + index
+        owner, group = _owner(number), _GROUPS[number % len(_GROUPS)]
+        person = Person(owner, frozenset({group}), {group: members[group]}, random.expovariate(1 / 50))
+        # A third take any GPU. The rest name a model, the common ones more often.
+        model = (held[number] if index < tied else random.choice(held)).model
+        profile = by_model[None if random.random() < 1 / 3 else model]
+        assert profile.gpu
+        (count,) = random.choices(profile.gpu.counts, [_COUNTS[n] for n in profile.gpu.counts])
+        job = f"j{index}" if index < jobs else None
+        pod, home = ("lab", job_name(job) if job else owner.user), SoleHome(("lab", owner.user), False)
+        limit = HOUR * random.choice([1, 4, 24]) if job else None
+        requests.append(
+            Request(person, profile, count, _spec(owner, {}), pod, home=home, job=job, job_time=limit)
+        )
+    return requests
+
+
+def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000) -> list[float]:
+    """CPU seconds of each pass. Before each, a pod gives back its GPU, as when the hub makes a pass."""
+    snapshot, random, now = Snapshot.of(nodes), Random(0), time.time()
+    policy = _policy(snapshot)
+    held = _fill(snapshot, pods, random, now)
+    allocator = Allocator(snapshot, HUB, lambda: (policy, None))
+    situation = allocator.granted()
+    for number, request in enumerate(_requests(waiters, held, policy, random)):
+        # Not by `join`, which makes a pass for each.
+        request = situation.tie(request)
+        waiter = Waiter(str(number), request, least_lease(request, situation), now - random.uniform(0, HOUR))
+        allocator.places[waiter.id] = Place(waiter, lambda: None)
+    allocator.serve()
+    if len(allocator.places) != waiters:
+        raise RuntimeError(f"Only {len(allocator.places)} of {waiters} requests wait; check the nodes.")
+    with_gpus, times = [key for key, pod in snapshot.pods.items() if pod.gpus], []
+    for key in random.sample(with_gpus, min(PASSES, len(with_gpus))):
+        snapshot.set_pod(key, None)
+        began = time.process_time()
+        allocator.serve()
+        times.append(time.process_time() - began)
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cluster", type=Path, help="what trace_to_cluster.py wrote")
+    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--waiters", type=int, default=1000)
+    options = parser.parse_args()
+    times = measure(json.loads(options.cluster.read_text())["items"], options.pods, options.waiters)
+    median, most = statistics.median(times) * 1000, max(times) * 1000
+    print(f"{len(times)} passes: median {median:.0f} ms, most {most:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

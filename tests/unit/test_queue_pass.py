@@ -1,0 +1,131 @@
+"""The short cuts of a pass over the queue give the answers that the long way gives."""
+
+import weakref
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+from random import Random
+
+import pytest
+
+from benchmarks.queue_pass import PASSES, measure
+from gpuspawner.rules.admission import Situation
+from gpuspawner.rules.attachments import Attachment, tied
+from gpuspawner.rules.availability import ask
+from gpuspawner.rules.capacity import survey
+from gpuspawner.rules.gpu_types import GpuType
+from gpuspawner.rules.limits import LeaseIndex, caps
+from gpuspawner.rules.queue import least_lease, serve
+from gpuspawner.rules.request import Grant, SoleHome
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.spots import rooms_for
+from gpuspawner.rules.stamps import Lease
+from gpuspawner.rules.waiters import Waiter
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
+
+from .builders import GPU, as_job, person, pod, policy, request
+
+NODES = [gpu_node("a1", A100, 4), gpu_node("a2", A100, 2), gpu_node("t1", T4, 2), node("cpu")]
+NAMES = ["a1", "a2", "t1", "cpu"]
+LIMITS = {"default": {"gpus": 4}, "groups": {"team": {"total_gpus": 4}}}
+
+
+def member(name):
+    return person(name, ["team"], members={"team": frozenset("ab")}) if name in "ab" else person(name)
+
+
+def lease(name, cards=1):
+    return Lease(name, member(name).owner, Fraction(cards), GpuType(GPU), groups=member(name).groups)
+
+
+def at_home(name, count, model="A100"):
+    return replace(request(member(name), count, model=model), home=SoleHome(("ns", name), one_pod=False))
+
+
+def server_on(where, server=""):
+    return [Attachment(("ns", "another"), where, server, None)]
+
+
+def told(answer):
+    return answer.node if isinstance(answer, Grant) else answer.sentence
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_remembering_the_last_pass_changes_no_answer(seed):
+    random, snapshot, rules = Random(seed), Snapshot.of(NODES), policy(limits=LIMITS)
+    full = {"a1": 4, "a2": 2, "t1": 2}
+    for name, units in full.items():
+        snapshot.add(pod(name, name, {GPU: units}))
+    now, memory, waiters, recalled = Situation(rules, snapshot), None, [], 0
+    for number, name in enumerate("abcdef"):
+        asked = at_home(name, random.choice([1, 2]), random.choice(["A100", "T4"]))
+        asked = as_job(asked, name) if number % 2 else asked
+        waiters.append(Waiter(name, asked, least_lease(asked, now), number))
+    for _ in range(40):
+        where, name = random.choice(list(full)), random.choice("abcdef")
+        match random.randrange(5):
+            case 0:
+                snapshot.add(pod(where, where, {GPU: full[where] - random.randrange(3)}))
+            case 1:
+                snapshot.add(gpu_node("a2", A100, 2, taints=random.choice([[], [{"key": "x"}]])))
+            case 2:
+                now = replace(now, leases=[lease(name, random.choice([1, 3, 4]))])
+            case 3:
+                now = replace(now, attaching={("ns", n): server_on(random.choice(NAMES)) for n in "df"})
+            case 4:
+                now = replace(now, policy=random.choice([rules, rules, policy()]))
+        with_memory, without = serve(waiters, {}, now, 0, memory), serve(waiters, {}, now, 0)
+        seen = [
+            (
+                [(waiter.id, told(answer)) for waiter, answer in outcome.grants + outcome.refusals],
+                [(i, s.place, told(s.refusal), s.spots, s.hold) for i, s in outcome.standings.items()],
+            )
+            for outcome in (with_memory, without)
+        ]
+        assert seen[0] == seen[1]
+        recalled += sum(
+            bool(memory and memory.stuck.get(i) is s) for i, s in with_memory.memory.stuck.items()
+        )
+        memory = with_memory.memory
+    assert recalled
+
+
+def test_a_pass_does_not_keep_earlier_ones_alive():
+    now = Situation(policy(), Snapshot.of([*NODES, pod("p", "t1", {GPU: 2})]))
+    waiters = [Waiter("c", at_home("c", 1, "T4"), lease("c"), 0)]
+    memory = serve(waiters, {}, now, 0).memory
+    first = weakref.ref(memory)
+    memory = serve(waiters, {}, now, 0, memory).memory
+    assert memory.stuck and first() is None
+
+
+@pytest.mark.parametrize("where", NAMES)
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_request_tied_to_a_node_is_told_what_a_visit_to_every_node_would_tell_it(where, count):
+    now = Situation(policy(limits=LIMITS), Snapshot.of(NODES), reserved={"a1": Counter({GPU: 2})})
+    for asked in (at_home("c", count), as_job(at_home("c", count), "j")):
+        asked = tied(asked, server_on(where))
+        short, long = (find(asked, now.snapshot, now.reserved, now.policy) for find in (rooms_for, survey))
+        assert told(ask(asked, now, short)) == told(ask(asked, now, long))
+
+
+def test_two_users_tied_to_one_node_are_each_told_of_their_own_server():
+    snapshot = Snapshot.of([*NODES, pod("p", "a1", {GPU: 4})])
+    now = Situation(policy(), snapshot, attaching={("ns", n): server_on("a1", f"of-{n}") for n in "cd"})
+    waiters = [Waiter(n, at_home(n, 1), lease(n), 0) for n in "cd"]
+    standings = serve(waiters, {}, now, 0).standings
+    assert [f"your server of-{n} " in standings[n].refusal.sentence for n in "cd"] == [True, True]
+
+
+def test_the_index_finds_every_lease_that_counts_against_someone():
+    renamed = replace(lease("a", 2), owner=replace(member("a").owner, user="old"), groups=frozenset())
+    leases = [lease("a"), renamed, replace(lease("b", 4), groups=frozenset()), lease("c", 8)]
+    limits, index = policy(limits=LIMITS).limits, LeaseIndex(leases[:2])
+    index.bearing_on(member("a"), limits)
+    for later in leases[2:]:
+        index.add(later)
+    assert [cap.used for cap in caps(limits, member("a"), index.bearing_on(member("a"), limits))] == [3, 7]
+
+
+def test_the_benchmark_keeps_all_of_its_waiters_in_line():
+    assert len(measure([gpu_node(f"n{n}", [A100, T4][n % 2], 8) for n in range(4)], 50, 10)) == PASSES
