@@ -12,7 +12,7 @@ def waiting(pod: Object, unpullable: str | None = None) -> Object:
         return {"waiting": {"reason": "ContainerCreating"}}
 
     return {
-        **_phase("Pending"),
+        **_phase(pod, "Pending"),
         "initContainerStatuses": [_container(c, state(c)) for c in pod["spec"].get("initContainers", [])],
         "containerStatuses": [_container(c, state(c)) for c in pod["spec"]["containers"]],
     }
@@ -21,7 +21,7 @@ def waiting(pod: Object, unpullable: str | None = None) -> Object:
 def running(pod: Object, address: str) -> Object:
     state = {"running": {"startedAt": now()}}
     return {
-        **_phase("Running"),
+        **_phase(pod, "Running"),
         "podIP": address,
         "podIPs": [{"ip": address}],
         "initContainerStatuses": [
@@ -37,7 +37,7 @@ def exited(pod: Object, code: int, message: str, out_of_memory: bool = False) ->
     if out_of_memory:
         state["terminated"]["reason"] = "OOMKilled"
     return {
-        **_phase("Failed" if code else "Succeeded"),
+        **_phase(pod, "Failed" if code else "Succeeded"),
         "containerStatuses": [_container(c, state) for c in pod["spec"]["containers"]],
     }
 
@@ -59,13 +59,15 @@ def pull_error(image: str) -> str:
     return f'failed to pull image "{image}": lookup {image.split("/")[0]}: no such host'
 
 
-def _phase(phase: str) -> Object:
+def _phase(pod: Object, phase: str) -> Object:
     ready = str(phase == "Running")
     conditions = {"PodScheduled": "True", "Initialized": "True", "ContainersReady": ready, "Ready": ready}
+    # A kubelet leaves the time of the binding as it is, and a lease starts then.
+    known = {c["type"]: c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"}
     return {
         "phase": phase,
         "conditions": [
-            {"type": kind, "status": status, "lastTransitionTime": now()}
+            known.get(kind) or {"type": kind, "status": status, "lastTransitionTime": now()}
             for kind, status in conditions.items()
         ],
     }
