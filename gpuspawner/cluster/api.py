@@ -1,6 +1,7 @@
 """Raw requests to the API server. Typed models cost too much: a large list stalls the hub for seconds."""
 
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,6 +11,9 @@ import aiohttp
 from ..rules.scheduling import Json
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+# An API server that is starting refuses everyone, until it has read who may do what.
+_WARM_UP_SECONDS = 30
 
 _GROUPS = {
     "jobs": "batch",
@@ -40,22 +44,31 @@ class Api:
     def __init__(self, client: Any) -> None:
         """`client` is a kubernetes_asyncio ApiClient, which brings the address and the credentials."""
         self._client = client
+        self._unreachable_at = float("-inf")
+
+    def is_warming_up(self, status: int) -> bool:
+        """Whether a refusal with this status may only mean that the API server has just come back."""
+        return status in (401, 403) and time.monotonic() - self._unreachable_at < _WARM_UP_SECONDS
 
     @asynccontextmanager
     async def open(
         self, method: str, path: str, *, timeout: float, query: Json | None = None, body: Json | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        response = await self._client.call_api(
-            path,
-            method,
-            query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": content_type},
-            body=body,
-            auth_settings=["BearerToken"],
-            _preload_content=False,
-            _request_timeout=timeout,
-        )
+        try:
+            response = await self._client.call_api(
+                path,
+                method,
+                query_params=list((query or {}).items()),
+                header_params={"Accept": "application/json", "Content-Type": content_type},
+                body=body,
+                auth_settings=["BearerToken"],
+                _preload_content=False,
+                _request_timeout=timeout,
+            )
+        except aiohttp.ClientConnectorError:
+            self._unreachable_at = time.monotonic()
+            raise
         async with response:
             if response.status >= 400:
                 text = await response.text()
@@ -63,7 +76,7 @@ class Api:
                     status = {**json.loads(text), "code": response.status}
                 except (ValueError, TypeError):
                     status = {"code": response.status, "message": text[:200]}
-                raise ApiError.of(status)
+                raise ApiError.of(status | ({"code": 503} if self.is_warming_up(response.status) else {}))
             yield response
 
     async def call(

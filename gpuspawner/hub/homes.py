@@ -18,6 +18,7 @@ from ..rules.stamps import Owner
 from ..rules.wording import Refusal, listing
 from .accounts import account_of, homes_of_other_servers, is_anothers_unstamped, user_of
 from .drafts import as_json
+from .outages import is_outage
 from .runtime import Runtime
 
 DEFAULT_SIZE = "10Gi"
@@ -138,6 +139,8 @@ class Homes:
             try:
                 claim = await self._create_or_stamp(home)
             except ApiError as error:
+                if is_outage(error):
+                    raise
                 if error.status != 409:
                     raise rejection("home", error.message) from None
                 # Someone else made or changed it meanwhile, so its owner must be checked again.

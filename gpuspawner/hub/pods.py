@@ -8,6 +8,8 @@ from operator import is_not
 from typing import Any
 from urllib.parse import urlparse
 
+from aiohttp import ClientConnectorError
+
 from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ..rules import failures
 from ..rules.availability import ask
@@ -19,6 +21,7 @@ from .accounts import user_of
 from .launch import Launch
 from .manifests import final_manifest
 from .new_nodes import NewNode
+from .outages import despite_outages
 from .tickets import save_state
 
 
@@ -53,7 +56,9 @@ class PodStart:
         try:
             # Shielded, so that a cancelled spawn still learns which pod it has to remove.
             self.uid = (await asyncio.shield(self._creating))["metadata"]["uid"]
-        except NETWORK_ERRORS:
+        except NETWORK_ERRORS as error:
+            if reservation and isinstance(error, ClientConnectorError):  # it was never sent
+                reservation.in_flight = False
             return False
         except ApiError as error:
             if reservation and error.status < 500:
@@ -184,7 +189,9 @@ class PodStart:
 
     async def _remove_unwanted(self, creating: "asyncio.Future[Json]") -> None:
         with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
-            await self._delete((await creating)["metadata"]["uid"], self._spawner.delete_grace_period)
+            metadata, spawner = (await creating)["metadata"], self._spawner
+            request = partial(self._delete, metadata["uid"], spawner.delete_grace_period)
+            await despite_outages(request, f"remove the pod {metadata['name']}", spawner.log)
 
 
 async def poll_interrupted(spawner: Any) -> int | None:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from jupyterhub.utils import maybe_future
@@ -26,6 +27,7 @@ from .jobs.registry import Jobs
 from .launch import Launch
 from .manifests import apply_profile, before_hook
 from .menu import asks_for_gpus
+from .outages import despite_outages, is_outage, patient
 from .pods import PodStart, poll_interrupted
 from .presence import marks_at_start
 from .refusals import discount_failure, refusing
@@ -202,6 +204,11 @@ class GPUSpawner(SourceSettings, KubeSpawner):
             raise TimeoutError(
                 f"Your server did not start within {self.start_timeout} seconds; try again."
             ) from error
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            self.log.warning("Cannot start %s: %r", self._log_name, error)
+            raise Refusal("unknown", "The hub cannot reach the cluster; try again shortly.") from None
         finally:
             for step in steps:
                 step.cancel()
@@ -247,6 +254,14 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         """The only step that comes after `modify_pod_hook`."""
         assert self.pod_start
         return await self.pod_start.create(pod, request_timeout)
+
+    async def _make_delete_pod_request(self, *args: Any) -> bool:
+        request = partial(super()._make_delete_pod_request, *args)
+        return bool(await despite_outages(request, f"stop {self._log_name}", self.log))
+
+    async def _start_reflector(self, kind: str, reflector_class: type, *args: Any, **kwargs: Any) -> Any:
+        # Shielded, since all spawners share the first list, and a cancelled spawn would end it.
+        return await asyncio.shield(super()._start_reflector(kind, patient(reflector_class), *args, **kwargs))
 
     async def poll(self) -> int | None:
         if self.launch is None and self.ticket:

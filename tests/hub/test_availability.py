@@ -144,9 +144,10 @@ def test_without_the_right_to_all_pods_totals_are_known_and_free_is_not(start_hu
 
 
 def test_a_view_that_has_gone_stale_says_so_grants_nothing_and_recovers(hub, cluster):
-    assert hub.spawn("runner", PICK).ready
+    assert hub.spawn("runner", PICK).ready and hub.spawn("leaver", PICK).ready
     cluster.stop_api_server()
     try:
+        assert hub.api("DELETE", "users/leaver/server").ok  # carried out when the cluster is back
         shown = wait_for_card(hub, "ada", "a100-40gb", timeout=60, state="unknown")
         assert "lost touch with the cluster" in shown["reason"]
         assert shown["reason"] in hub.spawn("ada", PICK).message
