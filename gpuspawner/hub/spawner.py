@@ -145,10 +145,22 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         self.launch = Launch(self, self.runtime, ticket, resumed)
         save_state(self)
         self._launched.set()
+        if self._spawn_future:
+            self.runtime.in_background(self._stop_if_cancelled(self.launch, self._spawn_future))
         return self.launch
+
+    async def _stop_if_cancelled(self, launch: Launch, spawn: "asyncio.Future[None]") -> None:
+        """The hub gives a cancelled spawn one second to end. If it takes longer, the hub never stops it."""
+        await asyncio.wait([spawn])
+        if spawn.cancelled():
+            await asyncio.sleep(2)
+            if self.launch is launch and not self.pending:
+                await self.user.stop(self.name)
 
     async def run_pre_spawn_hook(self) -> None:
         """Admission comes last, since the admin's hook may change the options and any setting."""
+        if self.launch and not self.job:  # cancelled a moment ago, and not yet stopped
+            await self._end_launch()
         launch = self.launch if self.job and self.launch else self._begin()
         had_gpus = asks_for_gpus(settings_after(self, []))
         await maybe_future(super().run_pre_spawn_hook())
@@ -279,7 +291,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         # No kubelet is left to confirm that a stranded pod has ended.
         await super().stop(now or books.is_stranded(key))
 
-    async def run_post_stop_hook(self) -> None:
+    async def _end_launch(self) -> None:
         launch, attempt = self.launch, self.pod_start
         self.launch = self.pod_start = None
         self._launched.clear()
@@ -292,6 +304,9 @@ class GPUSpawner(SourceSettings, KubeSpawner):
             discount_failure(self)  # the keeper may try again and again, say with an expired login
         if attempt:
             await attempt.finish()
+
+    async def run_post_stop_hook(self) -> None:
+        await self._end_launch()
         if interruption := self.runtime.books.interrupted.pop((self.namespace, self.pod_name), None):
             self.last_stop = interruption[1].afterwards
         await maybe_future(super().run_post_stop_hook())

@@ -1,4 +1,4 @@
-"""The hub forgets nothing because the API server is away."""
+"""The hub forgets nothing because the API server is away, or because it is slow itself."""
 
 import asyncio
 
@@ -11,12 +11,33 @@ from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 
 ONE = {"profile": "t4"}
+CONFIG = """
+import asyncio
+c.JupyterHub.init_spawners_timeout = 1
+async def slow_to_cancel(spawner):
+    if spawner.user.name == "fickle":
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(1.5)
+c.Spawner.pre_spawn_hook = slow_to_cancel
+"""
+
+
+@pytest.fixture(scope="module")
+def hub(start_module_hub):
+    return start_module_hub(config=CONFIG, nodes=[gpu_node("t4", T4, 2)])
+
+
+def test_a_spawn_that_is_slow_to_cancel_is_still_stopped(hub):
+    assert hub.begin_spawn("fickle", ONE).ok and hub.server("fickle")
+    hub.api("DELETE", "users/fickle/server")
+    wait_for(lambda: not hub.server("fickle"), 30)
 
 
 def test_a_hub_that_starts_during_an_outage_keeps_its_servers_and_doubts_the_first_refusals(
-    start_hub, cluster, monkeypatch
+    hub, cluster, monkeypatch
 ):
-    hub = start_hub(config="c.JupyterHub.init_spawners_timeout = 1", nodes=[gpu_node("t4", T4, 2)])
     assert hub.spawn("runner", ONE).ready
 
     async def outage():
