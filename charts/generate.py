@@ -1,4 +1,4 @@
-"""Writes the add-on chart's files that follow from gpuspawner's code: python charts/generate.py"""
+"""Writes the add-on chart's files that follow from gpuspawner's code: python -m charts.generate"""
 
 import json
 from pathlib import Path

@@ -38,7 +38,7 @@ def mappings(node, path=()):
 
 @pytest.mark.parametrize("path", generated(), ids=lambda path: path.name)
 def test_the_generated_files_are_in_step_with_the_code(path):
-    assert json.loads(path.read_text()) == generated()[path], "run `python charts/generate.py`"
+    assert json.loads(path.read_text()) == generated()[path], "run `python -m charts.generate`"
 
 
 def test_the_schema_is_one_that_helm_3_reads_and_the_defaults_meet_it():
