@@ -9,7 +9,7 @@ WORKERS ?= 4
 # Installed as a copy, so a change to any of these installs it again.
 LABEXTENSION := $(shell find labextension -type f -not -path '*/__pycache__/*')
 
-.PHONY: demo test lint e2e images clean
+.PHONY: demo test lint e2e bench images clean
 
 demo: $(VENV)/.has-demo
 	@exec $(BIN)/gpuspawner demo $(ARGS)
@@ -25,6 +25,9 @@ lint: $(VENV)/.has-lint
 
 e2e: $(VENV)/.has-test
 	$(BIN)/python -m tests.e2e $(ARGS)
+
+bench: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks $(ARGS)
 
 images:
 	@$(PYTHON) images/build.py $(ARGS)

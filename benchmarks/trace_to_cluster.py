@@ -37,10 +37,13 @@ def convert(row: dict[str, str]) -> Node:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("nodes", type=Path, help="the trace's openb_node_list_gpu_node.csv")
-    path = parser.parse_args().nodes
+def made_up_nodes(count: int = 1213) -> list[Node]:
+    """For those who do not have the trace."""
+    kinds = [(card, gpus) for card in CARDS.values() for gpus in (2, 4, 8)]
+    return [gpu_node(f"node-{n}", *kinds[n % len(kinds)], cpu=96, memory="384Gi") for n in range(count)]
+
+
+def read_nodes(path: Path) -> list[Node]:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             nodes = [convert(row) for row in csv.DictReader(file)]
@@ -50,6 +53,13 @@ def main() -> None:
         nodes = []
     if not nodes:
         sys.exit(f"{path} is not the trace's node list, with columns sn, cpu_milli, memory_mib, gpu, model.")
+    return nodes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("nodes", type=Path, help="the trace's openb_node_list_gpu_node.csv")
+    nodes = read_nodes(parser.parse_args().nodes)
     json.dump({"apiVersion": "v1", "kind": "List", "items": nodes}, sys.stdout)
 
 

@@ -1,0 +1,74 @@
+"""A stock hub and ours, set alike, on one control plane."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpuspawner.sandbox.folders import scratch_folder, state_folder
+from tests.support.cluster import SharedCluster
+from tests.support.hubs import RunningHub
+
+GPU = "nvidia.com/gpu"
+PRODUCT = "nvidia.com/gpu.product"
+
+_BOTH = """
+c.JupyterHub.concurrent_spawn_limit = 0
+c.KubeSpawner.start_timeout = 600
+c.KubeSpawner.storage_pvc_ensure = True
+c.KubeSpawner.storage_capacity = "1Gi"
+c.KubeSpawner.volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": "{pvc_name}"}}]
+c.KubeSpawner.volume_mounts = [{"name": "home", "mountPath": "/home/jovyan"}]
+"""
+_PROBE = Path(__file__).with_name("probe.py")
+
+
+@contextmanager
+def sandbox() -> Iterator[SharedCluster]:
+    with (
+        scratch_folder() as scratch,
+        state_folder(scratch / "state") as folder,
+        SharedCluster(folder, scratch, stub_servers=True, durable=False) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def hubs(cluster: SharedCluster, probed: bool = False) -> Iterator[list[RunningHub]]:
+    """Stock, then ours. Each offers a CPU profile and one for each GPU type, and ours has its keeper."""
+    products = sorted({p for node in cluster.nodes() if (p := node["metadata"]["labels"].get(PRODUCT))})
+    config = _BOTH + (f"import runpy; runpy.run_path({str(_PROBE)!r})['install'](c)\n" if probed else "")
+    stock = f"c.KubeSpawner.profile_list = {_profile_list(products)!r}"
+    policy = {"limits": {"default": {"gpus": 8}}}
+    with ExitStack() as stack:
+        pair = []
+        for arguments in [(None, config + stock, "full", None, True), (policy, config, "full", None)]:
+            pair.append(RunningHub(cluster, *arguments))
+            stack.enter_context(pair[-1].hub)
+        yield pair
+
+
+def _profile_list(products: Sequence[str]) -> list[dict[str, Any]]:
+    def entry(product: str) -> dict[str, Any]:
+        override = {"extra_resource_limits": {GPU: "1"}, "node_selector": {PRODUCT: product}}
+        slug = product.lower().removeprefix("tesla-")
+        return {"display_name": product, "slug": slug, "kubespawner_override": override}
+
+    return [{"display_name": "No GPU", "slug": "cpu", "default": True}, *map(entry, products)]
+
+
+def by_turns(number: int) -> tuple[int, int]:
+    """The order of the two hubs, so that neither is always first."""
+    return (0, 1) if number % 2 else (1, 0)
+
+
+def start(hub: RunningHub, user: str, profile: str) -> None:
+    """Returns as soon as the hub says that the server is ready."""
+    hub.api("POST", f"users/{user}/server", json={"profile": profile}).raise_for_status()
+    with hub.api("GET", f"users/{user}/server/progress", stream=True, timeout=600) as response:
+        for line in response.iter_lines():
+            event = json.loads(line[5:]) if line.startswith(b"data:") else {}
+            if event.get("ready"):
+                return
+    raise RuntimeError(f"The server of {user} did not start on {hub.namespace}: {event}")

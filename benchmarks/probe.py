@@ -1,0 +1,48 @@
+"""Runs inside a hub under test: it times the event loop, and can feed the hub a recording."""
+
+import asyncio
+import json
+import time
+from itertools import islice
+from typing import Any
+
+from jupyterhub.apihandlers.base import APIHandler
+from jupyterhub.app import JupyterHub
+
+_TICK = 0.002
+_stalls: list[float] = []
+_tasks: list[asyncio.Task[None]] = []
+
+
+async def _time_the_loop() -> None:
+    """In the loop's own CPU time, which other processes on the machine do not lengthen."""
+    while getattr(JupyterHub.instance(), "tornado_application", None) is None:
+        await asyncio.sleep(_TICK)
+    while True:
+        before = time.thread_time()
+        await asyncio.sleep(_TICK)
+        if (took := time.thread_time() - before) > _TICK:
+            _stalls.append(took)
+
+
+class Probe(APIHandler):
+    def get(self) -> None:
+        """The longest stall since it was last asked."""
+        self.finish(json.dumps(max(_stalls, default=_TICK)))
+        _stalls.clear()
+
+    async def post(self) -> None:
+        """Take a file of objects, one a line, as the pages of a list are taken."""
+        from gpuspawner.hub.runtime import Runtime
+
+        watches = Runtime.current().view._watches
+        with open(self.get_json_body()["file"]) as file:
+            while page := list(islice(file, 100)):
+                for manifest in map(json.loads, page):
+                    watches[f"{manifest['kind'].lower()}s"]._put(manifest)
+                await asyncio.sleep(2 * _TICK)
+
+
+def install(c: Any) -> None:
+    c.JupyterHub.extra_handlers = [*c.JupyterHub.get("extra_handlers", []), ("/api/probe", Probe)]
+    _tasks.append(asyncio.create_task(_time_the_loop()))

@@ -1,0 +1,54 @@
+"""Print each measure as soon as it is known."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+Rounds = Sequence[Sequence[float]]
+
+_LINE = "{:<50} {:>9} {:>11}  {:<28} {}"
+
+
+def heading() -> None:
+    print(_LINE.format("Measure", "Against", "gpuspawner", "Result (range over rounds)", "Target"))
+
+
+def p95(values: Sequence[float]) -> float:
+    return sorted(values)[round(0.95 * (len(values) - 1))]
+
+
+def seconds(value: float) -> str:
+    return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.{1 if value < 0.1 else 0}f} ms"
+
+
+def ratio(
+    name: str,
+    theirs: Rounds,
+    ours: Rounds,
+    target: float | None,
+    of: Callable[[Sequence[float]], float] = median,
+) -> None:
+    """The ratio of all samples, and the least and greatest of one round's."""
+    against, own = (of([value for values in rounds for value in values]) for rounds in (theirs, ours))
+    each = [of(mine) / of(other) for other, mine in zip(theirs, ours, strict=True)]
+    result = f"{own / against:.2f} x ({min(each):.2f} to {max(each):.2f})"
+    verdict = "" if target is None else _verdict(f"{target:g} x", own / against <= target)
+    print(_LINE.format(name, seconds(against), seconds(own), result, verdict), flush=True)
+
+
+def figure(
+    name: str,
+    values: Sequence[float],
+    target: float | None,
+    text: Callable[[float], str] = seconds,
+    against: float | None = None,
+) -> None:
+    spread = f"({text(min(values))} to {text(max(values))})" if len(values) > 1 else ""
+    verdict = "" if target is None else _verdict(text(target), median(values) <= target)
+    print(
+        _LINE.format(name, "" if against is None else text(against), text(median(values)), spread, verdict),
+        flush=True,
+    )
+
+
+def _verdict(target: str, is_met: bool) -> str:
+    return f"{target}: {'met' if is_met else 'MISSED'}"
