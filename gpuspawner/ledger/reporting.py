@@ -1,5 +1,6 @@
 """The SQL of usage reports: hours held, from the leases, and hours used, from their measured stretches."""
 
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -67,6 +68,7 @@ def _measured(lease: Sql, since: Sql, until: Sql) -> list[Sql]:
     ]
 
 
+@cache
 def summing_up() -> sa.Update:
     """Notes the sums of a lease that has ended, so that most reports never read its stretches."""
     c = leases.c

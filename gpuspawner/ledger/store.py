@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,8 @@ class Store:
         }
         with engine.begin() as connection:
             for table, rows in batches.items():
-                insert = (sqlite if engine.dialect.name == "sqlite" else postgresql).insert(table)
-                latest = {c.name: insert.excluded[c.name] for c in table.c if c.name != "hub"}
                 if rows:
-                    connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=latest), rows)
+                    connection.execute(_upsert(table, engine.dialect.name), rows)
             changed = {entry.id if isinstance(entry, Record) else entry.lease for entry in entries}
             if changed:
                 connection.execute(summing_up(), [{"lease_id": lease} for lease in changed])
@@ -70,6 +69,14 @@ class Store:
         """One row more than MAX_ROWS means that there are too many."""
         with self._connect().connect() as connection:
             return report(connection, self._hub, query, now)
+
+
+@cache
+def _upsert(table: sa.Table, dialect: str) -> sa.Insert:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    latest = {c.name: insert.excluded[c.name] for c in table.c if c.name != "hub"}
+    upsert: sa.Insert = insert.on_conflict_do_update(index_elements=["id"], set_=latest)
+    return upsert
 
 
 def _engine_for(text: str) -> sa.Engine:

@@ -19,6 +19,7 @@ from .store import Entry, Store
 T = TypeVar("T")
 
 _RETRY_SECONDS = 2
+_BATCH_SECONDS = 0.25  # so that a burst of spawns shares its writes
 _REPORT_SECONDS = 20
 
 
@@ -101,6 +102,7 @@ class Ledger:
                 await self._update_spool()
             if not self._unsaved:
                 self._saved.set()
+            await asyncio.sleep(_BATCH_SECONDS)
 
     async def _update_spool(self) -> None:
         if self._spooled != self._unsaved:
