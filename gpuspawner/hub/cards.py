@@ -27,7 +27,7 @@ def describe(menu: Menu) -> Json:
     # The hub redraws a failed form with the default server's spawner, whose running pod must still count.
     now = runtime.allocator.situation(
         menu.person, None if spawner.active else (spawner.namespace, spawner.pod_name)
-    )
+    ).at_rest()
     home: Home | Refusal
     try:
         home = spawner.homes.expected()

@@ -21,6 +21,8 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+for _name in templates.list_templates():
+    templates.get_template(_name)  # compiled now, before the hub has anyone to keep waiting
 
 
 async def current_menu(spawner: Any) -> Menu:

@@ -4,12 +4,13 @@ JupyterHub gives spawners no start-up hook, and makes the first one only when a 
 """
 
 import asyncio
+import gc
 from collections import defaultdict
 from typing import Any
 
 from jupyterhub.app import JupyterHub
 
-from ..rules.availability import unusable_because
+from ..rules.availability import availability, unusable_because
 from ..rules.limits import Person
 from ..rules.pools import pool_warnings
 from ..rules.request import Request
@@ -22,6 +23,7 @@ from .spawner import GPUSpawner
 
 _POLICY_SECONDS = 1
 _ORPHAN_TICKS = 60
+_BREATH = 0.005  # long enough for a request to be answered
 _running: set["asyncio.Task[None]"] = set()
 
 
@@ -40,6 +42,9 @@ async def _attend(app: Any) -> None:
         await asyncio.sleep(0.05)
     if not issubclass(app.spawner_class, GPUSpawner):
         return
+    # A full garbage collection walks all that the hub has imported, for a tenth of a second or more,
+    # and reading a cluster would set off several. What exists by now lasts as long as the hub anyway.
+    gc.freeze()
     try:
         spawner = app.spawner_class(_mock=True, config=app.config, log=app.log)
     except Exception as error:
@@ -77,4 +82,6 @@ async def _report_unusable(spawner: Any) -> None:
         smallest = min(requests, key=lambda request: request.count)
         if sentence := unusable_because(smallest, runtime.policy, runtime.view.snapshot):
             spawner.log.warning("%s", sentence)
-        await asyncio.sleep(0)
+        await asyncio.sleep(_BREATH)
+        availability(smallest, runtime.allocator.granted())  # or the first form would count every node
+        await asyncio.sleep(_BREATH)

@@ -19,7 +19,7 @@ from .request import Grant, Request
 from .shelves import shortlist
 from .sizing import Sizer
 from .snapshot import Snapshot
-from .stamps import Lease
+from .stamps import Lease, Owner
 from .wording import Refusal
 
 
@@ -46,6 +46,13 @@ class Situation:
     held_cards: Mapping[Total, Fraction] = field(default_factory=dict)  # for a group's first waiter
     by_pod: Mapping[Key, Sequence[Holding]] = field(default_factory=dict)
     attaching: Mapping[Key, Sequence[Attachment]] = field(default_factory=dict)  # by claim, before the pod is
+    _known_caps: dict[tuple[Owner, bool], list[Cap]] | None = field(default=None, init=False, compare=False)
+
+    def at_rest(self) -> "Situation":
+        """A copy that works out each person's caps only once, for when its leases will not change."""
+        copy = replace(self)
+        object.__setattr__(copy, "_known_caps", {})
+        return copy
 
     def tie(self, request: Request, servers_only: bool = False) -> Request:
         """To the node that has its home now."""
@@ -69,10 +76,15 @@ class Situation:
         return replace(self, leases=leases, reserved=reserved, by_pod={})
 
     def caps(self, person: Person, blind: bool = False) -> list[Cap]:
-        return [
-            replace(cap, used=cap.used + self.held_cards.get((cap.group, cap.model), 0)) if cap.group else cap
-            for cap in caps(self.policy.limits, person, self.leases, blind, self.waiting)
-        ]
+        known, key = {} if self._known_caps is None else self._known_caps, (person.owner, blind)
+        if key not in known:
+            known[key] = [
+                replace(cap, used=cap.used + self.held_cards.get((cap.group, cap.model), 0))
+                if cap.group
+                else cap
+                for cap in caps(self.policy.limits, person, self.leases, blind, self.waiting)
+            ]
+        return known[key]
 
 
 def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None) -> Grant:
@@ -154,7 +166,7 @@ def _on_a_node(request: Request, now: Situation, rooms: Sequence[Room], sizer: S
             _check_it_could_fit(request, now, rooms, sizer)
         raise refusal
     misses = []
-    for room in allowed:
+    for room in sorted(allowed, key=lambda room: bool(room.obstacle) or room.free_units < request.count):
         outcome = try_alike(room, sizer, request.count, now.snapshot.knows_all_pods)
         if isinstance(outcome, Grant):
             return outcome

@@ -47,6 +47,9 @@ class GpuType:
     replicas: int | None = None
     mig_profile: str | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.model or self.resource)  # far quicker than of all six, and types are few
+
     @classmethod
     def of_resource(cls, resource: str, model: str | None = None) -> "GpuType":
         """What the resource's name alone says."""

@@ -1,7 +1,7 @@
 """The scheduler's own rules for requests, selectors and taints, on manifests as JSON."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from operator import add
 from typing import Any
 
 from .quantities import amount
@@ -13,10 +13,14 @@ def amounts(quantities: Mapping[str, Any] | None) -> dict[str, int]:
     return {name: amount(name, value) for name, value in (quantities or {}).items() if value is not None}
 
 
-def container_requests(container: Json) -> Counter[str]:
+def container_requests(container: Json) -> dict[str, int]:
     resources = container.get("resources") or {}
     # The API server makes a limit the request when there is none.
-    return Counter({**amounts(resources.get("limits")), **amounts(resources.get("requests"))})
+    return amounts(resources.get("limits")) | amounts(resources.get("requests"))
+
+
+def _joined(join: Callable[[int, int], int], one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
+    return one | {name: join(one.get(name, 0), value) for name, value in other.items()} if other else one
 
 
 def pod_requests(spec: Json, status: Json | None = None) -> dict[str, int]:
@@ -26,20 +30,21 @@ def pod_requests(spec: Json, status: Json | None = None) -> dict[str, int]:
     # A container being resized in place holds the larger of its old and new size.
     actual = {r.get("name"): amounts((r.get("resources") or {}).get("requests")) for r in reports}
 
-    def held(container: Json) -> Counter[str]:
-        return container_requests(container) | Counter(actual.get(container.get("name")))
+    def held(container: Json) -> dict[str, int]:
+        return _joined(max, container_requests(container), actual.get(container.get("name"), {}))
 
-    running: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
+    running: dict[str, int] = {}
+    starting: dict[str, int] = {}
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            running += held(container)
+            running = _joined(add, running, held(container))
         else:
-            starting |= running + container_requests(container)
+            starting = _joined(max, starting, _joined(add, running, container_requests(container)))
     for container in spec.get("containers") or ():
-        running += held(container)
-    total = Counter({**(running | starting), **amounts((spec.get("resources") or {}).get("requests"))})
-    return dict(total + Counter(amounts(spec.get("overhead"))) + Counter(pods=1))
+        running = _joined(add, running, held(container))
+    total = _joined(max, running, starting) | amounts((spec.get("resources") or {}).get("requests"))
+    total = _joined(add, total, amounts(spec.get("overhead")))
+    return {name: value for name, value in total.items() if value > 0} | {"pods": 1}
 
 
 def expression(key: str, operator: str, *values: str) -> Json:

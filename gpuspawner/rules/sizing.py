@@ -7,7 +7,7 @@ from .gpu_types import GpuType, is_gpu
 from .objects import Node
 from .quantities import MIB
 from .request import Request, Size
-from .scheduling import amounts, container_requests, pod_requests
+from .scheduling import amounts, pod_requests
 
 # GPUs share 90% of a node, which leaves room for system pods and for a CPU server whose home is there.
 _SHARED_OUT = 0.9
@@ -27,7 +27,7 @@ class Sizer:
         resources = container.get("resources") or {}
         self._count = request.count
         self._floor, self._ceiling = amounts(resources.get("requests")), amounts(resources.get("limits"))
-        self._own = container_requests(container)
+        self._own = self._ceiling | self._floor
         self._pod = {name: value for name, value in pod_requests(request.spec).items() if not is_gpu(name)}
         self._written: dict[str, int] = {}
         self._shared: list[str] = []
@@ -63,7 +63,7 @@ class Sizer:
         free_cards = sum(float(offer.type.cards) * max(0, free[offer.type.resource]) for offer in node.offers)
         for name in self._shared:
             fair = _SHARED_OUT * node.allocatable.get(name, 0) * mine / cards
-            others = self._pod.get(name, 0) - self._own[name]
+            others = self._pod.get(name, 0) - self._own.get(name, 0)
             left = _SHARED_OUT * free.get(name, 0) * mine / max(free_cards, mine) - others
             share = max(fair * _LEAST, min(fair if sees_all else fair * _COUNTED_ON_UNSEEN, left))
             share = max(_rounded(name, share), self._floor.get(name, 0))
@@ -75,7 +75,8 @@ class Sizer:
     def needs(self, size: Size, gpu: GpuType) -> dict[str, int]:
         """What the whole pod would request at that size."""
         grown = {
-            name: self._pod.get(name, 0) - self._own[name] + value for name, value in size.requests.items()
+            name: self._pod.get(name, 0) - self._own.get(name, 0) + value
+            for name, value in size.requests.items()
         }
         return {**self._pod, **grown, gpu.resource: self._count}
 
