@@ -16,6 +16,9 @@ PRODUCT = "nvidia.com/gpu.product"
 _BOTH = """
 c.JupyterHub.concurrent_spawn_limit = 0
 c.KubeSpawner.start_timeout = 600
+# With the defaults, stock's own stalls in a burst can make its requests time out.
+c.KubeSpawner.k8s_api_request_timeout = 60
+c.KubeSpawner.k8s_api_request_retry_timeout = 120
 c.KubeSpawner.storage_pvc_ensure = True
 c.KubeSpawner.storage_capacity = "1Gi"
 c.KubeSpawner.volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": "{pvc_name}"}}]
@@ -67,8 +70,9 @@ def start(hub: RunningHub, user: str, profile: str) -> None:
     """Returns as soon as the hub says that the server is ready."""
     hub.api("POST", f"users/{user}/server", json={"profile": profile}).raise_for_status()
     with hub.api("GET", f"users/{user}/server/progress", stream=True, timeout=600) as response:
+        event = {}
         for line in response.iter_lines():
-            event = json.loads(line[5:]) if line.startswith(b"data:") else {}
+            event = json.loads(line[5:]) if line.startswith(b"data:") else event
             if event.get("ready"):
                 return
     raise RuntimeError(f"The server of {user} did not start on {hub.namespace}: {event}")

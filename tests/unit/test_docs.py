@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from docs.generate import PAGE, page
+from docs.policy_reference import PAGE, page
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "labextension/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_policy_reference_is_in_step_with_the_model():
-    assert PAGE.read_text() == page(), "run `python docs/generate.py`"
+    assert PAGE.read_text() == page(), "run `python docs/policy_reference.py`"
 
 
 def anchors(path):

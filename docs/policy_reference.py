@@ -1,4 +1,4 @@
-"""Writes docs/policy-reference.md from the policy's model: python docs/generate.py"""
+"""Writes docs/policy-reference.md from the policy's model: python docs/policy_reference.py"""
 
 import json
 import re
@@ -14,7 +14,7 @@ from gpuspawner.rules.times import parse_duration
 PAGE = Path(__file__).resolve().with_name("policy-reference.md")
 _HEAD = """# Policy reference
 
-Every key of the [policy](policy.md). `python docs/generate.py` writes this page from the model that the hub
+Every key of the [policy](policy.md). `python docs/policy_reference.py` writes this page from the model that the hub
 reads policies with.
 """
 
