@@ -14,8 +14,8 @@ from gpuspawner.rules.times import parse_duration
 PAGE = Path(__file__).resolve().with_name("policy-reference.md")
 _HEAD = """# Policy reference
 
-Every key of the [policy](policy.md). `python docs/policy_reference.py` writes this page from the model that the hub
-reads policies with.
+Every key of the [policy](policy.md). `python docs/policy_reference.py` writes this page from the model
+that the hub reads policies with.
 """
 
 
