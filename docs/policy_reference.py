@@ -56,7 +56,8 @@ def _places(section: type[Section], path: str) -> Iterator[tuple[type[Section], 
     yield section, path
     for name, field in section.model_fields.items():
         if inner := _section_of(field):
-            suffix = {list: "[]", dict: ".NAME"}.get(get_origin(field.annotation), "")
+            holder = get_origin(field.annotation)
+            suffix = "[]" if holder is list else ".NAME" if holder is dict else ""
             yield from _places(inner, f"{path}.{name}{suffix}".lstrip("."))
 
 
