@@ -1,0 +1,145 @@
+"""Three ways to serve a line of requests, on nodes that are all alike."""
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Protocol
+
+from gpuspawner.allocator import Allocator, Place, Reservation
+from gpuspawner.rules.budgets import with_usage
+from gpuspawner.rules.estimates import Bounds
+from gpuspawner.rules.limits import Person
+from gpuspawner.rules.objects import Notebook, Pod
+from gpuspawner.rules.outlook import outlook
+from gpuspawner.rules.policy import Policy, Queue
+from gpuspawner.rules.request import Request
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.stamps import Account, HubIdentity, Owner
+from gpuspawner.rules.usage import Record, Usage, record_of
+from gpuspawner.rules.wording import Refusal
+from gpuspawner.sandbox.nodes import A100, gpu_node
+
+from .trace import GPUS_PER_NODE, Task
+
+_HUB = HubIdentity("hub", "hub", "lab")
+_BORN = datetime(2023, 1, 1, tzinfo=UTC)
+
+
+@dataclass
+class Served:
+    started: list[Task] = field(default_factory=list)
+    gave_up: list[Task] = field(default_factory=list)  # or found the line full
+    due: float = math.inf  # when to serve again if nothing happens
+
+
+class Line(Protocol):
+    def step(self, now: float, ended: list[Task], arrived: list[Task]) -> Served: ...
+
+
+class Simple:
+    """In order of arrival. If `strict`, nobody passes the first; if not, whatever fits starts."""
+
+    def __init__(self, nodes: int, queue: Queue, strict: bool) -> None:
+        self._queue, self._strict = queue, strict
+        self._free = [GPUS_PER_NODE] * nodes
+        self._node: dict[Task, int] = {}
+        self._waiting: list[Task] = []
+
+    def step(self, now: float, ended: list[Task], arrived: list[Task]) -> Served:
+        for task in ended:
+            self._free[self._node.pop(task)] += task.gpus
+        served, line, self._waiting = Served(), self._waiting + arrived, []
+        most = max(self._free)
+        for task in line:
+            if task.gpus <= most and not (self._strict and self._waiting):
+                # The fullest node that has room, as the allocator chooses.
+                _, node = min((free, node) for node, free in enumerate(self._free) if free >= task.gpus)
+                self._free[node] -= task.gpus
+                self._node[task], most = node, max(self._free)
+                served.started.append(task)
+            elif now >= task.arrival + self._queue.max_wait or len(self._waiting) >= self._queue.max_length:
+                served.gave_up.append(task)
+            else:
+                self._waiting.append(task)
+        if self._waiting:
+            served.due = self._waiting[0].arrival + self._queue.max_wait
+        return served
+
+
+class _Allocator(Allocator):
+    """Notes when to serve again, which spares the second pass that the hub makes after a `join`."""
+
+    due: float | None = None
+
+    def serve(self) -> float | None:
+        self.due = super().serve()
+        return self.due
+
+
+class Hub:
+    """The real allocator. Each request is a named server, whose pod runs the moment that it is granted."""
+
+    def __init__(self, nodes: int, queue: Queue, estimate_every: int = 1) -> None:
+        profile = {"slug": "gpu", "gpu": {"counts": list(range(1, GPUS_PER_NODE + 1))}}
+        # The two simple rules know no limits, so none may bind here.
+        self._policy = Policy.model_validate(
+            {"profiles": [profile], "limits": {"default": {"gpus": 10**6}}, "queue": queue}
+        )
+        self._snapshot = Snapshot.of(gpu_node(f"n{n:03}", A100, GPUS_PER_NODE) for n in range(nodes))
+        self._now, self._usage, self._estimate_every = 0.0, Usage(), estimate_every
+        self._allocator = _Allocator(self._snapshot, _HUB, lambda: (self._policy, None), lambda: self._now)
+        self._places: dict[Task, Place] = {}
+        self._running: dict[Task, tuple[Pod, Record]] = {}
+        self._waiters = 0
+        self.estimates: dict[Task, Bounds] = {}  # as first shown
+
+    def step(self, now: float, ended: list[Task], arrived: list[Task]) -> Served:
+        self._now, served = now, Served()
+        for task in ended:
+            self._snapshot.set_pod(("lab", task.name), None)
+            self._usage.put(replace(self._running.pop(task)[1], end=now))
+        for task in arrived:
+            try:
+                self._places[task] = self._allocator.join(self._request(task), lambda: None, now)
+            except Refusal:
+                served.gave_up.append(task)
+        if self._places and (not arrived or served.gave_up):
+            self._allocator.serve()
+        self._collect(served)
+        served.due = (self._places and self._allocator.due) or math.inf
+        for task in filter(self._places.__contains__, arrived):
+            self._waiters += 1
+            if self._waiters % self._estimate_every == 0:
+                self.estimates[task] = self._estimate(self._places[task])
+        return served
+
+    def _request(self, task: Task) -> Request:
+        person = Person(Owner(_HUB.name, f"user-{task.user}", Account(task.user, _BORN), task.name))
+        person = with_usage(person, self._policy, self._usage, self._now)
+        return Request(person, self._policy.profiles[0], task.gpus, {"containers": [{}]}, ("lab", task.name))
+
+    def _collect(self, served: Served) -> None:
+        for task in [task for task, place in self._places.items() if place.outcome]:
+            outcome = self._places.pop(task).outcome
+            if isinstance(outcome, Reservation):
+                self._start(task, outcome)
+                served.started.append(task)
+            else:
+                served.gave_up.append(task)
+
+    def _start(self, task: Task, reservation: Reservation) -> None:
+        lease, grant, key = reservation.lease, reservation.grant, reservation.request.pod
+        notebook = Notebook(lease.owner, lease, (), False, None, None, ready=True, started=self._now)
+        self._snapshot.set_pod(key, pod := Pod(task.name, grant.node, grant.needs, notebook))
+        self._allocator.saw(pod)
+        record = record_of(key, pod, lease, self._now)
+        assert record
+        self._usage.put(record)
+        self._running[task] = pod, record
+
+    def _estimate(self, place: Place) -> Bounds:
+        assert place.standing
+        spots, running = place.standing.spots, self._running.values()
+        line = self._allocator.line_for(spots)
+        ranges = outlook(spots, line, running, self._snapshot, self._usage, self._policy, self._now)
+        return ranges[place.waiter.id]
