@@ -24,6 +24,7 @@ from .bookkeeping import Bookkeeper
 from .sources import Sources, expects_gpus
 
 _UNKNOWN = Track()
+_PAUSE_SECONDS = 600  # a run may leave its GPU for so long, say to write a checkpoint, and still be at work
 
 
 @dataclass
@@ -49,7 +50,8 @@ class Activity:
         self._devices: list[Reading] = []
         self._tracks: dict[str, Track] = {}
         self._stretches: dict[str, Stretch] = {}
-        self._working: set[str] = set()
+        self._worked_at: dict[str, float] = {}  # by lease, until it is seen idle for longer than a pause
+        self._presumed_at = 0.0
         self._problem: str | None = None
         self._began = time.time()
         self.read_at: float | None = None  # when the keeper last reported, with or without readings
@@ -119,17 +121,30 @@ class Activity:
             works = None if track.use.state == "unknown" else track.use.state == "busy"
             if gpu.is_replica or any(reading.shared for reading in own):
                 works = may_be_working(own, on_node[record.node], threshold)
-            # One that was at work when the readings stopped is taken to be so until they say otherwise.
-            if works or (works is None and record.id in self._working):
+            if self._is_at_work(record.id, works):
                 working[record.id] = key, pod
             if count % 100 == 99:
                 await asyncio.sleep(0)
         for gone in self._tracks.keys() - {record.id for _, _, record in running}:
-            for kept in (self._tracks, self._stretches, self.would_stop):
+            for kept in (self._tracks, self._stretches, self._worked_at, self.would_stop):
                 kept.pop(gone, None)
         self._devices, self._problem, self.read_at = readings, problem, time.time()
-        self._working = set(working)
         return list(working.values())
+
+    def _is_at_work(self, record_id: str, works: bool | None) -> bool:
+        """One that was at work when its readings stopped is taken to be so until they say otherwise."""
+        if works:
+            self._worked_at[record_id] = time.time()
+        elif works is False and time.time() - self._worked_at.get(record_id, 0) > _PAUSE_SECONDS:
+            self._worked_at.pop(record_id, None)
+        return record_id in self._worked_at if works is None else works
+
+    def presumed_at_work(self) -> list[tuple[Key, Pod]]:
+        """In place of `take`, once an interval, while the keeper sends no readings at all."""
+        if self._is_fresh or time.time() - self._presumed_at < self.sources.interval:
+            return []
+        self._presumed_at = time.time()
+        return [(key, pod) for key, pod, record in self._books.running() if record.id in self._worked_at]
 
     def _type_of(self, pod: Pod) -> GpuType:
         # A node can be set to share its cards after a lease was granted.
@@ -140,6 +155,9 @@ class Activity:
     def _record(self, record: Record, before: Use, use: Use) -> None:
         if use.state == "busy":
             self.would_stop.pop(record.id, None)
+            # Here, since deadlines are not worked out while the hub is in doubt about the cluster.
+            if (deadline := self._books.deadlines.get(record.id)) and deadline.reason == IDLE:
+                del self._books.deadlines[record.id]
         if record.end or not 0 < use.at - before.at <= self.sources.max_age:
             return
         spare = self.would_stop.get(record.id, use.at) <= before.at

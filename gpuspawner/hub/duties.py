@@ -83,7 +83,7 @@ class Duties:
                 runtime.in_background(runtime.notices.send(user.name, f"{what} will be stopped", warning))
             server: orm.Spawner | None = None if job else user.orm_spawners.get(owner.server)
             # An idle server goes only once a reading from after its deadline still shows it idle.
-            reached = min(now, runtime.activity.of(record.id).at) if deadline.reason == IDLE else now
+            reached = min(now, runtime.activity.of(record.id).live_at) if deadline.reason == IDLE else now
             if deadline.at <= reached and server and server.server:
                 stop.append({"user": user.name, "server": owner.server})
         return stop

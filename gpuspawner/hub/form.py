@@ -45,7 +45,10 @@ async def render_form(spawner: Any) -> str:
             for profile in menu.profiles
         ]
         return str(spawner._render_options_form(entries))
-    content = describe(menu) | {"problems": admin_problems(spawner.handler, menu.runtime)}
+    # The handler may be left over from an admin's look at this user, and problems name other users.
+    viewer = spawner.handler and spawner.handler.current_user
+    own = spawner.handler if viewer is spawner.user else None
+    content = describe(menu) | {"problems": admin_problems(own, menu.runtime)}
     url = None
     if menu.runtime.has_keeper:
         query = urlencode({"user": spawner.user.name, "server": spawner.name, "html": 1})

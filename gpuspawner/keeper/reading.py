@@ -29,7 +29,11 @@ class Reader:
         if frozen := self.frozen(readings, max(_FROZEN_SECONDS, orders["max_age"])):
             node = next(reading.node for reading in readings if reading.uuid in frozen) or "a node"
             problem = problem or f"The figures of dcgm-exporter on {node} no longer change; restart it."
-        return [replace(r, utilisation=None) if r.uuid in frozen else r for r in readings], problem
+        moved = {uuid: since for uuid, (_, since) in self._energy.items()}
+        return [
+            replace(r, utilisation=None if r.uuid in frozen else r.utilisation, moved_at=moved.get(r.uuid))
+            for r in readings
+        ], problem
 
     def frozen(self, readings: list[Reading], seconds: float) -> set[str]:
         """Even an idle card draws power, so if its energy counter stands still, so does the exporter."""

@@ -26,6 +26,11 @@ class Use:
     busy_share: float = 0  # of its GPUs
     devices: tuple[Reading, ...] = ()
 
+    @property
+    def live_at(self) -> float:
+        """When its figures were last known to be new. A frozen exporter goes on answering with old ones."""
+        return min([self.at, *(device.moved_at for device in self.devices if device.moved_at)])
+
 
 def own_readings(record: Record, named: Sequence[Reading], nodes: Container[str]) -> list[Reading]:
     """Of those that bear its pod's name, the ones that are not of an earlier pod, or another cluster's."""

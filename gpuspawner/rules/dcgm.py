@@ -55,6 +55,7 @@ class Reading:
     memory_total_mib: float | None = None
     xid: int | None = None  # the code of the last error; 0 for none
     energy: float | None = None
+    moved_at: float | None = None  # when the card's energy counter was last seen to change
 
     @property
     def device(self) -> tuple[str, str | None]:

@@ -226,6 +226,13 @@ def test_a_pod_that_the_hub_has_lost_can_be_stopped_too(hub):
         hub.namespace, {"metadata": {"name": "lost", "annotations": notes}, "spec": copy["spec"]}
     )
     wait_for(lambda: "The pod lost holds" in ask(hub, "admin", "GET", "/api/gpu/cluster").text)
+    # After a refusal the hub shows the default server's form, on which an admin's request was the last.
+    assert "The pod lost holds" in ask(hub, "admin", "GET", "/spawn").text
+    assert ask(hub, "admin", "GET", "/spawn/other").ok
+    session = hub.sessions["other"]
+    form = {"profile": "none", "_xsrf": session.cookies["_xsrf"]}
+    refused = session.post(f"{hub.url}/hub/spawn/other/second", data=form, timeout=TIMEOUT).text
+    assert "no profile called" in refused and "The pod lost" not in refused
     assert act(hub, "leader", "stop", "member", server="lost").status_code == 409
     assert act(hub, "admin", "stop", "member", server="lost").ok
     wait_for(lambda: len(queue(hub)["running"]) == 2, 60)

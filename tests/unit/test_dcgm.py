@@ -204,7 +204,7 @@ def server():
         running.shutdown()
 
 
-def ask(url, prometheus=None):
+def ask(url, prometheus=None, reader=None):
     orders = {"interval": 30, "max_age": 120, "problem": None, "expects_gpus": True}
     settings = prometheus is not None and {
         "url": url,
@@ -213,7 +213,9 @@ def ask(url, prometheus=None):
         "labels": {},
         **prometheus,
     }
-    return Reader().read({**orders, "prometheus": settings, "exporters": [{"url": url, "node": None}]})
+    return (reader or Reader()).read(
+        {**orders, "prometheus": settings, "exporters": [{"url": url, "node": None}]}
+    )
 
 
 @pytest.mark.parametrize(
@@ -237,6 +239,16 @@ def test_a_bad_answer_gives_no_readings_and_a_problem_without_the_password(serve
 def test_a_stale_sample_is_dropped(server):
     server.reply = 200, {}, text((UTIL, HERS, "0 1000"), (UTIL, HER_SECOND, 0))
     assert [reading.uuid for reading in ask(server.url)[0]] == ["GPU-b"]
+
+
+def test_figures_are_only_as_new_as_the_last_change_of_the_energy_counter(server):
+    reader, times = Reader(), []
+    for energy in (5, 5, 6):
+        server.reply = 200, {}, text((UTIL, HERS, 0), ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", HERS, energy))
+        found = use_of(LEASE, WHOLE, ask(server.url, reader=reader)[0], threshold=5)
+        times.append((found.at, found.live_at))
+    first, _, last = (at for at, _ in times)
+    assert first < last and [live for _, live in times] == [first, first, last]
 
 
 def test_a_token_comes_from_its_file_and_bad_settings_are_named(server, tmp_path):

@@ -16,7 +16,9 @@ export function stopText(seconds) {
 // The hub's sentence opens with a time of its own, which would fall behind the countdown.
 export function reasonText(warning) {
   const opening = /^This server will be stopped in [^,]*, because (.)/;
-  return warning.replace(opening, (_, first) => first.toUpperCase());
+  return warning
+    .replace(opening, (_, first) => first.toUpperCase())
+    .replace("choose Keep it on the hub's GPU page", "keep it"); // the button is right here
 }
 
 function hoursText(hours) {

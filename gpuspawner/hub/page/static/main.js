@@ -8,7 +8,7 @@ import { count, noun } from "./words.js";
 function warning(row) {
   const text = row.warning
     .replace(/^This server/, () => `Your ${noun(row)}`)
-    .replace("run `gpuspawner keep`", "keep it");
+    .replace("choose Keep it on the hub's GPU page", "keep it");
   const left =
     row.can_keep && row.keeps_left != null && h("span.small", `${count(row.keeps_left, "extension")} left`);
   return h(

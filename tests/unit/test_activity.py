@@ -1,0 +1,65 @@
+"""What the hub makes of the keeper's reports over time, on a clock of the test's own."""
+
+import asyncio
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from gpuspawner.hub import activity
+from gpuspawner.hub.sources import Sources
+from gpuspawner.rules.deadlines import IDLE, Deadline
+from gpuspawner.rules.objects import Pod
+from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.usage import Record
+
+from .builders import GPU, policy
+
+KEY, POD = ("hub", "jupyter-ada"), Pod("uid", "n1", {GPU: 1}, None)
+LEASE = Record("uid", "ada", None, "", None, "p", "A100", "A100", 1, 1, "n1", "hub/jupyter-ada", 900, 900)
+
+
+class Scene:
+    def __init__(self, monkeypatch):
+        self.now, self.deadlines = 1000, {}
+        monkeypatch.setattr(activity, "time", SimpleNamespace(time=lambda: self.now))
+        books = SimpleNamespace(running=lambda: [(KEY, POD, LEASE)], deadlines=self.deadlines)
+        ledger, sources = SimpleNamespace(put=lambda entry: None), Sources(30, None, (), frozenset())
+        self.activity = activity.Activity(sources, Snapshot(), books, ledger, logging.getLogger())
+
+    def read(self, *loads):
+        """One report every 30 seconds. Returns whether the last one counts as activity."""
+        for load in loads:
+            self.now += 30
+            reading = {"uuid": "a", "at": self.now, "namespace": KEY[0], "pod": KEY[1], "utilisation": load}
+            report = "\n".join(map(json.dumps, [{"problem": None}, reading])).encode()
+            working = asyncio.run(self.activity.take(report, policy()))
+        return working == [(KEY, POD)]
+
+
+@pytest.fixture
+def scene(monkeypatch):
+    return Scene(monkeypatch)
+
+
+def test_a_run_that_was_pausing_when_the_readings_stopped_is_kept_from_the_culler(scene):
+    assert not scene.read(None)
+    assert not scene.read(90, 0)
+    assert scene.read(*[None] * 30)
+    assert not scene.read(90, *[0] * 21, None)
+
+
+def test_a_run_is_kept_from_the_culler_while_the_keeper_reports_nothing(scene):
+    assert scene.read(90) and not scene.activity.presumed_at_work()
+    scene.now += 3600
+    assert [scene.activity.presumed_at_work() for _ in range(2)] == [[(KEY, POD)], []]
+
+
+@pytest.mark.parametrize(("reason", "stays"), [(IDLE, False), ("budget", True)])
+def test_work_cancels_an_idle_warning_with_no_round_of_duties(scene, reason, stays):
+    scene.deadlines["uid"] = Deadline(2000, reason, "of that")
+    scene.read(0)
+    assert scene.deadlines
+    scene.read(90)
+    assert bool(scene.deadlines) == stays
