@@ -78,19 +78,23 @@ function followLog(id, jobOf) {
   load();
 }
 
-function list(title, jobs, pages, jobOf, nothing) {
+function list(title, jobs, pages, jobOf, profiles, nothing) {
+  const wanted = (job) => {
+    const profile = profiles.find(({ slug }) => slug === job.profile);
+    return `${job.units} × ${profile ? profileName(profile) : job.profile}`;
+  };
   const line = (job) => job.place && `Number ${job.place} in line; estimated wait: ${job.estimate}.`;
   const output = (job) => button("Output", `Output of job ${job.id}`, () => followLog(job.id, jobOf));
   const columns = [
-    ["Job", (job) => [h("strong", job.id), detail(moment(job.submitted))]],
+    ["Job", (job) => [h("strong", job.id), detail(moment(job.submitted))], "gpu-job"],
     [
       "Command",
       (job) => [commandOf(job), detail([line(job), job.message].filter(Boolean).join(" "))],
       "gpu-wide",
     ],
-    ["State", stateOf],
-    ["GPUs", (job) => [job.gpu_type ? gpus(job) : `${job.units} × ${job.profile}`, detail(job.node)]],
-    ["Time", timeOf],
+    ["State", stateOf, "gpu-state-column"],
+    ["GPUs", (job) => [job.gpu_type ? gpus(job) : wanted(job), detail(job.node)], "gpu-type-column"],
+    ["Time", timeOf, "gpu-time"],
     [
       "",
       (job) =>
@@ -207,8 +211,8 @@ export function start(root) {
         h("span.gpu-quiet", "It runs in your home, and needs no server."),
         answer.enabled ? form() : empty("Jobs are off on this hub."),
       ),
-      list("Running and waiting", current, pages[0], jobOf, "You have no job running or waiting."),
-      ended.length > 0 && list("Ended", ended, pages[1], jobOf),
+      list("Running and waiting", current, pages[0], jobOf, profiles, "You have no job running or waiting."),
+      ended.length > 0 && list("Ended", ended, pages[1], jobOf, profiles),
     );
   }
 

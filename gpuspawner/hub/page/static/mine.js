@@ -105,7 +105,8 @@ function servers(own) {
 
 function jobs(own) {
   const [running, waiting] = [own.running, own.waiting].map((rows) => rows.filter((row) => row.job).length);
-  const text = `You have ${count(running, "job")} running and ${number(waiting)} waiting. `;
+  const parts = [running && `${count(running, "job")} running`, waiting && `${count(waiting, "job")} waiting`];
+  const text = `You have ${parts.filter(Boolean).join(" and ")}. `;
   return (
     running + waiting > 0 && h("p.gpu-section", text, h("a", { href: `${base}gpu/jobs` }, "See your jobs"))
   );
@@ -143,9 +144,11 @@ function free(menu) {
 }
 
 function allowance(own) {
+  const counted = (cap) =>
+    cap.group ? `, all of ${cap.group}` : cap.text.includes(" or wait for ") ? ", held or in line" : "";
   const limit = (cap) =>
     gauge(
-      `${cap.model ?? "GPU"}s at once${cap.group ? `, all of ${cap.group}` : ""}`,
+      `${cap.model ?? "GPU"}s at once${counted(cap)}`,
       `${number(cap.used)} of ${number(cap.limit)}`,
       cap.limit ? cap.used / cap.limit : 1,
     );
@@ -167,7 +170,7 @@ function history(rows, pages) {
     duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
   const columns = [
     ["Started", (row) => moment(row.start)],
-    ["Server", (row) => row.server || "default"],
+    ["Server", (row) => (row.reason?.startsWith("job: ") ? "none" : row.server || "default")],
     ["GPUs", gpus],
     ["Length", length],
     ["GPU-hours", (row) => hours(row.gpu_hours), "gpu-number"],

@@ -86,7 +86,7 @@ function figures(name, label, rows, most) {
     most && ["Held and used", (row) => stack(row, most, "width"), "gpu-lengths"],
     ["Held", (row) => hours(row.gpu_hours), "gpu-number"],
     ["Used", used, "gpu-number"],
-    ["Share", usedShare, "gpu-number"],
+    ["Share used", usedShare, "gpu-number"],
   ];
   const element = table(columns, rows);
   element.attrs.class += " is-slim";

@@ -34,7 +34,7 @@ export const gpus = (row) => (row.gpu_type ? `${row.units} × ${row.gpu_type}` :
 export const serverName = (name) => (name ? `Server ${name}` : "Default server");
 export const workOf = (row) => (row.job ? `job ${row.job}` : row.server);
 export const noun = (row) =>
-  row.job ? `job ${row.job}` : row.server ? `server ${row.server}` : "default server";
+  row.job ? `job ${row.job}` : row.server ? `server “${row.server}”` : "default server";
 export const whose = (row) => `${row.user}’s ${noun(row)}`;
 
 export function memory(row) {
