@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..rules.documents import MAX_DUMP_BYTES, Unreadable
 from ..sandbox import SandboxError
+from .dump_file import content_of
 
 if TYPE_CHECKING:
     from ..sandbox.dumps import Dump
@@ -119,28 +119,28 @@ def _stop_on_signals() -> None:
         signal.signal(number, stop)
 
 
-def _read(path: Path, read_again: bool) -> bytes:
-    if read_again and not path.is_file():
+def _read(path: Path, most: int = -1) -> bytes:
+    if not path.is_file():
         raise SandboxError(f"{path} is not a regular file, and the hub reads it again; save it as one.")
     try:
         with path.open("rb") as file:
-            return file.read(MAX_DUMP_BYTES + 1)
+            return file.read(most)
     except OSError as error:
         raise SandboxError(f"{path} cannot be read ({error.strerror}).") from None
 
 
 def _check_policy(path: Path) -> None:
-    from ..rules.policy_text import PolicyError, read_policy
+    from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
 
     try:
-        read_policy(_read(path, read_again=True), str(path))
+        read_policy(_read(path, MAX_POLICY_BYTES + 1), str(path))
     except PolicyError as error:
         raise SandboxError(f"The policy has mistakes:\n{error}") from None
 
 
 def _check_config(path: Path) -> None:
     try:
-        compile(_read(path, read_again=True), path, "exec")
+        compile(_read(path), path, "exec")
     except (SyntaxError, ValueError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise SandboxError(
@@ -151,7 +151,5 @@ def _check_config(path: Path) -> None:
 def _read_cluster(path: Path) -> "Dump":
     from ..sandbox.dumps import read_dump
 
-    try:
-        return read_dump(_read(path, read_again=False))
-    except Unreadable as error:
-        raise SandboxError(f"{path}:{error.line}: {error}.") from None
+    with path.open("rb") as file, content_of(file) as data:
+        return read_dump(data)

@@ -13,17 +13,16 @@ from ..rules.checkup.evidence import Evidence, Hub, Objects, Right, User
 from ..rules.checkup.findings import NotChecked
 from ..rules.checkup.installation import needed_rights
 from ..rules.checkup.report import Result, examine, summary
-from ..rules.documents import MAX_DUMP_BYTES, Unreadable, read_objects
+from ..rules.documents import read_objects
 from ..rules.policy import Policy
 from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
 from ..rules.scheduling import Json
 from ..rules.snapshot import Snapshot
 from ..rules.wording import listing, quoted
+from .dump_file import content_of
 from .tables import printable
 
 Reading = Policy | PolicyError | None
-
-_DAMAGE = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
 
 def _evidence(
@@ -42,23 +41,17 @@ def _evidence(
 def _saved(
     file: BinaryIO, namespace: str | None, account: str | None, policy: Reading
 ) -> tuple[Evidence, list[Result]]:
-    try:
-        objects = Objects.of(read_objects(file.read(MAX_DUMP_BYTES + 1)))
-    except Unreadable as error:
-        raise click.ClickException(printable(f"{file.name}:{error.line}: {error}")) from None
-    if not (objects.seen("Node") or objects.seen("ResourceSlice")):
-        raise click.ClickException(f"{file.name} has no nodes; save `kubectl get nodes,pods -A -o json`.")
     # Today's users would be compared with the pods of another time, or of another cluster.
     users = NotChecked("A dump does not say which users and servers the hub has.")
     denied = NotChecked("Rights are reviewed only on a live cluster.")
-    try:
+    with content_of(file) as data:
+        objects = Objects.of(read_objects(data))
+        if not (objects.seen("Node") or objects.seen("ResourceSlice")):
+            raise click.ClickException(f"{file.name} has no nodes; save `kubectl get nodes,pods -A -o json`.")
         namespace = namespace or hubs.find_namespace(objects, None)
         hub = hubs.find_hub(objects, namespace, account, version("jupyterhub"))
         evidence = _evidence(objects, hub, policy, users, denied)
         return evidence, examine(evidence)
-    except _DAMAGE as error:
-        cause = printable(f"{type(error).__name__}: {error}")[:200]
-        raise click.ClickException(f"{file.name} has a damaged object ({cause}); save it again.") from None
 
 
 def _live(

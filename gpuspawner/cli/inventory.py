@@ -8,10 +8,11 @@ from typing import BinaryIO
 import click
 
 from ..rules.availability import inventory, why_not_free
-from ..rules.documents import MAX_DUMP_BYTES, Unreadable, read_dump
+from ..rules.documents import DAMAGE, read_dump
 from ..rules.scheduling import Json
 from ..rules.snapshot import Snapshot
 from ..rules.wording import listing
+from .dump_file import content_of
 from .tables import print_table, printable
 
 
@@ -37,11 +38,8 @@ def _without_pods(nodes: Iterable[Json]) -> Snapshot:
     return snapshot
 
 
-def _saved(file: BinaryIO) -> Snapshot:
-    try:
-        manifests, is_single = read_dump(file.read(MAX_DUMP_BYTES + 1))
-    except Unreadable as error:
-        raise click.ClickException(f"{file.name}:{error.line}: {error}") from None
+def _saved(file: BinaryIO, data: bytes) -> Snapshot:
+    manifests, is_single = read_dump(data)
     kinds = [manifest["kind"] for manifest in manifests]
     if "Node" not in kinds:
         raise click.ClickException(f"{file.name} has no nodes; save `kubectl get nodes,pods -A -o json`.")
@@ -49,9 +47,10 @@ def _saved(file: BinaryIO) -> Snapshot:
     for manifest in manifests:
         try:
             snapshot.add(manifest)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            name = f"{manifest['kind']} {printable(manifest['metadata'].get('name', 'with no name'))}"
-            raise click.ClickException(f"{file.name}: {name} is damaged ({error}); save it again.") from None
+        except DAMAGE as error:
+            name = f"{manifest['kind']} {manifest['metadata'].get('name', 'with no name')}"
+            what = printable(f"{name[:300]} is damaged ({str(error)[:200]})")
+            raise click.ClickException(f"{file.name}: {what}; save it again.") from None
     if others := sorted({printable(kind) for kind in kinds} - {"Node", "Pod", "NodePool", "NodeClaim"}):
         click.echo(f"Objects of kind {listing(map(repr, others))} are ignored.", err=True)
     if "Pod" not in kinds and not is_single:
@@ -92,7 +91,11 @@ def _report(snapshot: Snapshot) -> Json:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with null for what is unknown.")
 def command(file: BinaryIO | None, as_json: bool) -> None:
     """List a cluster's GPU types, how many are free, and nodes with problems. Uses KUBECONFIG."""
-    report = _report(_saved(file) if file else _live())
+    if file:
+        with content_of(file) as data:
+            report = _report(_saved(file, data))
+    else:
+        report = _report(_live())
     if as_json:
         click.echo(json.dumps(report, indent=2))
         return

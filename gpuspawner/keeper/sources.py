@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import ssl
 import time
 from collections.abc import Iterator, Mapping
@@ -24,10 +25,12 @@ from urllib.request import (
 from prometheus_client.parser import text_string_to_metric_families
 
 from ..rules.dcgm import METRICS, Sample
+from ..rules.documents import DAMAGE
 
 _TIMEOUT = 10
 MAX_EXPORTER_MIB = 32
 MAX_PROMETHEUS_MIB = 256
+MAX_LINE = 2**15  # parsing labels takes quadratic time, and they are kept
 
 
 class SourceError(Exception):
@@ -60,7 +63,7 @@ def _fetch(url: str, most_mib: int, token_file: str = "", ca_file: str = "") -> 
         with opener.open(request, timeout=_TIMEOUT) as response:
             while chunk := response.read1(2**20):
                 data += chunk
-                if len(data) > most_mib * 2**20:
+                if len(data) + (response.length or 0) > most_mib * 2**20:
                     raise SourceError(f"its answer is over {most_mib} MiB")
                 if time.monotonic() > give_up:
                     raise TimeoutError("timed out")
@@ -86,9 +89,9 @@ def parse_exposition(text: str, now: float) -> Iterator[Sample]:
     """Line by line, so that one bad line costs only itself. Most lines are of no interest."""
     for line in text.removeprefix("\ufeff").split("\n"):
         name, _, rest = line.partition("{")
-        if (metric := name.strip()) in METRICS:
+        if (metric := name.strip()) in METRICS and len(line) <= MAX_LINE:
             labels, _, numbers = rest.rpartition("}")
-            with suppress(ValueError, IndexError):
+            with suppress(*DAMAGE):
                 value, *stamp = map(float, numbers.split())
                 yield Sample(metric, _labels(labels), value, min(stamp[0] / 1000, now) if stamp else now)
 
@@ -111,10 +114,25 @@ def from_prometheus(settings: Mapping[str, Any], max_age: float) -> list[Sample]
     matchers += [f"{name}={json.dumps(value)}" for name, value in settings["labels"].items()]
     try:
         ours, theirs = time.time(), float(query(query="time()")[1])  # the two clocks may differ
-        return [
-            Sample(series["metric"]["__name__"], series["metric"], float(value), ours - (theirs - at))
-            for series in query(query=f"{{{','.join(matchers)}}}[{round(max_age)}s]", time=theirs)
-            for at, value in series["values"]
-        ]
-    except (ValueError, LookupError, TypeError):
+        result = query(query=f"{{{','.join(matchers)}}}[{round(max_age)}s]", time=theirs)
+        return samples_in(result, theirs, ours)
+    except DAMAGE:
         raise SourceError("its answer is not Prometheus's") from None
+    except MemoryError:
+        raise SourceError("its answer does not fit in memory") from None
+
+
+def samples_in(result: Any, theirs: float, ours: float) -> list[Sample]:
+    """`theirs` is the moment that was asked about, and `ours` the same on our clock. Raises any of DAMAGE."""
+    samples = []
+    for series in result:
+        labels = series["metric"]
+        if not all(isinstance(value, str) for value in labels.values()):
+            raise TypeError("labels are text")
+        # One from the future would never grow old, and would pass for a reading after any deadline.
+        samples += [
+            Sample(labels["__name__"], labels, float(value), ours - (theirs - at))
+            for at, value in series["values"]
+            if 0 <= theirs - at + 0.001 < math.inf  # Prometheus rounds to milliseconds
+        ]
+    return samples

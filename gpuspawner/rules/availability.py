@@ -1,8 +1,9 @@
 """What the form and `inventory` say about GPUs, worked out by asking admission."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Literal
 
 from .admission import Situation, decide
@@ -10,7 +11,7 @@ from .capacity import Room, free_units, gpu_tolerations, total_units, untolerate
 from .gpu_types import GpuType
 from .limits import Person
 from .objects import Node
-from .policy import Image, Policy
+from .policy import Image, Policy, Profile
 from .pools import openings
 from .profiles import ANY_GPU, matching_types, may_use, title
 from .quantities import cards_text
@@ -129,25 +130,28 @@ def why_not_free(node: Node) -> list[str]:
     return [f"Its GPUs are only for pods that tolerate the taint {taint['key']}."] if taint else []
 
 
-def unusable_because(request: Request, policy: Policy, snapshot: Snapshot) -> str | None:
-    """A sentence for the admin, if the limits let nobody start this request."""
-    profile, limits = request.profile, policy.limits
+def _possible_users(profile: Profile, policy: Policy) -> Iterator[Person]:
+    """One at a time, since there can be millions, and one of the first usually settles it."""
+    limits = policy.limits
     groups = {*limits.groups, *(profile.groups or ())}
     memberships = [frozenset(), *(frozenset({group}) for group in groups)]
     memberships += [frozenset({a, b}) for a in profile.groups or () for b in limits.groups]
-    people = [Person(Owner("", ""), membership) for membership in memberships]
+    yield from (Person(Owner("", ""), membership) for membership in memberships)
     for user in {*limits.users, *(profile.users or ())}:
-        people += [
-            Person(Owner("", user), m)
-            for m in (memberships if user in (profile.users or ()) else [frozenset()])
-        ]
-        people += [Person(Owner("", user), frozenset({group})) for group in profile.groups or ()]
-    people = [person for person in people if may_use(profile, person)]
-    if not people:
+        for membership in memberships if user in (profile.users or ()) else [frozenset()]:
+            yield Person(Owner("", user), membership)
+        yield from (Person(Owner("", user), frozenset({group})) for group in profile.groups or ())
+
+
+def unusable_because(request: Request, policy: Policy, snapshot: Snapshot) -> str | None:
+    """A sentence for the admin, if the limits let nobody start this request."""
+    profile = request.profile
+    people = (person for person in _possible_users(profile, policy) if may_use(profile, person))
+    if (first := next(people, None)) is None:
         return f"Nobody may use the profile {title(profile)}; list some groups or users for it."
     now = Situation(policy, snapshot)
     rooms = shortlist(request, snapshot, {}, policy)
-    for person in people:
+    for person in chain([first], people):
         answer = ask(replace(request, person=person), now, rooms)
         if isinstance(answer, Grant) or answer.reason != "limit":
             return None

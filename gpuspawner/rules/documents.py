@@ -2,14 +2,38 @@
 
 import codecs
 import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
-MAX_DUMP_BYTES = 1024 * 2**20
 MAX_DEPTH = 64
+MAX_ALIASED = 200_000  # the values that aliases may add to a file
+_VALUE_LENGTH = 32  # a longer text counts as several values, since each copy of it may be written out
+_LONGEST_NUMBER = 100
+_PASTED_SPACE = re.compile(r"(^ *|[:-])\xa0")  # as text copied from a web page has
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# What code raises on data of the wrong shape.
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """What looks like a number or a date but is none stays text, for whoever reads it to refuse."""
+
+    def construct_or_keep(self, node: yaml.Node) -> Any:
+        text = self.construct_scalar(node)
+        # A number in base 60, such as 1:2:3, takes quadratic time.
+        if len(text) <= _LONGEST_NUMBER:
+            with suppress(*DAMAGE):
+                return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return text
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", Loader.construct_or_keep)
 
 
 class Unreadable(ValueError):
@@ -38,32 +62,51 @@ def decode(data: bytes) -> str:
     raise Unreadable("this is not a text file; save it as UTF-8")
 
 
-def check_yaml_size(text: str, max_values: int) -> None:
+def check_yaml_size(text: str, max_values: float = math.inf) -> None:
     """Refuse deep nesting and alias bombs before anything is built from them."""
     open_sizes: list[tuple[str | None, int]] = []
     anchors: dict[str | None, int] = {}
-    values = 0
-    for event in yaml.parse(text, Loader=_LOADER):
+    values = aliased = 0
+    for event in _events(text):
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.CollectionStartEvent):
             open_sizes.append((event.anchor, values))
-            anchors[event.anchor] = max_values  # an alias inside its own anchor never ends
+            anchors[event.anchor] = MAX_ALIASED + 1  # an alias inside its own anchor never ends
             if len(open_sizes) > MAX_DEPTH:
                 raise Unreadable(f"values are nested more than {MAX_DEPTH} deep", line)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = open_sizes.pop()
             anchors[anchor] = values - start
-        values += anchors.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if values > max_values:
-            raise Unreadable(f"this expands to more than {max_values:,} values; use fewer aliases", line)
+        size = 1
+        if isinstance(event, yaml.ScalarEvent):
+            size = anchors[event.anchor] = 1 + len(event.value) // _VALUE_LENGTH
+        elif isinstance(event, yaml.AliasEvent):
+            aliased += (size := anchors.get(event.anchor, 1))
+        if aliased > MAX_ALIASED:
+            raise Unreadable(f"this expands to more than {MAX_ALIASED:,} values; use fewer aliases", line)
+        if (values := values + size) - aliased > max_values:
+            raise Unreadable(f"this has more than {max_values:,} values; make it shorter", line)
+
+
+def _events(text: str) -> Iterator[yaml.Event]:
+    try:
+        yield from yaml.parse(text, Loader=Loader)
+    except UnicodeError:  # from a tag with escapes, such as !%ed%a0%80
+        raise Unreadable("this is not valid YAML (a tag is not text); remove what follows the !") from None
 
 
 def yaml_error(error: yaml.YAMLError, text: str) -> Unreadable:
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else 1
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-    tabbed = "\t" in "".join(text.split("\n")[line - 1 : line])
-    fix = "indent with spaces, not tabs" if tabbed else "check indentation, brackets and quotes up to here"
+    *earlier, last = text.split("\n")[:line]
+    fix = "check indentation, brackets and quotes up to here"
+    if "\t" in last:
+        fix = "indent with spaces, not tabs"
+    elif last.lstrip().startswith("```"):
+        fix = "remove the lines with ```, which are Markdown's"
+    elif found := [n for n, each in enumerate([*earlier, last], 1) if _PASTED_SPACE.search(each)]:
+        fix = f"line {found[-1]} has a no-break space, so type a plain one in its place"
     return Unreadable(f"this is not valid YAML ({problem}); {fix}", line)
 
 
@@ -74,8 +117,6 @@ def read_objects(data: bytes) -> list[dict[str, Any]]:
 
 def read_dump(data: bytes) -> tuple[list[dict[str, Any]], bool]:
     """The objects, and whether the file is one object on its own rather than a listing."""
-    if len(data) > MAX_DUMP_BYTES:
-        raise Unreadable(f"the file is larger than {MAX_DUMP_BYTES // 2**20} MiB")
     objects = []
     documents = _documents(decode(data))
     for document in documents:
@@ -100,14 +141,14 @@ def _documents(text: str) -> list[Any]:
     try:
         if text.lstrip().startswith(("{", "[")):
             return [json.loads(text)]
-        check_yaml_size(text, max_values=max(100_000, len(text)))
-        return [document for document in yaml.load_all(text, Loader=_LOADER) if document is not None]
+        check_yaml_size(text)
+        return [document for document in yaml.load_all(text, Loader=Loader) if document is not None]
     except json.JSONDecodeError as error:
         raise Unreadable(f"this is not valid JSON ({error.msg}); save it again", error.lineno) from None
     except yaml.YAMLError as error:
         raise yaml_error(error, text) from None
     except RecursionError:
-        raise Unreadable("values are nested too deeply") from None
+        raise Unreadable("values are nested too deeply; save it again") from None
     except Unreadable:
         raise
     except ValueError as error:

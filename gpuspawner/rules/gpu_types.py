@@ -18,7 +18,7 @@ _GPU_RESOURCE = re.compile(
     r"|nvidia\.com/(tesla-|geforce-)?([abhlptv]|g[bh]|rtx-?a?)\d{1,4}[\w.-]*"  # renamed after their model
     r"|amd\.com/(gpu|[a-z]px_nps\d)|gpu\.intel\.com/(i915|xe)"
 )
-_MIG_PROFILE = re.compile(r"(?:(\d)c\.)?([1-8])g\.(\d+)gb")
+_MIG_PROFILE = re.compile(r"(?:([1-8])c\.)?([1-8])g\.(\d+)gb")
 _VENDORS = {"nvidia.com": "NVIDIA", "amd.com": "AMD", "gpu.intel.com": "Intel"}
 
 

@@ -1,20 +1,23 @@
 """Read a policy, and name every mistake in it with its line and its fix."""
 
+import re
 import typing
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from .documents import Unreadable, check_yaml_size, decode, yaml_error
+from .documents import Loader, Unreadable, check_yaml_size, decode, yaml_error
 from .gpu_types import is_gpu
 from .policy import Policy, Section
 from .wording import closest, listing, quoted
 
 MAX_POLICY_BYTES = 2**20
+MAX_MISTAKES = 200  # finding the fix for one can take milliseconds
 
 Path = tuple[str | int, ...]
 
@@ -28,6 +31,8 @@ _FIXES = {
     "model_type": "write keys with values, or {} for none",
     "too_short": "list at least one",
 }
+_MAPPING_SETTINGS = {"node_selector", "extra_resource_limits", "extra_resource_guarantees", "environment"}
+_MAPPING_SETTINGS |= {"extra_pod_config", "pod_security_context", "container_security_context"}
 
 
 @dataclass(frozen=True, order=True)
@@ -63,8 +68,12 @@ class _Places:
 
     def mistake(self, path: Path, message: str) -> Mistake:
         line = next((self.lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.lines), 0)
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{_shown(part)}" for part in path)
         return Mistake(self.file, line, key.removeprefix("."), message)
+
+
+def _shown(key: object) -> str:
+    return key if isinstance(key, str) and len(key) <= 255 and key.isprintable() else quoted(key)
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,7 @@ def read_policy(data: bytes, filename: str, host: Host = ANY_HOST) -> Reading:
             raise Unreadable("a policy may be at most 1 MiB; give limits to groups, not to each user")
         text = decode(data)
         check_yaml_size(text, max_values=200_000)
-        loader = yaml.SafeLoader(text)
+        loader = Loader(text)
         root = loader.get_single_node()
         places.lines[()] = 1
         content = _build(loader, root, (), places, mistakes) if root else {}
@@ -101,17 +110,12 @@ def read_policy_dict(content: Mapping[str, Any], name: str, host: Host = ANY_HOS
     return _validate(content, _Places(name), [], host)
 
 
-def _build(
-    loader: yaml.SafeLoader, node: yaml.Node, path: Path, places: _Places, mistakes: list[Mistake]
-) -> Any:
+def _build(loader: Loader, node: yaml.Node, path: Path, places: _Places, mistakes: list[Mistake]) -> Any:
     if isinstance(node, yaml.SequenceNode):
         places.lines.update({(*path, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
         return [_build(loader, item, (*path, i), places, mistakes) for i, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
-        try:
-            return loader.construct_object(node)
-        except (ValueError, KeyError, AttributeError, IndexError):
-            return node.value  # such as a date that does not exist
+        return loader.construct_object(node)
     result: dict[str, Any] = {}
     merged: dict[str, Any] = {}
     for key_node, value in node.value:
@@ -123,10 +127,11 @@ def _build(
             for part in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(part, yaml.MappingNode):
                     raise Unreadable("<< merges keys with values; point it at an anchor that has them", line)
-                merged = _build(loader, part, path, _Places(""), []) | merged
+                for name, inherited in _build(loader, part, path, _Places(""), []).items():
+                    merged.setdefault(name, inherited)
             continue
         first, places.lines[(*path, key)] = places.lines.get((*path, key)), line
-        if key in result:
+        if key in result and len(mistakes) <= MAX_MISTAKES:
             mistakes.append(
                 places.mistake((*path, key), f"this key is already on line {first}; keep one of them")
             )
@@ -139,15 +144,21 @@ def _validate(content: Any, places: _Places, mistakes: list[Mistake], host: Host
     try:
         policy = Policy.model_validate(content)
     except ValidationError as error:
-        for detail in error.errors():
+        for detail in error.errors(include_url=False)[: MAX_MISTAKES + 1]:
             path = tuple(part for part in detail["loc"] if part != "[key]")
             mistakes.append(places.mistake(path, _explain(detail, path)))
-    mistakes += [places.mistake(*found) for found in _conflicts(content, host.settings)]
+    mistakes += [
+        places.mistake(*found) for found in islice(_conflicts(content, host.settings), MAX_MISTAKES + 1)
+    ]
     if policy and not host.has_keeper:
         fix = "only the keeper can enforce this; add gpuspawner.configure(c) to the hub's configuration"
         mistakes += [places.mistake(path, fix) for path in _for_the_keeper(policy)]
     if mistakes or policy is None:
-        raise PolicyError(sorted(set(mistakes)))
+        mistakes = sorted(set(mistakes))
+        if len(mistakes) > MAX_MISTAKES:
+            more = Mistake(places.file, 0, "", "there are more mistakes; correct these, and check again")
+            mistakes[MAX_MISTAKES:] = [more]
+        raise PolicyError(mistakes)
     return Reading(policy, [places.mistake(*found) for found in _risks(policy)])
 
 
@@ -193,8 +204,9 @@ def _conflicts(content: Any, settings: Collection[str] | None) -> Iterator[tuple
         if isinstance(pools, list)
         else []
     )
+    firsts: dict[str, int] = {}
     for index, name in enumerate(names):
-        if name and name in names[:index]:
+        if name and firsts.setdefault(name, index) < index:
             yield ("pools", index, "name"), f"another pool is called {quoted(name)}; rename one of them"
     slugs: set[str] = set()
     has_default = False
@@ -226,12 +238,29 @@ def _conflicts(content: Any, settings: Collection[str] | None) -> Iterator[tuple
                     "KubeSpawner has no such setting; "
                     + (f"did you mean {guess}?" if guess else "remove it"),
                 )
+            if fix := _wrong_shape(key, value):
+                yield there, f"{quoted(value)} is not valid here; {fix}"
             if (
                 str(key).startswith("extra_resource_")
                 and isinstance(value, dict)
                 and any(map(is_gpu, map(str, value)))
             ):
                 yield there, "GPUs cannot be asked for here; use the profile's gpu key"
+
+
+def _wrong_shape(setting: str, value: Any) -> str | None:
+    """For the settings that decide where a pod fits. KubeSpawner would object only at a spawn."""
+    if value is None or callable(value):
+        return None
+    if setting in _MAPPING_SETTINGS and not isinstance(value, Mapping):
+        return _FIXES["dict_type"]
+    if setting in ("tolerations", "node_affinity_required"):
+        entries = list(value.values()) if isinstance(value, Mapping) else value
+        if not isinstance(entries, list | tuple) or not all(isinstance(e, Mapping | None) for e in entries):
+            return "write a list whose entries have keys with values"
+    if setting in ("mem_limit", "mem_guarantee") and not re.fullmatch(r"[0-9.e+]+ ?[KMGT]?", str(value)):
+        return "write a size as JupyterHub does, such as 4G, or use the profile's memory key"
+    return None
 
 
 def _risks(policy: Policy) -> Iterator[tuple[Path, str]]:

@@ -1,13 +1,14 @@
 """The annotations that say whose a pod or a claim is. They are stored, so their format is permanent."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
 
-from .gpu_types import GpuType
+from .gpu_types import GpuType, is_gpu
 
 HUB = "gpuspawner/hub"
 ACCOUNT = "gpuspawner/account"
@@ -51,7 +52,7 @@ class Account:
     def parse(cls, text: str | None) -> "Account | None":
         number, _, time = (text or "").partition("@")
         created = parse_time(time)
-        return cls(int(number), created) if number.isdecimal() and created else None
+        return cls(int(number), created) if re.fullmatch(r"[0-9]{1,30}", number) and created else None
 
     def is_same(self, other: "Account | None") -> bool:
         if other is None or other.id != self.id:
@@ -132,13 +133,26 @@ class Lease:
         )
 
 
+def _are(kind: Any, values: Iterable[object]) -> bool:
+    return all(isinstance(value, kind) for value in values)
+
+
 def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
     try:
         data = json.loads(metadata["annotations"][LEASE])
         gpu = GpuType(**data["type"])
+        # Any tenant can write this, and Fraction would work out 1e999999999 to the last digit.
+        if not re.fullmatch(r"[0-9./]{1,60}", str(data["cards"])):
+            return None
         cards, groups = Fraction(data["cards"]), frozenset(data["groups"])
         home, charged = data["hub_namespace"], data.get("charged_group")
         job = (metadata.get("labels") or {}).get(JOB)
+        texts = data["id"], data["profile"], home, *groups
+        if not (_are(str, texts) and _are(str | None, (charged, gpu.model, gpu.sharing, gpu.mig_profile))):
+            return None
+        sizes = [size for size in (gpu.memory_mib, gpu.replicas) if size is not None]
+        if not (is_gpu(gpu.resource) and _are(int, sizes) and all(0 < size < 2**60 for size in sizes)):
+            return None
         return Lease(data["id"], owner, cards, gpu, data["profile"], groups, home, charged, job)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+    except (KeyError, RecursionError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

@@ -1,6 +1,7 @@
 """How a "no" is said."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -9,6 +10,11 @@ Reason = Literal[
     "turn",  # the user's own jobs hold their limit
     "own",  # a job must wait for something else of its owner's to stop
 ]  # fmt: skip
+
+
+# Unlike repr, it stops early in a value that is huge or deeply nested.
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, 200, 200
 
 
 class Refusal(Exception):
@@ -50,7 +56,7 @@ def listing(items: Iterable[object], joiner: str = "and", most: int = 8) -> str:
 
 def quoted(value: object) -> str:
     """Someone's input, short and on one line."""
-    text = repr(value)
+    text = _SHORT.repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 

@@ -3,12 +3,14 @@
 import json
 from dataclasses import dataclass, field
 
-from ..rules.documents import Unreadable, read_objects
+from ..rules.documents import DAMAGE, Unreadable, read_objects
+from ..rules.objects import read_node
 from .api import Object
 from .autoscaling.pools import Pool
 from .nodes import HOSTNAME_LABEL
 
 PLACEHOLDER_LABEL = "sandbox.gpuspawner/placeholder"
+MAX_UNITS = 4096  # on one node: the exporter and the map draw each
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,17 @@ def read_dump(data: bytes) -> Dump:
         try:
             if item["kind"] == "Node":
                 nodes[name] = simulated_node(item)
+                if _units(nodes[name]) > MAX_UNITS:
+                    raise Unreadable(f"the node {name} has over {MAX_UNITS:,} GPUs or shares; give it fewer")
             elif item["kind"] == "NodePool":
                 pools.append(Pool(_portable(item)).item)
             elif item["kind"] == "NodeClaim":
                 claims.append(_portable(item))
             elif (item.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
                 pods.append(placeholder(item))
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except Unreadable:
+            raise
+        except DAMAGE:
             raise Unreadable(f"{item['kind']} {name} is not as kubectl writes it; save it again") from None
     if not nodes and not pools:
         raise Unreadable("it holds no nodes; save `kubectl get nodes,pods -A -o json` and pass that")
@@ -50,6 +56,11 @@ def read_dump(data: bytes) -> Dump:
         # A claim that was on its way would never arrive.
         [claim for claim in claims if claim["status"].get("nodeName") in nodes],
     )
+
+
+def _units(node: Object) -> int:
+    read = read_node(node)
+    return sum(offer.units for offer in read.offers) + sum(units for _, units in read.withdrawn)
 
 
 def _portable(item: Object) -> Object:

@@ -89,6 +89,11 @@ mounts:
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 UNREADABLE = {
     "indent with spaces": "limits:\n\tdefault: {}\n",
+    "remove the lines with ```": "```yaml\nlimits: {}\n```\n",
+    "line 2 has a no-break space": "limits:\n  default:\xa0{}\n  users: {}\n",
+    "'gpu' is not valid here; write keys": "profiles: [{slug: a, kubespawner_override: {node_selector: gpu}}]",
+    "whose entries have keys": "profiles: [{slug: a, kubespawner_override: {tolerations: [gpu]}}]",
+    "such as 4G": "profiles: [{slug: a, kubespawner_override: {mem_limit: 4Gi}}]",
     "not valid YAML": "limits: {default: [}\n",
     "write keys with values": "- a list\n",
     "not a text file": b"\x89PNG\r\n\x1a\n\0\0\0",

@@ -5,21 +5,20 @@ import time
 from typing import Any
 
 from jupyterhub.apihandlers.users import UserServerAPIHandler
-from pydantic import ValidationError
 from tornado.web import HTTPError
 
 from ...allocator import Place
 from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ...rules.deadlines import Deadline
 from ...rules.jobs.endings import Ending
-from ...rules.wording import Refusal, quoted
+from ...rules.wording import Refusal
 from ..accounts import holder_of, orphans
 from ..api import _Handler
 from ..jobs.job import Job
 from ..jobs.registry import Jobs
 from ..tickets import Ticket, forget_ticket, save_state
 from .access import MANAGE, STOP, may_stop
-from .journal import Action, Journal, is_own
+from .journal import Action, Journal, is_own, read_action
 
 _BY_ADMIN = "stopped by an admin"  # in the ledger
 
@@ -31,7 +30,10 @@ class ActionsHandler(_Handler):
     async def post(self) -> None:
         if self.current_user is None:
             raise HTTPError(403, "Log in, or send a token.")
-        action = self._read()
+        try:
+            action = read_action(self.request.body)
+        except Refusal as refusal:
+            raise HTTPError(400, "%s", refusal.sentence) from None
         if action.action in ("front", "back"):
             self._move(action)
         elif not may_stop(self, action.user, None if action.job else action.server):
@@ -45,15 +47,6 @@ class ActionsHandler(_Handler):
         self.set_status(202 if self.get_status() == 202 else 200)  # 202 for a server that is slow to stop
         self.set_header("Content-Type", "application/json")
         self.finish(json.dumps({"done": action.action}))
-
-    def _read(self) -> Action:
-        try:
-            return Action.model_validate_json(self.request.body)
-        except ValidationError as error:
-            first = error.errors()[0]
-            where = quoted(first["loc"][0]) if first["loc"] else "The body"
-            advice = "send a JSON object with action and user, and if you like server or job, and reason"
-            raise HTTPError(400, "%s", f"{where} is wrong ({first['msg']}); {advice}.") from None
 
     def _spawner(self, action: Action) -> Any:
         user = self.find_user(action.user)

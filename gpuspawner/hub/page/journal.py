@@ -4,12 +4,14 @@ import time
 from collections import deque
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from ...rules.scheduling import Json
 from ...rules.times import iso
+from ...rules.wording import Refusal, quoted
 
 MAX_REASON = 200
+MAX_BYTES = 16 * 1024
 _REMEMBERED = 100
 _DONE = {
     "stop": "stopped {}",
@@ -47,6 +49,19 @@ class Action(BaseModel):
     def cause(self, what: str) -> str:
         """For its user, who does not learn which administrator."""
         return f"an administrator {what}" + (f" (“{self.note}”)" if self.note else "")
+
+
+def read_action(body: bytes) -> Action:
+    """Raises Refusal."""
+    advice = "send a JSON object with action and user, and if you like server or job, and reason"
+    if len(body) > MAX_BYTES:
+        raise Refusal("options", f"An action may be at most 16 KiB; {advice}.")
+    try:
+        return Action.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = quoted(first["loc"][0]) if first["loc"] else "The body"
+        raise Refusal("options", f"{where} is wrong ({first['msg']}); {advice}.") from None
 
 
 class Journal:

@@ -5,7 +5,7 @@ import posixpath
 
 import yaml
 
-from ..documents import check_yaml_size
+from ..documents import Loader, check_yaml_size
 from ..policy import Policy
 from ..policy_text import Mistake, PolicyError, read_policy, read_policy_dict
 from ..scheduling import Json
@@ -71,7 +71,7 @@ def _values(objects: Objects, namespace: str, deployment: Json | NotChecked) -> 
         try:
             text = base64.b64decode(dig(secret, "data", "values.yaml") or "").decode()
             check_yaml_size(text, max_values=200_000)
-            layer = yaml.safe_load(text) if text or values is None else {}
+            layer = yaml.load(text, Loader) if text or values is None else {}
         except (ValueError, yaml.YAMLError):
             return unread
         if secret is None or not isinstance(layer, dict):

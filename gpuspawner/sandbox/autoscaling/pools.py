@@ -1,10 +1,12 @@
 """A NodePool, read for what it can launch and how it behaves."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
+from ...rules.documents import Unreadable
 from ..api import Object
 from ..nodes import ZONE_LABEL
 from . import amounts
@@ -14,6 +16,7 @@ from .matching import meets
 KNOB = "sandbox.gpuspawner/"
 POOL_LABEL = "karpenter.sh/nodepool"
 CAPACITY_LABEL = "karpenter.sh/capacity-type"
+MAX_CHOICES = 1000
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -74,6 +77,10 @@ class Pool:
             ZONE_LABEL: listed.get(ZONE_LABEL, ZONES),
             **{key: values for key, values in listed.items() if key not in {*described, CAPACITY_LABEL}},
         }
+        if math.prod(map(len, choices.values())) > MAX_CHOICES:
+            raise Unreadable(
+                f"the NodePool {self.name} allows over {MAX_CHOICES:,} sets of labels; list fewer values"
+            )
         for kind, *chosen in product(CATALOGUE, *choices.values()):
             labels = {"node.kubernetes.io/instance-type": kind.name, **kind.labels(prefix)}
             yield Offer(kind, labels | dict(zip(choices, chosen, strict=True)) | fixed)
