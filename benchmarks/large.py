@@ -105,14 +105,15 @@ def run(nodes: list[Json], rounds: int) -> None:
                 lambda: any(card["free"] for card in ours.api("GET", "gpu/profiles").json()["profiles"]), 300
             )
             results.figure(
-                "Longest stall: the first list and form", [_stall(ours)], 0.1, against=_stall(stock)
+                "Longest stall: the first list and count", [_stall(ours)], 0.1, against=_stall(stock)
             )
             against, own = (_stall(hub, partial(_start_servers, hub, "t4")) for hub in pair)
             results.figure(f"Longest stall: {_SERVERS} spawns", [own], 0.1, against=against)
 
             sessions, churn = [hub.login("reader") for hub in pair], _churn(cluster, nodes)
-            static, live = _forms(pair, sessions, churn, rounds)
-            results.ratio(f"The form, {size} and {_PODS:,} pods", static, live, 3)
+            form = results.ratio(
+                f"The form, {size} and {_PODS:,} pods", *_forms(pair, sessions, churn, rounds), 3
+            )
             results.figure("Longest stall: those forms", [_stall(ours)], 0.1, against=_stall(stock))
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], 60, megabytes)
             results.figure(
@@ -122,8 +123,8 @@ def run(nodes: list[Json], rounds: int) -> None:
             model = cluster.run(cluster.api.items(f"{_PATH}?limit=1"))[0]
             _record(nodes, model, recording := cluster.folder / "recording.jsonl")
             ours.api("POST", "probe", json={"file": str(recording)}, timeout=600).raise_for_status()
-            size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, sessions, churn, rounds)[1]
-            results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", live, larger, 2)
+            size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, sessions, churn, rounds)
+            results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", *larger, round(2 * form, 2))
             results.figure(f"Longest stall: the list and forms at {size}", [_stall(ours)], None)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
     results.figure("One queue pass, 1,000 waiters", queue_pass.measure(nodes), 0.05)

@@ -9,7 +9,7 @@ _LINE = "{:<50} {:>9} {:>11}  {:<28} {}"
 
 
 def heading() -> None:
-    print(_LINE.format("Measure", "Against", "gpuspawner", "Result (range over rounds)", "Target"))
+    print(_LINE.format("Measure", "Stock", "gpuspawner", "Result (range over rounds)", "Target"))
 
 
 def p95(values: Sequence[float]) -> float:
@@ -26,13 +26,14 @@ def ratio(
     ours: Rounds,
     target: float | None,
     of: Callable[[Sequence[float]], float] = median,
-) -> None:
+) -> float:
     """The ratio of all samples, and the least and greatest of one round's."""
     against, own = (of([value for values in rounds for value in values]) for rounds in (theirs, ours))
     each = [of(mine) / of(other) for other, mine in zip(theirs, ours, strict=True)]
     result = f"{own / against:.2f} x ({min(each):.2f} to {max(each):.2f})"
     verdict = "" if target is None else _verdict(f"{target:g} x", own / against <= target)
     print(_LINE.format(name, seconds(against), seconds(own), result, verdict), flush=True)
+    return own / against
 
 
 def figure(

@@ -27,7 +27,9 @@ for _name in templates.list_templates():
 
 async def current_menu(spawner: Any) -> Menu:
     await spawner.runtime.view.settled(2)
-    return await Menu.of(spawner, spawner.runtime, spawning=False)
+    menu = await Menu.of(spawner, spawner.runtime, spawning=False)
+    await menu.catch_up()
+    return menu
 
 
 def render_parts(content: Json) -> str:

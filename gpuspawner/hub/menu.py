@@ -25,6 +25,7 @@ from ..rules.pools import pool_types
 from ..rules.profiles import InheritedProfile
 from ..rules.request import Request
 from ..rules.scheduling import Json, claim_names
+from ..rules.shelves import sorting
 from ..rules.stamps import job_name
 from ..rules.topology import reach_of
 from ..rules.wording import Refusal
@@ -36,6 +37,7 @@ from .runtime import Runtime
 AS_CONFIGURED = InheritedProfile(slug="default", display_name="Default server")
 _MOST_VARIANTS = 64
 _LEDGER_WAIT = 3
+_FEW_CHANGES = 200
 
 
 @dataclass(frozen=True)
@@ -219,6 +221,15 @@ class Menu:
                     continue
                 requests += [request] if request.count else []
         return requests
+
+    async def catch_up(self) -> None:
+        """After a quiet hour on a large cluster, looking at all that has changed would stall the hub."""
+        runtime, snapshot = self.runtime, self.runtime.view.snapshot
+        if (changes := snapshot.changes) - runtime.caught_up_with > _FEW_CHANGES:
+            for request in self.gpu_requests():
+                for _ in sorting(request, snapshot, runtime.policy):
+                    await asyncio.sleep(0)
+            runtime.caught_up_with = changes
 
     def variants(self, profile: Profile) -> list[Json]:
         """For an inherited profile, the combinations of those options that bear on where it can run."""

@@ -49,6 +49,7 @@ class Runtime:
         self.notices = Notices(spawner.notice_url, spawner.notice_urls, self.log)
         self.resumption = Resumption(app.db if app and self.has_keeper else None, self.allocator)
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
+        self.caught_up_with = 0  # of the snapshot's changes
         self.on_pod: Callable[[Key, Pod | None], None] = lambda key, pod: None
         self._jobs_by_default = spawner.jobs_by_default
         self._said: set[str] = set()

@@ -10,7 +10,7 @@ from typing import Any
 
 from jupyterhub.app import JupyterHub
 
-from ..rules.availability import availability, unusable_because
+from ..rules.availability import unusable_because
 from ..rules.limits import Person
 from ..rules.pools import pool_warnings
 from ..rules.request import Request
@@ -23,7 +23,6 @@ from .spawner import GPUSpawner
 
 _POLICY_SECONDS = 1
 _ORPHAN_TICKS = 60
-_BREATH = 0.005  # long enough for a request to be answered
 _running: set["asyncio.Task[None]"] = set()
 
 
@@ -76,12 +75,12 @@ async def _report_unusable(spawner: Any) -> None:
     # A callable profile_list has an answer only for a real user.
     entries = [] if callable(spawner.profile_list) else as_list(spawner, spawner.profile_list)
     by_slug: dict[str, list[Request]] = defaultdict(list)
-    for request in Menu(spawner, runtime, Person(Owner("", "")), entries, []).gpu_requests():
+    menu = Menu(spawner, runtime, Person(Owner("", "")), entries, [])
+    await menu.catch_up()
+    for request in menu.gpu_requests():
         by_slug[request.profile.slug].append(request)
     for requests in by_slug.values():
         smallest = min(requests, key=lambda request: request.count)
         if sentence := unusable_because(smallest, runtime.policy, runtime.view.snapshot):
             spawner.log.warning("%s", sentence)
-        await asyncio.sleep(_BREATH)
-        availability(smallest, runtime.allocator.granted())  # or the first form would count every node
-        await asyncio.sleep(_BREATH)
+        await asyncio.sleep(0)

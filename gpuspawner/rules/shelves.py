@@ -20,6 +20,7 @@ from .spot import is_spot
 # For each GPU type. Requests differ by their profile's selectors, their image and their home's place.
 _MOST_STOCKS = 64
 _MOST_SIZES = 8
+_STEP = 50
 
 
 @dataclass(eq=False, slots=True)
@@ -80,6 +81,12 @@ class _Stock(Memo):
             self._samples = sorted(map(self._sample, self._shelves.values()), key=Room.order)
         return self._samples
 
+    def sort_some(self, sizer: Sizer, sees_all: bool) -> None:
+        for name in [self.stale.pop() for _ in range(_STEP)]:
+            if (room := self._sort(name)) and room.free_units and not room.obstacle:
+                known = self._shelf_of[name].servers.setdefault((sizer.key, sees_all), {})
+                known[name] = room.servers_that_fit(sizer, sees_all)
+
     def _reserve(self, reserved: Reserved) -> None:
         offers = self._surveyor.offers
         for name in self._reserved.keys() - reserved.keys():
@@ -90,7 +97,7 @@ class _Stock(Memo):
                 self._reserved[name] = dict(needs)
                 self.stale.add(name)
 
-    def _sort(self, name: str) -> None:
+    def _sort(self, name: str) -> Room | None:
         if shelf := self._shelf_of.pop(name, None):
             shelf.names.remove(name)
             for known in shelf.servers.values():
@@ -107,6 +114,7 @@ class _Stock(Memo):
             shelf.names.add(name)
             if shelf.first and name < shelf.first.node.name:
                 shelf.first = None
+        return room
 
     def _sample(self, shelf: _Shelf) -> Room:
         if shelf.first is None:
@@ -117,6 +125,19 @@ class _Stock(Memo):
 
 def shortlist(request: Request, snapshot: Snapshot, reserved: Reserved, policy: Policy) -> list[Room]:
     """As `survey`, but each room stands for all that are `alike`. It holds until the next call."""
+    return [room for stock in _stocks(request, snapshot, policy) for room in stock.samples(reserved)]
+
+
+def sorting(request: Request, snapshot: Snapshot, policy: Policy) -> Iterator[None]:
+    """Does most of the next shortlist's and count's work, in steps between which the snapshot may change."""
+    sizer = Sizer(request)
+    for stock in _stocks(request, snapshot, policy):
+        while len(stock.stale) > _STEP:
+            stock.sort_some(sizer, snapshot.knows_all_pods)
+            yield
+
+
+def _stocks(request: Request, snapshot: Snapshot, policy: Policy) -> list[_Stock]:
     spec = request.spec
     kind = repr(
         [
@@ -142,4 +163,4 @@ def shortlist(request: Request, snapshot: Snapshot, reserved: Reserved, policy: 
         return stock
 
     types = (gpu for gpu in matching_types(request.profile, snapshot) if request.only in (None, gpu))
-    return [room for gpu in types for room in stock_of(gpu).samples(reserved)]
+    return list(map(stock_of, types))

@@ -36,6 +36,7 @@ class Snapshot:
     offers: dict[GpuType, dict[str, Offer]] = field(default_factory=dict)  # by type, then node
     requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by node
     memos: dict[GpuType, dict[str, Memo]] = field(default_factory=dict, compare=False, repr=False)
+    changes: int = field(default=0, compare=False)  # to nodes, and to what their pods take
 
     @classmethod
     def of(cls, manifests: Iterable[Json]) -> "Snapshot":
@@ -82,6 +83,7 @@ class Snapshot:
             self._changed(name)
 
     def _changed(self, name: str) -> None:
+        self.changes += 1
         node = self.nodes.get(name) if self.memos else None
         for offer in node.offers if node else ():
             memos = self.memos.get(offer.type, {})

@@ -9,7 +9,7 @@ from gpuspawner.rules.admission import Situation
 from gpuspawner.rules.availability import ask
 from gpuspawner.rules.capacity import free_units, survey, total_units
 from gpuspawner.rules.request import Grant
-from gpuspawner.rules.shelves import shortlist
+from gpuspawner.rules.shelves import shortlist, sorting
 from gpuspawner.rules.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 
@@ -69,6 +69,17 @@ def test_a_node_that_is_short_of_cpus_does_not_hide_the_others_on_its_shelf():
     snapshot = Snapshot.of([*manifests, pod("p", "b", {"cpu": 30})])
     assert len(shortlist(request(spec=WIDE), snapshot, {}, ROOMY)) == 1
     assert ask(request(spec=WIDE), Situation(ROOMY, snapshot)).node == "c"
+
+
+def test_sorting_in_steps_while_nodes_change_counts_what_a_survey_does():
+    snapshot, asked = Snapshot.of(gpu_node(f"n{n}") for n in range(200)), request()
+    for step, _ in enumerate(sorting(asked, snapshot, ROOMY)):
+        snapshot.set_node(("", f"n{step}"), None)
+        for n in range(step + 100, 200, 10):
+            snapshot.add(pod(f"p{n}", f"n{n}", {GPU: 1 + step % 4}))
+    assert step > 1
+    short, every = (free_units(find(asked, snapshot, {}, ROOMY), asked) for find in (shortlist, survey))
+    assert 0 < short == every < 800
 
 
 def test_what_is_remembered_stays_bounded():
