@@ -11,23 +11,30 @@ from .wording import Refusal
 
 @dataclass(frozen=True)
 class Stuck:
-    state: object  # all that the refusal follows from, besides nodes and policy
+    state: object  # all that the refusal follows from, besides the policy and the other nodes
     refusal: Refusal
-    found: Sequence[Alike] | None  # kept only if the state covers how much is free on each
+    found: Sequence[Alike] | None  # only for a request that is tied to one node
 
 
 @dataclass
 class Memory:
     """Each pass fills a new one, so nothing outlasts its waiter."""
 
-    basis: object = None
+    rules: object = None
+    nodes: object = None
     finder: Finder | None = None
     spots: dict[str, frozenset[Spot]] = field(default_factory=dict)  # by shape of request
     stuck: dict[str, Stuck] = field(default_factory=dict)  # by waiter
 
+    @classmethod
+    def of(cls, now: Situation) -> "Memory":
+        snapshot = now.snapshot
+        rules = now.policy, now.doubt, snapshot.knows_nodes, snapshot.knows_all_pods
+        return cls(rules, (dict(snapshot.nodes), dict(snapshot.pools)))
 
-def basis_of(now: Situation) -> object:
-    """When this changes, everything is forgotten."""
-    snapshot = now.snapshot
-    known = snapshot.knows_nodes, snapshot.knows_all_pods
-    return now.policy, now.doubt, known, dict(snapshot.nodes), dict(snapshot.pools)
+    def still_true(self, later: "Memory") -> "Memory":
+        if self.rules != later.rules:
+            return Memory()
+        if self.nodes != later.nodes:  # other nodes bear only on how a tied request's refusal is worded
+            return Memory(stuck={i: stuck for i, stuck in self.stuck.items() if stuck.found is not None})
+        return self

@@ -14,7 +14,7 @@ from .availability import ask
 from .capacity import for_count, free_on, survey
 from .holding import Holder
 from .limits import LeaseIndex, Total, over_limit
-from .memory import Memory, Stuck, basis_of
+from .memory import Memory, Stuck
 from .objects import Key
 from .pools import openings
 from .request import Grant, Request
@@ -115,8 +115,8 @@ class _Pass:
     ) -> None:
         self._holder, self._time = Holder(now, holds, time), time
         self.outcome = Outcome(held_room=self._holder.room, held_cards=self._holder.cards)
-        self.outcome.memory = Memory(basis_of(now))
-        self._earlier = memory if memory.basis == self.outcome.memory.basis else Memory()
+        self.outcome.memory = Memory.of(now)
+        self._earlier = memory.still_true(self.outcome.memory)
         self._leases = LeaseIndex(now.leases)
         self._reserved = self._holder.reserved
         # Leases are added by `_facing`.
@@ -237,7 +237,7 @@ class _Pass:
         snapshot, policy = self._now.snapshot, self._now.policy
         if request.attachment:
             node = snapshot.nodes.get(home_node(request) or "")
-            return free_on(node, snapshot, self._reserved) if node else {}
+            return node, node and free_on(node, snapshot, self._reserved)
         if policy.pools or snapshot.pools:
             return None
         rooms = rooms_for(request, snapshot, self._reserved, policy)

@@ -78,7 +78,8 @@ def test_remembering_the_last_pass_changes_no_answer(seed):
         seen = [
             (
                 [(waiter.id, told(answer)) for waiter, answer in outcome.grants + outcome.refusals],
-                [(i, s.place, told(s.refusal), s.spots, s.hold) for i, s in outcome.standings.items()],
+                [(i, s.place, s.refusal.reason, s.spots, s.hold) for i, s in outcome.standings.items()],
+                [told(s.refusal) for i, s in outcome.standings.items() if i not in outcome.retied],
             )
             for outcome in (with_memory, without)
         ]
