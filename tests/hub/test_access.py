@@ -16,6 +16,8 @@ from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
 
 THEIR_PAGE = """{% extends "templates/page.html" %}
 {% block nav_bar_left_items %}{{ super() }}<li>Their own link</li>{% endblock %}"""
+# Any refusal within slow_spawn_timeout brings the form back too, but the sandbox's is 0.
+REFUSING_FORM = "c.Spawner.options_from_form = lambda fields: int('a refusal')\n"
 NAMES = [MARKUP[:10], "member", "waiter"]  # of those who hold or wait throughout
 
 
@@ -23,7 +25,7 @@ NAMES = [MARKUP[:10], "member", "waiter"]  # of those who hold or wait throughou
 def hub(start_module_hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("templates")
     (folder / "page.html").write_text(THEIR_PAGE)
-    config = f"{RWX}{CONFIG}\nc.JupyterHub.template_paths = [{str(folder)!r}]"
+    config = f"{RWX}{REFUSING_FORM}{CONFIG}\nc.JupyterHub.template_paths = [{str(folder)!r}]"
     hub = start_module_hub(policy(), config, nodes=NODES)
     assert hub.spawn(MARKUP, SMALL).ready and hub.spawn("member", BIG).ready
     join(hub, "waiter", SMALL)
@@ -230,9 +232,10 @@ def test_a_pod_that_the_hub_has_lost_can_be_stopped_too(hub):
     assert "The pod lost holds" in ask(hub, "admin", "GET", "/spawn").text
     assert ask(hub, "admin", "GET", "/spawn/other").ok
     session = hub.sessions["other"]
-    form = {"profile": "none", "_xsrf": session.cookies["_xsrf"]}
+    form = {"_xsrf": session.cookies["_xsrf"]}
     refused = session.post(f"{hub.url}/hub/spawn/other/second", data=form, timeout=TIMEOUT).text
-    assert "no profile called" in refused and "The pod lost" not in refused
+    assert "a100" in refused and "a refusal" in refused
+    assert "The pod lost" not in refused
     assert act(hub, "leader", "stop", "member", server="lost").status_code == 409
     assert act(hub, "admin", "stop", "member", server="lost").ok
     wait_for(lambda: len(queue(hub)["running"]) == 2, 60)
