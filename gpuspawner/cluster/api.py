@@ -44,11 +44,11 @@ class Api:
     def __init__(self, client: Any) -> None:
         """`client` is a kubernetes_asyncio ApiClient, which brings the address and the credentials."""
         self._client = client
-        self._unreachable_at = float("-inf")
+        self.unreachable_at = float("-inf")  # when it last was, on the monotonic clock
 
     def is_warming_up(self, status: int) -> bool:
         """Whether a refusal with this status may only mean that the API server has just come back."""
-        return status in (401, 403) and time.monotonic() - self._unreachable_at < _WARM_UP_SECONDS
+        return status in (401, 403) and time.monotonic() - self.unreachable_at < _WARM_UP_SECONDS
 
     @asynccontextmanager
     async def open(
@@ -67,7 +67,7 @@ class Api:
                 _request_timeout=timeout,
             )
         except aiohttp.ClientConnectorError:
-            self._unreachable_at = time.monotonic()
+            self.unreachable_at = time.monotonic()
             raise
         async with response:
             if response.status >= 400:

@@ -204,6 +204,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         return url
 
     async def _attempt(self, attempt: PodStart) -> str:
+        began = time.monotonic()
         steps = [
             asyncio.ensure_future(super()._start()),
             asyncio.ensure_future(attempt.watch(self.start_timeout)),
@@ -212,11 +213,11 @@ class GPUSpawner(SourceSettings, KubeSpawner):
             async with asyncio.timeout(self.start_timeout):
                 done, _ = await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
             return str(next(step for step in steps if step in done).result())
-        except TimeoutError as error:
-            raise TimeoutError(
-                f"Your server did not start within {self.start_timeout} seconds; try again."
-            ) from error
         except Exception as error:
+            if isinstance(error, TimeoutError) and self.runtime.api.unreachable_at < began:
+                raise TimeoutError(
+                    f"Your server did not start within {self.start_timeout} seconds; try again."
+                ) from error
             if not is_outage(error):
                 raise
             self.log.warning("Cannot start %s: %r", self._log_name, error)
@@ -269,7 +270,9 @@ class GPUSpawner(SourceSettings, KubeSpawner):
 
     async def _make_delete_pod_request(self, *args: Any) -> bool:
         request = partial(super()._make_delete_pod_request, *args)
-        return bool(await despite_outages(request, f"stop {self._log_name}", self.log))
+        while not await despite_outages(request, f"stop {self._log_name}", self.log):
+            pass  # it timed out, and KubeSpawner would try for only half a minute
+        return True
 
     async def _start_reflector(self, kind: str, reflector_class: type, *args: Any, **kwargs: Any) -> Any:
         # Shielded, since all spawners share the first list, and a cancelled spawn would end it.
