@@ -72,6 +72,9 @@ class Watch(Generic[T]):
         could_gain = (
             self.path != self._paths[0] and time.monotonic() - self._rights_checked_at > RIGHTS_RETRY_SECONDS
         )
+        # A watch opens even where its version has expired, which would make old data look fresh.
+        if self.is_stale:
+            self._version = None
         if self._version is None or could_gain:
             path = await self._permitted_path()
             if self._version is None or path != self.path:

@@ -79,7 +79,7 @@ class Following:
         status = (found or {}).get("status") or {}
         # The watch may trail the Job that this hub has just made.
         is_over = job.launch is None and (found is None or status.get("succeeded") or status.get("failed"))
-        if job.pod or not (is_over or time.time() - self._began > _POD_SECONDS):
+        if job.pod or status.get("active") or not (is_over or time.time() - self._began > _POD_SECONDS):
             return None
         if status.get("succeeded"):
             return SUCCEEDED
