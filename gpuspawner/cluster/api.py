@@ -11,6 +11,7 @@ import aiohttp
 from ..rules.scheduling import Json
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+DENIED = (401, 403)
 
 # An API server that is starting refuses everyone, until it has read who may do what.
 _WARM_UP_SECONDS = 30
@@ -46,15 +47,16 @@ class Api:
         self._client = client
         self.unreachable_at = float("-inf")  # when it last was, on the monotonic clock
 
-    def is_warming_up(self, status: int) -> bool:
-        """Whether a refusal with this status may only mean that the API server has just come back."""
-        return status in (401, 403) and time.monotonic() - self.unreachable_at < _WARM_UP_SECONDS
+    @property
+    def is_warming_up(self) -> bool:
+        return time.monotonic() - self.unreachable_at < _WARM_UP_SECONDS
 
     @asynccontextmanager
     async def open(
         self, method: str, path: str, *, timeout: float, query: Json | None = None, body: Json | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        warming_up = self.is_warming_up  # as of now, however late the answer is read
         try:
             response = await self._client.call_api(
                 path,
@@ -76,7 +78,9 @@ class Api:
                     status = {**json.loads(text), "code": response.status}
                 except (ValueError, TypeError):
                     status = {"code": response.status, "message": text[:200]}
-                raise ApiError.of(status | ({"code": 503} if self.is_warming_up(response.status) else {}))
+                if response.status in DENIED and (warming_up or self.is_warming_up):
+                    status["code"] = 503
+                raise ApiError.of(status)
             yield response
 
     async def call(

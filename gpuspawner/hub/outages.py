@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from kubernetes_asyncio.client import ApiException
 
-from ..cluster.api import NETWORK_ERRORS, ApiError
+from ..cluster.api import DENIED, NETWORK_ERRORS, ApiError
 from .runtime import Runtime
 
 T = TypeVar("T")
@@ -21,7 +21,9 @@ def is_outage(error: BaseException) -> bool:
     """As opposed to a clear no."""
     if isinstance(error, (ApiError, ApiException)):
         runtime, status = Runtime.current(), error.status
-        return bool(status >= 500 or status == 429 or (runtime and runtime.api.is_warming_up(status)))
+        return (
+            status >= 500 or status == 429 or bool(status in DENIED and runtime and runtime.api.is_warming_up)
+        )
     return isinstance(error, NETWORK_ERRORS)
 
 
