@@ -27,6 +27,10 @@ _EPHEMERAL = {"emptyDir", "secret", "configMap", "projected", "downwardAPI"}
 _JUPYTER_GROUP = 100  # `users`, in Jupyter's images
 
 
+class HomeChanged(Refusal):
+    """Its name was taken since it was chosen, so it has to be chosen again."""
+
+
 class Homes:
     """Lives as long as its spawner, and is saved in its state."""
 
@@ -135,6 +139,7 @@ class Homes:
 
     async def prepare(self, home: Home) -> Claim:
         """Create or stamp the claim, so that it can be mounted."""
+        sentence = f"Your home {home.name} changed while your server was starting; try again."
         for _ in range(3):
             try:
                 claim = await self._create_or_stamp(home)
@@ -146,14 +151,14 @@ class Homes:
                 # Someone else made or changed it meanwhile, so its owner must be checked again.
                 again = await self.find()
                 if again.name != home.name:
-                    break
+                    raise HomeChanged("home", sentence) from None
                 home = again
             else:
                 self.remembered = claim.name
                 self.verified_uid = None if self._search().owner.is_account(claim.owner) else claim.uid
                 await self._until_bound(claim)
                 return claim
-        raise Refusal("home", f"Your home {home.name} changed while your server was starting; try again.")
+        raise Refusal("home", sentence)
 
     async def _until_bound(self, claim: Claim) -> None:
         """The scheduler turns down a pod that precedes its volume, and may not look again for minutes."""

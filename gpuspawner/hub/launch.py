@@ -12,6 +12,7 @@ from ..rules.ownership import Home
 from ..rules.profiles import CPU, DefaultProfile, InheritedProfile, check_access
 from ..rules.request import Grant, Request, Size
 from ..rules.wording import Refusal
+from .homes import HomeChanged
 from .menu import AS_CONFIGURED, Menu, Pick
 from .runtime import Runtime
 from .tickets import Ticket, save_state
@@ -82,6 +83,12 @@ class Launch:
 
     async def readmit(self, refusal: Refusal) -> None:
         """Go back to the front after losing the grant, or raise the refusal if that cannot help."""
+        if isinstance(refusal, HomeChanged):
+            try:
+                self.home = await self._find_home()
+                return
+            except Refusal as other:
+                refusal = other
         self.release()
         if self.steered and refusal.passes:
             return

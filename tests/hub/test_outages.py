@@ -1,6 +1,7 @@
 """The hub forgets nothing because the API server is away, or because it is slow itself."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import ClientConnectorError
@@ -9,10 +10,11 @@ from kubernetes_asyncio import config
 from gpuspawner.cluster import api
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
+from tests.support.manifests import home_of
 
 ONE = {"profile": "t4"}
 CONFIG = """
-import asyncio
+import asyncio, os, time
 c.JupyterHub.init_spawners_timeout = 1
 async def slow_to_cancel(spawner):
     if spawner.user.name == "fickle":
@@ -21,6 +23,13 @@ async def slow_to_cancel(spawner):
         finally:
             await asyncio.sleep(1.5)
 c.Spawner.pre_spawn_hook = slow_to_cancel
+def slow_to_make_a_home(spawner):
+    if spawner.user.name == "late":
+        open("home-is-chosen", "w").close()
+        while not os.path.exists("go-on"):
+            time.sleep(0.05)
+    return ""
+c.Spawner.environment = {"PAUSE": slow_to_make_a_home}
 """
 
 
@@ -33,6 +42,22 @@ def test_a_spawn_that_is_slow_to_cancel_is_still_stopped(hub):
     assert hub.begin_spawn("fickle", ONE).ok and hub.server("fickle")
     hub.api("DELETE", "users/fickle/server")
     wait_for(lambda: not hub.server("fickle"), 30)
+
+
+def test_a_spawn_whose_homes_name_is_taken_meanwhile_gets_another(hub):
+    with ThreadPoolExecutor() as pool:
+        spawn = pool.submit(hub.spawn, "late", ONE)
+        try:
+            wait_for((hub.folder / "home-is-chosen").exists, 60)
+            metadata = {"name": "claim-late", "annotations": {"gpuspawner/hub": "another"}}
+            spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+            hub.core.create_namespaced_persistent_volume_claim(
+                hub.namespace, {"metadata": metadata, "spec": spec}
+            )
+        finally:
+            (hub.folder / "go-on").touch()
+    assert spawn.result().ready and home_of(hub, "late") != "claim-late"
+    hub.stop("late")
 
 
 def test_a_hub_that_starts_during_an_outage_keeps_its_servers_and_doubts_the_first_refusals(
