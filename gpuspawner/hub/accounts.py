@@ -11,13 +11,17 @@ from ..rules.limits import Person, groups_with_totals
 from ..rules.objects import Claim, Key
 from ..rules.ownership import was_made_for
 from ..rules.stamps import Account, HubIdentity, Lease, Owner
-from .runtime import Runtime
+from .runtime import KEEPER, Runtime
 from .tickets import state_mentions
 
 
 def account_of(user: Any) -> Account:
     # Accounts from before JupyterHub 0.9 have no creation time.
     return Account(user.id, (user.created or datetime(1970, 1, 1)).replace(tzinfo=UTC))
+
+
+def is_keeper(caller: Any) -> bool:
+    return isinstance(caller, orm.Service) and caller.name == KEEPER
 
 
 def person_of(user: Any, server: str, runtime: Runtime) -> Person:

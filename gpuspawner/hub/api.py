@@ -13,14 +13,14 @@ from ..ledger.writer import Unavailable
 from ..rules.reports import HOURS, MAX_ROWS, as_csv, presented, read_query
 from ..rules.stamps import Owner
 from ..rules.wording import Refusal
-from .accounts import account_of
+from .accounts import account_of, is_keeper
 from .cards import describe
 from .duties import Duties
 from .form import PROFILES_PATH, current_menu, render_parts
 from .keeping import keep
 from .presence import note_activity
 from .problems import admin_problems
-from .runtime import KEEPER, Runtime
+from .runtime import Runtime
 from .status import status
 from .tickets import Ticket, forget_ticket
 
@@ -138,8 +138,7 @@ class KeepHandler(_Handler):
 class _KeepersHandler(_Handler):
     async def prepare(self) -> None:
         await super().prepare()
-        caller = self.current_user
-        if not (isinstance(caller, orm.Service) and caller.name == KEEPER):
+        if not is_keeper(self.current_user):
             raise HTTPError(403, "Only the keeper may ask for its duties.")
 
 

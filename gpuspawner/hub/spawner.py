@@ -20,6 +20,7 @@ from ..rules.scheduling import Json
 from ..rules.stamps import hub_of_labels
 from ..rules.wording import Refusal
 from . import progress
+from .accounts import is_keeper
 from .drafts import settings_after
 from .form import render_form
 from .homes import Homes
@@ -161,6 +162,9 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         """Admission comes last, since the admin's hook may change the options and any setting."""
         if self.launch and not self.job:  # cancelled a moment ago, and not yet stopped
             await self._end_launch()
+        if self.ticket is None and self.handler and is_keeper(self.handler.current_user):
+            with refusing(self):  # since the keeper was told to resume it
+                raise Refusal("options", "That request has been withdrawn; start the server again.")
         launch = self.launch if self.job and self.launch else self._begin()
         had_gpus = asks_for_gpus(settings_after(self, []))
         await maybe_future(super().run_pre_spawn_hook())
