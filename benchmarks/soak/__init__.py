@@ -1,0 +1,1 @@
+"""A seeded run of users and faults on the sandbox, judged from the API server. See docs/soak.md."""

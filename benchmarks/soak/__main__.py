@@ -1,0 +1,84 @@
+"""Soak a hub on a sandbox of its own, and exit with 1 if a check fails. Needs the test extra."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+import time
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+from gpuspawner.sandbox.folders import scratch_folder, state_folder
+from tests.support.cluster import SharedCluster
+from tests.support.hubs import Hubs
+
+from .checks import gpu_seconds
+from .run import Plan, Result, soak
+
+_MOST = {"operations": 100_000, "users": 1000}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--operations", type=int, default=1000)
+    parser.add_argument("--users", type=int, default=Plan.users)
+    parser.add_argument("--minutes", type=float, default=Plan.minutes, help="stop operating after this long")
+    parser.add_argument("--fault-every", type=int, default=Plan.fault_every, metavar="OPERATIONS")
+    parser.add_argument("--config", type=Path, help="more hub configuration, such as planted_bug.py")
+    parser.add_argument("--keep", type=Path, help="a new folder for the logs, the ledger and history.json")
+    args = parser.parse_args()
+    for name, most in _MOST.items():
+        if not 1 <= getattr(args, name) <= most:
+            parser.error(f"--{name} is out of range; give a number from 1 to {most:,}.")
+    if args.config and not args.config.is_file():
+        parser.error(f"{args.config} is not a file; give one with hub configuration.")
+    if args.keep and args.keep.exists():
+        parser.error(f"{args.keep} exists already; name a new folder.")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart would compile the hub again
+    config = args.config.read_text() if args.config else ""
+    plan = Plan(
+        args.seed, args.operations, args.users, args.minutes, fault_every=args.fault_every, config=config
+    )
+    began = time.monotonic()
+    with (
+        scratch_folder() as scratch,
+        state_folder(args.keep or scratch / "state") as folder,
+        SharedCluster(folder, scratch, stub_servers=True, durable=False) as cluster,
+        closing(Hubs(cluster, [])) as start_hub,
+    ):
+        result = soak(cluster, start_hub, plan)
+        (folder / "history.json").write_text(json.dumps(asdict(result.history), default=_plain))
+    _report(result, time.monotonic() - began)
+    return int(any(result.findings.values()))
+
+
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, set) else str(value)
+
+
+def _report(result: Result, seconds: float) -> None:
+    history = result.history
+    for title, counts in (("operations", result.operations), ("faults", result.faults)):
+        print(f"{counts.total()} {title}: " + ", ".join(f"{kind} {n}" for kind, n in counts.most_common()))
+    waited = [pods for ask, pods in history.answers() if ask.in_line and not ask.job]
+    print(
+        f"{seconds:.0f} s, {len(history.pods)} pods, {sum(bool(ask.job) for ask in history.asks)} jobs, "
+        f"{len(waited)} servers in line, of which {sum(any(p.ran for p in pods) for pods in waited)} ran"
+    )
+    recorded, observed = gpu_seconds(history)
+    print(
+        f"{len(history.ledger)} leases: {recorded:.0f} GPU-seconds in the ledger, {observed:.0f} observed "
+        f"({(recorded - observed) / (observed or 1):+.2%})"
+    )
+    for check, found in result.findings.items():
+        print(f"{check}: {f'{len(found)} FAILED' if found else 'ok'}")
+        for sentence in found[:20]:
+            print(f"  {sentence}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,175 @@
+"""The faults. Each mends what it broke, and different kinds may overlap."""
+
+import asyncio
+import itertools
+import json
+import random
+import signal
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+import psutil
+
+from gpuspawner.sandbox.api import Api, Object
+from gpuspawner.sandbox.dumps import simulated_node
+from gpuspawner.sandbox.populating import NODES
+from tests.support.cluster import SharedCluster
+from tests.support.hubs import RunningHub
+
+from .history import History
+from .lab import CARDS, Lab
+
+LEDGER = "gpuspawner.sqlite"
+
+Fault = Callable[[random.Random, float], Awaitable[None]]
+
+
+class Faults:
+    def __init__(self, cluster: SharedCluster, hub: RunningHub, api: Api, lab: Lab, history: History) -> None:
+        self._cluster, self._hub, self._api, self._lab, self._history = cluster, hub, api, lab, history
+        self._pods = f"/api/v1/namespaces/{hub.namespace}/pods"
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._numbers = itertools.count(1)
+        self.done: Counter[str] = Counter()
+        self.hub_exits = 0
+        self.kinds: dict[str, Fault] = {
+            "kill the hub": self._kill_hub,
+            "kill the keeper": self._kill_keeper,
+            "restart the API server": self._restart_api_server,
+            "expire the watches": self._expire_watches,
+            "delete a node": self._delete_node,
+            "delete pods": self._delete_pods,
+            "withdraw GPUs": self._withdraw_gpus,
+            "lock the ledger": self._lock_ledger,
+            "break the policy": self._break_policy,
+        }
+
+    async def strike(self, kind: str, chance: random.Random, seconds: float) -> None:
+        async with self._turns[kind]:
+            await self.kinds[kind](chance, seconds)
+        self.done[kind] += 1
+
+    async def keep_hub_up(self) -> None:
+        """As a Deployment would, should it exit by itself."""
+        while True:
+            await asyncio.sleep(1)
+            async with self._turns["hub"]:
+                if not self._hub.alive:
+                    self.hub_exits += 1
+                    with self._outage():
+                        await asyncio.to_thread(self._hub.start)
+
+    @contextmanager
+    def _outage(self) -> Iterator[None]:
+        began = time.time()
+        yield
+        self._history.outages.append((began, time.time()))
+
+    async def _kill_hub(self, chance: random.Random, seconds: float) -> None:
+        async with self._turns["hub"]:
+            with self._outage():
+                await asyncio.to_thread(self._hub.kill)
+                await asyncio.sleep(seconds / 4)
+                await asyncio.to_thread(self._hub.start)
+
+    async def _kill_keeper(self, chance: random.Random, seconds: float) -> None:
+        """The hub starts it again, within half a minute."""
+        while True:
+            async with self._turns["hub"]:
+                with suppress(psutil.Error):
+                    for child in psutil.Process(self._hub.hub.pid).children():
+                        if "gpuspawner.keeper" in child.cmdline():
+                            return child.kill()
+            await asyncio.sleep(0.5)
+
+    async def _restart_api_server(self, chance: random.Random, seconds: float) -> None:
+        async with self._turns["API server"]:
+            with self._outage():
+                await asyncio.to_thread(self._cluster.stop_api_server)
+                await asyncio.sleep(seconds)
+                await asyncio.to_thread(self._cluster.start_api_server)
+
+    async def _expire_watches(self, chance: random.Random, seconds: float) -> None:
+        """The hub is frozen while the API server loses its history, so only a new list shows what went."""
+        async with self._turns["API server"], self._turns["hub"]:
+            hub = psutil.Process(self._hub.hub.pid)
+            with self._outage():
+                hub.send_signal(signal.SIGSTOP)
+                try:
+                    version = (await self._api.request("GET", f"{self._pods}?limit=1"))["metadata"]
+                    marker = {"metadata": {"generateName": "later-"}}
+                    await self._api.request("POST", self._pods.replace("/pods", "/configmaps"), marker)
+                    await asyncio.to_thread(self._cluster.restart_api_server)
+                    await self._delete_pods(chance, 0)
+                finally:
+                    hub.send_signal(signal.SIGCONT)
+            await asyncio.to_thread(self._check_has_expired, version["resourceVersion"])
+
+    def _check_has_expired(self, version: str) -> None:
+        with self._cluster.core.list_namespaced_pod(
+            self._hub.namespace,
+            watch=True,
+            resource_version=version,
+            timeout_seconds=1,
+            _preload_content=False,
+        ) as response:
+            if json.loads(response.readline() or "{}").get("object", {}).get("code") != 410:
+                raise RuntimeError("The API server can still resume a watch from before its restart.")
+
+    async def _delete_pods(self, chance: random.Random, seconds: float) -> None:
+        pods = [pod for pod in await self._api.items(self._pods) if _is_live(pod)]
+        for pod in chance.sample(pods, min(len(pods), chance.randint(1, 3))):
+            self._history.struck.add(pod["metadata"]["uid"])
+            options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
+            path = f"{self._pods}/{pod['metadata']['name']}"
+            await self._api.request("DELETE", path, options, ignore=(404, 409))
+
+    async def _gpu_node(self, chance: random.Random) -> Object:
+        nodes = await self._api.items(NODES)
+        return chance.choice([node for node in nodes if node["status"]["capacity"].keys() & CARDS.keys()])
+
+    async def _delete_node(self, chance: random.Random, seconds: float) -> None:
+        """One of another name takes its place."""
+        node = simulated_node(await self._gpu_node(chance))
+        name = node["metadata"]["name"]
+        self._history.struck.add(name)
+        await self._api.request("DELETE", f"{NODES}/{name}", ignore=(404,))
+        await asyncio.sleep(seconds)
+        metadata = node["metadata"]
+        metadata["name"] = f"{name.partition('-')[0]}-new-{next(self._numbers)}"
+        metadata["labels"]["kubernetes.io/hostname"] = metadata["name"]
+        node["status"]["allocatable"] = node["status"]["capacity"]
+        await self._api.ensure(NODES, node)
+        # The sandbox runs no collector of a lost node's pods.
+        for pod in await self._api.items(f"{self._pods}?fieldSelector=spec.nodeName%3D{name}"):
+            await self._api.remove_pod(pod)
+
+    async def _withdraw_gpus(self, chance: random.Random, seconds: float) -> None:
+        """As a device plugin does with cards that it finds unhealthy. Their pods go on."""
+        node = await self._gpu_node(chance)
+        whole = {name: units for name, units in node["status"]["capacity"].items() if name in CARDS}
+        fewer = {name: str(chance.randrange(int(units))) for name, units in whole.items()}
+        path = f"{NODES}/{node['metadata']['name']}/status"
+        await self._api.request("PATCH", path, {"status": {"allocatable": fewer}}, ignore=(404,))
+        await asyncio.sleep(seconds)
+        await self._api.request("PATCH", path, {"status": {"allocatable": whole}}, ignore=(404,))
+
+    async def _lock_ledger(self, chance: random.Random, seconds: float) -> None:
+        file = self._hub.folder / LEDGER
+        with closing(sqlite3.connect(file, 60, isolation_level=None, check_same_thread=False)) as ledger:
+            async with self._turns["hub"]:  # a frozen hub may be holding the lock
+                await asyncio.to_thread(ledger.execute, "BEGIN EXCLUSIVE")
+            await asyncio.sleep(seconds)
+
+    async def _break_policy(self, chance: random.Random, seconds: float) -> None:
+        # The last would raise every limit, if the hub took the half of it that is right.
+        self._hub.set_policy(chance.choice(["", "limits: [", "limits: {default: {gpus: 99}}\nqeue: {}"]))
+        await asyncio.sleep(seconds)
+        self._hub.set_policy(self._lab.policy())
+
+
+def _is_live(pod: Object) -> bool:
+    return pod["status"]["phase"] in ("Pending", "Running")

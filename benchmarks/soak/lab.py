@@ -1,0 +1,99 @@
+"""The cluster, the people and the policy of a soak. All grow with the number of users."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from gpuspawner.sandbox.api import Object
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, mig_node, node
+
+WHOLE, SLICE = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb"
+CARDS = {WHOLE: Fraction(1), SLICE: Fraction(1, 7)}
+
+SECOND_SERVER = "x"
+FILLER = "filler"  # takes every GPU at the end, to show that none is still set aside
+
+_KINDS: dict[str | None, dict[str, int]] = {
+    "vision": {"gpus": 8, "total_gpus": 8},
+    "speech": {"gpus": 2, "total_gpus": 3},
+    "course": {"gpus": 1},
+    None: {"gpus": 2},
+}
+_CONFIG = """
+# The second server of u7 and the first of u7x both want the claim named claim-u7x.
+c.KubeSpawner.pvc_name_template = "claim-{username}{servername}"
+c.KubeSpawner.storage_access_modes = [%r]
+c.KubeSpawner.start_timeout = 300  # as in zero-to-jupyterhub
+c.KubeSpawner.cpu_guarantee = 0.1
+
+# Only processes are killed here, so nothing has to wait for the disk.
+from sqlalchemy import Engine, event
+event.listen(Engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
+"""
+
+
+@dataclass(frozen=True)
+class Lab:
+    size: int
+    access_mode: str = "ReadWriteMany"
+
+    @property
+    def groups(self) -> dict[str, str | None]:
+        """By user. Each has four members, and is named after its kind."""
+        kinds, groups = list(_KINDS), {}
+        for n in range(self.size):
+            kind = kinds[n % len(kinds)]
+            groups[f"u{n // 2}{SECOND_SERVER * (n % 2)}"] = kind and f"{kind}-{n // 16}"
+        return groups
+
+    def members(self) -> dict[str, set[str]]:
+        groups = self.groups
+        return {name: {user for user in groups if groups[user] == name} for name in groups.values() if name}
+
+    def limits(self) -> dict[str, tuple[set[str], int]]:
+        """By a user's or a group's name: whose pods count, and how many cards they may hold."""
+        own = {user: ({user}, _limit(group)["gpus"]) for user, group in self.groups.items()}
+        totals = {name: (users, _limit(name).get("total_gpus")) for name, users in self.members().items()}
+        return own | {name: (users, total) for name, (users, total) in totals.items() if total}
+
+    def policy(self) -> Object:
+        return {
+            "profiles": [
+                {"slug": "cpu"},
+                {"slug": "a100", "gpu": {"model": "A100", "counts": [1, 2, 4, 8]}},
+                {"slug": "t4", "gpu": {"model": "T4", "counts": [1, 2]}},
+                {"slug": "slice", "gpu": {"mig_profile": "1g.10gb"}},
+            ],
+            "limits": {
+                "default": _limit(None),
+                "groups": {name: _limit(name) for name in self.members()},
+                "users": {FILLER: {"gpus": 10_000}},
+            },
+            "jobs": {"enabled": True},
+        }
+
+    def config(self) -> str:
+        return _CONFIG % self.access_mode
+
+    def nodes(self) -> list[Object]:
+        slow = {"sandbox.gpuspawner/start-delay": "1"}  # so that faults and cancels find pods starting
+        return [
+            *(gpu_node(f"a100-{n}", A100, 8, cpu=64) for n in range(self._count(20))),
+            *(gpu_node(f"t4-{n}", T4, 2, annotations=slow) for n in range(self._count(12))),
+            *(mig_node(f"mig-{n}", {"1g.10gb": 2}) for n in range(self._count(25))),
+            *(node(f"cpu-{n}") for n in range(self._count(100))),
+        ]
+
+    def fill(self) -> list[Object]:
+        """Spawn options that together take every GPU."""
+        return [
+            *[{"profile": "a100", "gpus": 8}] * self._count(20),
+            *[{"profile": "t4", "gpus": 2}] * self._count(12),
+            *[{"profile": "slice"}] * 2 * self._count(25),
+        ]
+
+    def _count(self, users_for_each: int) -> int:
+        return max(1, self.size // users_for_each)
+
+
+def _limit(group: str | None) -> dict[str, int]:
+    return dict(_KINDS[group and group.partition("-")[0]])

@@ -1,0 +1,184 @@
+"""One soak: operations and faults, then a drain, then every GPU taken once more, then the checks."""
+
+import asyncio
+import itertools
+import json
+import logging
+import random
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+
+import aiohttp
+
+from gpuspawner.sandbox.api import Api
+from tests.support.cluster import SharedCluster
+from tests.support.hubs import Hubs, RunningHub
+
+from . import checks
+from .faults import LEDGER, Faults
+from .history import Entry, History
+from .lab import FILLER, Lab
+from .observer import capacity, observe
+from .users import HubAway, Users
+
+_AT_ONCE = 32
+_STALL_SECONDS = 120  # longer than the hub keeps room for a pod whose creation was cut off
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    operations: int
+    users: int = 200
+    minutes: float = 120  # no operation begins after this long
+    rate: float = 10  # operations a second, at most
+    fault_every: int = 100  # operations; 0 for no faults
+    longest_fault: float = 70  # KubeSpawner's own watch gives up after about 50 s
+    longest_job: float = 10
+    ledger_slack: float = 0
+    config: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    history: History
+    operations: Counter[str]
+    faults: Counter[str]
+    findings: dict[str, list[str]]  # by check
+
+
+def soak(cluster: SharedCluster, start_hub: Hubs, plan: Plan) -> Result:
+    lab = Lab(plan.users, "ReadWriteOnce" if plan.seed % 2 else "ReadWriteMany")
+    hub = start_hub(lab.policy(), lab.config() + plan.config, nodes=lab.nodes())
+    return asyncio.run(_soak(cluster, hub, lab, plan))
+
+
+async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan) -> Result:
+    history, api = History(), Api(cluster.url, cluster.credentials)
+    session = aiohttp.ClientSession(
+        # Past the proxy, which leaves a stream open when the hub dies.
+        json.loads((hub.folder / "settings.json").read_text())["hub_url"],
+        headers={"Authorization": f"Bearer {hub.token('admin')}"},  # a configured one is slow to check
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=120),
+    )
+    users, faults = Users(session, history, plan.longest_job), Faults(cluster, hub, api, lab, history)
+    try:
+        async with session, asyncio.TaskGroup() as background:
+            tasks = [
+                background.create_task(observe(api, hub.namespace, history.pods)),
+                background.create_task(faults.keep_hub_up()),
+            ]
+            await _enrol(users, lab)
+            await _operate(users, faults, lab, plan)
+            await _drain(users, history)
+            await _fill(users, history, lab, await capacity(api))
+            await _read_ledger(users, hub, history)
+            for task in tasks:
+                task.cancel()
+    finally:
+        await api.close()
+    findings = {
+        "limits": checks.limits_passed(history, lab.limits()),
+        "homes": checks.strangers(history),
+        "leaks": checks.leaks(history),
+        "waiters": checks.lost_waiters(history),
+        "running work": checks.harmed_work(history),
+        "ledger": checks.ledger_errors(history, plan.ledger_slack),
+        "hub": ["The hub exited by itself."] * faults.hub_exits + users.complaints,
+    }
+    return Result(history, users.done, faults.done, {name: list(found) for name, found in findings.items()})
+
+
+async def _enrol(users: Users, lab: Lab) -> None:
+    await users.call("POST", "users", {"usernames": [*lab.groups, FILLER]})
+    for group, members in lab.members().items():
+        await users.call("POST", f"groups/{group}", {"users": sorted(members)})
+
+
+async def _operate(users: Users, faults: Faults, lab: Lab, plan: Plan) -> None:
+    chance, names, room = random.Random(plan.seed), list(lab.groups), asyncio.Semaphore(_AT_ONCE)
+    kinds = _in_rounds(list(faults.kinds), chance)
+
+    def own_chance() -> random.Random:
+        """So that what one operation draws does not depend on when the others run."""
+        return random.Random(chance.random())
+
+    deadline = time.monotonic() + 60 * plan.minutes
+    async with asyncio.TaskGroup() as tasks:
+        for number in range(1, plan.operations + 1):
+            await room.acquire()
+            if time.monotonic() > deadline:
+                break
+            operation = tasks.create_task(users.operate(chance.choice(names), own_chance()))
+            operation.add_done_callback(lambda _: room.release())
+            if plan.fault_every and number % plan.fault_every == 0 and number < plan.operations:
+                kind, seconds = next(kinds), plan.longest_fault * (0.02 + 0.98 * chance.random() ** 4)
+                log.info("After %d operations: %s (%.0f s)", number, kind, seconds)
+                tasks.create_task(faults.strike(kind, own_chance(), seconds))
+            await asyncio.sleep(chance.expovariate(plan.rate))
+
+
+def _in_rounds(kinds: list[str], chance: random.Random) -> Iterator[str]:
+    """Every kind once, before any comes again."""
+    return itertools.chain.from_iterable(chance.sample(kinds, len(kinds)) for _ in itertools.count())
+
+
+async def _drain(users: Users, history: History) -> None:
+    """Nobody cancels any more. Each server is stopped once it is ready, so every waiter's turn must come."""
+    log.info("Draining %d servers and %d jobs", len(users.servers), len(users.open_jobs()))
+    left, moved = 0, time.monotonic()
+    while count := len(users.servers) + len(users.open_jobs()):
+        if count != left:
+            left, moved = count, time.monotonic()
+        elif time.monotonic() - moved > _STALL_SECONDS:
+            break
+        due = [slot for slot in list(users.servers) if await users.state(slot) in ("ready", "gone")]
+        await asyncio.gather(*map(users.stop, due))
+        for ask in users.open_jobs():
+            await users.end_job(ask, cancel=False)
+        await asyncio.sleep(0.3 + count / 200)
+    await asyncio.gather(*(users.stop(slot, gives_up=True) for slot in list(users.servers)))
+    await _until(lambda: not _held(history), checks.LEAK_SECONDS)
+
+
+async def _fill(users: Users, history: History, lab: Lab, cards: Fraction) -> None:
+    """A reservation that was never given back shows in no pod, only in a GPU that cannot be had."""
+    log.info("Asking for all %s GPUs", cards)
+    slots = {(FILLER, f"s{n}"): options for n, options in enumerate(lab.fill())}
+    await asyncio.gather(*(users.spawn(slot, options) for slot, options in slots.items()))
+    await _until(lambda: _held(history, running=True) >= cards, _STALL_SECONDS)
+    history.unfilled = max(Fraction(), cards - _held(history, running=True))
+    await asyncio.gather(*map(users.stop, list(users.servers)))
+    await _until(lambda: not _held(history), checks.LEAK_SECONDS)
+
+
+def _held(history: History, running: bool = False) -> Fraction:
+    live = (pod for pod in history.pods.values() if pod.ended is None and (pod.ran or not running))
+    return sum((pod.cards for pod in live), Fraction())
+
+
+async def _until(condition: Callable[[], bool], timeout: float) -> None:
+    """Gives up quietly: the checks say what is wrong."""
+    deadline = time.monotonic() + timeout
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+
+
+async def _read_ledger(users: Users, hub: RunningHub, history: History) -> None:
+    """From its file, which names each lease's pod. A report is given only once all is written."""
+    deadline = time.monotonic() + _STALL_SECONDS
+    while (await users.call("GET", "gpu/usage"))[0] != 200:
+        if time.monotonic() > deadline:
+            raise HubAway("The hub gives no usage report, although its ledger is no longer locked.")
+        await asyncio.sleep(0.5)
+    with closing(sqlite3.connect(hub.folder / LEDGER, 60)) as ledger:
+        rows = ledger.execute('SELECT id, user, cards, start, "end" FROM gpuspawner_leases')
+        history.ledger = {uid: Entry(*values) for uid, *values in rows}
