@@ -68,6 +68,8 @@ class Store:
     def report(self, query: Query, now: float) -> list[dict[str, Any]]:
         """One row more than MAX_ROWS means that there are too many."""
         with self._connect().connect() as connection:
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("PRAGMA threads = 1")  # to sort while it reads
             return report(connection, self._hub, query, now)
 
 

@@ -29,6 +29,8 @@ leases = Table(
     *(Column(name, Double, nullable=False, server_default="0") for name in SUMS),
     Index("gpuspawner_leases_end", "end"),
     Index("gpuspawner_leases_account", "account"),
+    # All that the usual report reads, in its order, which spares sorting.
+    Index("gpuspawner_leases_user", "user", "hub", "start", "end", "cards", *SUMS),
 )
 
 stretches = Table(

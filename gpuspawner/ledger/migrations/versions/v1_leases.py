@@ -28,6 +28,8 @@ def upgrade() -> None:
     )
     op.create_index("gpuspawner_leases_end", "gpuspawner_leases", ["end"], if_not_exists=True)
     op.create_index("gpuspawner_leases_account", "gpuspawner_leases", ["account"], if_not_exists=True)
+    by_user = ["user", "hub", "start", "end", "cards", "measured", "used", "reclaimable"]
+    op.create_index("gpuspawner_leases_user", "gpuspawner_leases", by_user, if_not_exists=True)
     op.create_table(
         "gpuspawner_stretches",
         sa.Column("id", sa.Text, primary_key=True),
