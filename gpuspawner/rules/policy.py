@@ -51,7 +51,7 @@ class GpuMatch(Section):
     ) = None
     """One size of MIG slice, such as 1g.10gb."""
     resource: Annotated[str, AfterValidator(gpu_resource)] | None = None
-    """The Kubernetes resource. Only needed where the hub may not read nodes, and it is not nvidia.com/gpu."""
+    """The Kubernetes resource, such as amd.com/gpu. A hub that may not read nodes assumes nvidia.com/gpu."""
     counts: list[Count] = Field(default=[1], min_length=1, max_length=64)
     """How many GPUs a user may pick. The first is the default."""
 
@@ -221,9 +221,9 @@ class Jobs(Section):
     max_queued_total: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 1000
     """How many jobs may wait in all. They do not count towards queue.max_length."""
     max_wait: Seconds = 7 * DAY
-    """When a waiting job gives up. Unset, 7d."""
+    """When a waiting job gives up, counted from when its owner last had one running. Unset, 7d."""
     keep: Seconds = 7 * DAY
-    """How long an ended job stays in the list. Its output stays in the home. Unset, 7d."""
+    """How long an ended job stays listed, among its owner's last 200. Its output is kept. Unset, 7d."""
 
 
 class Budgets(Section):
