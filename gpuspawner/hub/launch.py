@@ -103,7 +103,13 @@ class Launch:
         await self._queue(front, time.time() + delay, refusal)
 
     def _can_wait_out(self, refusal: Refusal) -> bool:
-        hopeful = refusal.passes or (refusal.reason == "unknown" and self.has_waited)
+        # Had these come a moment before the grant, the queue would have outlasted them.
+        outlasted = (
+            refusal.reason == "unknown"
+            or (refusal.reason == "home" and self.request.attachment is not None)
+            or (refusal.reason == "none" and not self.grant.pool)
+        )
+        hopeful = refusal.passes or (outlasted and self.has_waited)
         return hopeful and self.runtime.policy.queue.enabled
 
     async def _prepare_again(self) -> None:
