@@ -32,6 +32,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 SLOWEST = [
     "hub/restarts",
+    "hub/soak",
     "hub/demo",
     "hub/homes",
     "hub/queue",
