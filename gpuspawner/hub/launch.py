@@ -61,6 +61,14 @@ class Launch:
                 await view.settled(_GPU_WAIT)
         await self._prepare()
         await self._accepted()
+        if (
+            self.request.count
+            and not (self._resumed or self.request.job)
+            and self.runtime.allocator.restoring
+        ):
+            # Or this would take the limit that its user's requests from before a restart count on.
+            self._settle()
+            await self.runtime.resumption.until_back([s.id for s in self.spawner.user.orm_spawners.values()])
         if not self.request.count:
             self._settle()
             self.confirm(self.request)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -74,6 +75,10 @@ class Resumption:
         if self._allocator.restoring and not self._awaited:
             self._allocator.restoring = False
             self._allocator.on_room()
+
+    async def until_back(self, spawner_ids: Collection[int]) -> None:
+        while not self._awaited.isdisjoint(spawner_ids):
+            await asyncio.sleep(0.1)
 
     def dormant(self) -> list[tuple[Any, Ticket]]:
         """The hub's records of servers that have a ticket but are not starting, oldest first."""

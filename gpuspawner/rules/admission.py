@@ -100,13 +100,16 @@ def decide(request: Request, now: Situation, rooms: Sequence[Room] | None = None
     except Refusal as refusal:
         if not request.job or refusal.reason not in ("home", "none"):
             raise
+        personal = refusal.personal
     try:
         _decide(untied(request), now, None)
     except Refusal as refusal:
         if not refusal.passes:
             raise
     elsewhere = ", which cannot run this job" if tie.terms else ""
-    raise Refusal("own", f"{fact}{elsewhere}, so the job waits for it to stop; {tie.advice}.")
+    waits = Refusal("own", f"{fact}{elsewhere}, so the job waits for it to stop; {tie.advice}.")
+    waits.personal = personal
+    raise waits
 
 
 def _decide(request: Request, now: Situation, rooms: Sequence[Room] | None) -> Grant:

@@ -219,6 +219,18 @@ def test_a_full_quota_and_a_node_that_turns_pods_away_fail_no_job_of_a_sweep(hub
     assert sorted(runs(hub, cluster, "big")) == sorted([first, *sweep])
 
 
+def test_a_job_that_a_node_turns_away_goes_to_another(hub, cluster):
+    cluster.set_nodes(
+        [*NODES, gpu_node("broken", T4, 1, annotations={REJECT_ANNOTATION: "it has no driver"})]
+    )
+    try:
+        job_id = submit(hub, "lee", profile="t4")
+        assert finish(hub, cluster, job_id)["node"] == "t4"
+        assert "broken" in {row["node"] for row in usage(hub, by="lease", user="lee")}
+    finally:
+        cluster.set_nodes(NODES)
+
+
 def test_a_sidecar_that_crashes_does_not_end_the_job(hub, cluster):
     job_id = submit(hub, "eve", profile="a100")
     has_begun(hub, cluster, job_id)

@@ -10,7 +10,7 @@ from gpuspawner.rules.snapshot import Snapshot
 from gpuspawner.rules.stamps import JOB, LEASE
 from gpuspawner.rules.times import DAY, HOUR, iso
 from gpuspawner.rules.wording import Refusal
-from gpuspawner.sandbox.nodes import A100, gpu_node
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 
 from .builders import GPU, HUB, as_job, person, pod, policy, request
 
@@ -165,6 +165,22 @@ def test_jobs_that_share_a_home_on_one_node_at_a_time_are_granted_the_same_node(
     lab.end("z")
     assert len({lab.places[name].outcome.grant.node for name in lab.running()}) == 1
     assert lab.running() == ["a1", "a2"]
+
+
+def test_a_job_beside_its_home_starts_once_its_groups_total_for_that_model_allows():
+    lab = Lab(4)
+    lab.snapshot.add(gpu_node("t4", T4, 1))
+    rules = policy(limits={"default": {"gpus": 4}, "groups": {"g": {"total_gpus_by_model": {"A100": 2}}}})
+    allocator, home = Allocator(lab.snapshot, HUB, lambda: (rules, None)), SoleHome(("ns", "home"), False)
+    own, other = (request(person(name, ["g"]), model="A100") for name in "ab")
+    job = as_job(replace(request(own.person), home=home), "a1")
+    _, held, waits = (
+        allocator.join(asked, lambda: None, 9e9) for asked in (replace(own, home=home), other, job)
+    )
+    assert waits.outcome is None
+    allocator.leave(held)
+    allocator.serve()
+    assert waits.outcome.grant.node == "n0"
 
 
 def test_jobs_run_one_at_a_time_on_a_home_for_one_pod():

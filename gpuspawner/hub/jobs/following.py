@@ -17,6 +17,7 @@ _TICK_SECONDS = 2
 _POD_SECONDS = 30  # for the Job controller to make the pod
 _MOST_REJECTIONS = 8  # about three minutes, with the pauses between them
 _LOST_GRANT = Refusal("busy", "Its pod could not be placed, so it is back at the front; wait a moment.")
+_NO_SCHEDULER = Setback("pod", "No scheduler has looked at its pod; tell your administrator.")
 
 
 class Following:
@@ -48,8 +49,8 @@ class Following:
         image = job.launch.spawner.image if job.launch else "of this job"
         self._has_run |= bool(pod.notebook.exit or (pod.requests and not pod.notebook.pending))
         setback = self._setback(pod.notebook, image)
-        if setback and not pod.requests:  # its node turned it away
-            job.rejections += 1
+        if setback and job.launch and not pod.requests:
+            job.launch.turned_away_by(pod.node or "")
             return setback
         if not setback and (ending := ending_of(pod.notebook, job.interruption, image)):
             return ending
@@ -68,7 +69,7 @@ class Following:
             return None
         refusal = failures.pod_failure(*notebook.failure, image)
         # After a restart, the hub cannot tell that the pod never ran.
-        may_retry = notebook.pending or (job.launch and job.rejections < _MOST_REJECTIONS)
+        may_retry = notebook.pending or (job.launch and len(job.launch.rejections) < _MOST_REJECTIONS)
         if may_retry and isinstance(refusal, Setback):
             return Setback(refusal.reason, of_a_job(refusal.sentence))
         return None
@@ -88,15 +89,15 @@ class Following:
     async def _without_node(self, pod: Pod) -> Refusal | None:
         job, launch = self._job, self._job.launch
         assert pod.notebook
+        is_late = time.time() - self._began > self._patience()
         if not pod.notebook.unschedulable:
-            return None
+            return _NO_SCHEDULER if is_late else None
         if launch is None:
             return _LOST_GRANT  # the hub has restarted, and knows no longer which node it was meant for
         job.note = failures.event_text("FailedScheduling", pod.notebook.unschedulable)
         request, now = launch.request, self._runtime.allocator.granted()
         if now.tie(request, servers_only=True).attachment not in (None, request.attachment):
             return _LOST_GRANT  # a server has taken its home meanwhile
-        is_late = time.time() - self._began > self._patience()
         if self._new_node:
             self.events = await job.insist(lambda: job.objects.events(pod.uid))
             try:

@@ -30,7 +30,7 @@ class Job:
         self.key: Key | None = None
         self.pod: Pod | None = None  # as last seen
         self.pod_is_gone = False
-        self.rejections = 0  # by a node, before anything ran
+        self._withdrawn: set[Key | None] = set()
         self.interruption: str | None = None
         self.note: str | None = None  # what a start is waiting for
         self.stopping: Ending | None = None
@@ -51,8 +51,8 @@ class Job:
         return bool(self.pod and self.pod.requests and not self.pod_is_gone)
 
     def saw(self, key: Key, pod: Pod | None) -> None:
-        if self.key not in (None, key):
-            return  # a replacement, which the runner does not let run
+        if self.key not in (None, key) or key in self._withdrawn:
+            return  # a replacement, which the runner does not let run, or late news of an earlier try
         self.key, self.pod, self.pod_is_gone = key, pod or self.pod, pod is None
         notebook = self.pod and self.pod.notebook
         if (
@@ -66,6 +66,7 @@ class Job:
         self.changed.set()
 
     def forget_pod(self) -> None:
+        self._withdrawn.add(self.key)
         self.key, self.pod, self.pod_is_gone, self.interruption, self.note = None, None, False, None, None
 
     async def next_change(self, timeout: float) -> None:

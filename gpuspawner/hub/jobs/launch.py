@@ -15,7 +15,8 @@ from ...rules.jobs.orders import Order
 from ...rules.jobs.records import JobRecord
 from ...rules.profiles import title
 from ...rules.queue import behind_own_server
-from ...rules.scheduling import Json
+from ...rules.request import Grant, Reach
+from ...rules.scheduling import Json, expression
 from ...rules.times import duration_text
 from ...rules.wording import Refusal, Setback
 from ..drafts import as_json
@@ -55,6 +56,7 @@ class JobLaunch(Launch):
         super().__init__(spawner, runtime, ticket, resumed=order is None)
         self._order, self._accept = order, accept
         self._first_setback: float | None = None
+        self.rejections: list[str] = []  # the node of each try that was turned away
         self.in_line = asyncio.Event()
         self.on_move: Callable[[float | None], None] = lambda pinned: None
 
@@ -110,6 +112,15 @@ class JobLaunch(Launch):
                 f"{fact}, so --wait would never end; leave out --wait and stop the server, "
                 "and the job starts by itself.",
             )
+
+    def turned_away_by(self, node: str) -> None:
+        """A broken node's GPUs always look free, so the next try goes elsewhere if it can."""
+        self.rejections.append(node)
+        term = {"matchFields": [expression("metadata.name", "NotIn", *self.rejections)]}
+        elsewhere = Reach((term,), "a node has turned it away", "tell your administrator")
+        request = replace(self.request, reach=(*self.request.reach, elsewhere))
+        if isinstance(ask(request, self.runtime.allocator.situation(request.person, request.pod)), Grant):
+            self.request = request
 
     def _can_wait_out(self, refusal: Refusal) -> bool:
         """More than a server would: nobody is there to try again, and the next job would fare no better."""
