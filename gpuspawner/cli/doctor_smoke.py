@@ -104,7 +104,6 @@ def _turned_down(core: Any, trial: smoke.Trial, evidence: Evidence) -> Finding |
         events = call(core.list_namespaced_event, namespace_of(trial.pod), field_selector=about)["items"]
     except ApiException:
         return None  # the timeout still holds
-    events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
     refusal = scale_up.verdict(trial.grant.pool, evidence.snapshot, events)
     fix = "Read the autoscaler's log, and check the pool's limits and the cloud's quota."
     return trial.failure(f"no node came. {refusal.fact}", fix) if refusal else None

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from jupyterhub.utils import url_path_join
 
 from ..rules.failures import event_text
+from ..rules.scale_up import in_order
 from ..rules.scheduling import Json
 from .form import templates
 from .standings import report
@@ -31,6 +32,7 @@ async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Js
         yield {"message": spawner.last_stop_shown}
     shown = None
     stages: set[str] = set()
+    told: set[str] = set()
     while launch := spawner.launch:
         changed = launch.changed  # taken first, so that nothing is missed while an event is sent
         start = spawner.pod_start
@@ -53,16 +55,24 @@ async def _all_events(spawner: Any, kubespawner_events: Any) -> AsyncIterator[Js
             async for event in kubespawner_events():
                 if spawner.pod_start is not start:
                     break
-                if raw := event.get("raw_event"):
-                    mine = raw["involvedObject"].get("uid") in (None, start.uid)
-                    mine &= not (start.new_node and raw.get("reason") in _TOLD_AS_STAGES)
-                    event["message"] = (
-                        event_text(raw.get("reason", ""), raw.get("message", "")) if mine else None
-                    )
-                yield event
+                if "raw_event" not in event:
+                    yield event
+                    continue
+                # KubeSpawner goes by position, and so skips an event that is sorted before one it has sent.
+                for raw in in_order(spawner.events):
+                    if raw["metadata"]["uid"] not in told:
+                        told.add(raw["metadata"]["uid"])
+                        yield {**event, "raw_event": raw, "message": _text_of(raw, start)}
             continue
         with suppress(TimeoutError):
             await asyncio.wait_for(changed.wait(), _REFRESH_SECONDS)
+
+
+def _text_of(raw: Json, start: Any) -> str | None:
+    is_another_pods = raw["involvedObject"].get("uid") not in (None, start.uid)
+    if is_another_pods or (start.new_node and raw.get("reason") in _TOLD_AS_STAGES):
+        return None
+    return event_text(raw.get("reason", ""), raw.get("message", ""))
 
 
 def _new_stages(stages: list[str], told: set[str]) -> list[Json]:

@@ -46,12 +46,22 @@ def cloud_error(message: str) -> Refusal:
     )
 
 
+def in_order(events: Iterable[Json]) -> list[Json]:
+    """Oldest first. Most carry only whole seconds, and then the order of writing decides."""
+
+    def moment(event: Json) -> tuple[str, str]:
+        time = event.get("lastTimestamp") or event.get("eventTime") or ""
+        return time[:19], (event.get("metadata") or {}).get("resourceVersion", "").zfill(20)
+
+    return sorted(events, key=moment)
+
+
 def verdict(pool: Pool, snapshot: Snapshot, events: Iterable[Json]) -> Refusal | None:
-    """From a pod's events, oldest first. The scheduler's own complaints are normal during a scale-up."""
+    """From a pod's events. The scheduler's own complaints are normal during a scale-up."""
     # A cluster may run both autoscalers, and each turns down the other's pods.
     karpenter = pool.name in snapshot.pools or POOL_LABEL in pool.members
     latest = None
-    for event in events:
+    for event in in_order(events):
         reason, message = event.get("reason"), event.get("message", "")
         if reason in ("Nominated", "TriggeredScaleUp") or "unbound immediate" in message:  # a new home
             latest = None
@@ -98,7 +108,9 @@ class Launches:
 
     def error(self, events: Sequence[Json]) -> str | None:
         claims = {name: c for name, c in self._snapshot.node_claims.items() if c.pool == self._pool.name}
-        nominations = " ".join(e.get("message", "") for e in events if e.get("reason") == "Nominated")
+        nominations = " ".join(
+            e.get("message", "") for e in in_order(events) if e.get("reason") == "Nominated"
+        )
         named = re.findall(r"nodeclaim/([\w.-]+)", nominations)
         if named and (mine := claims.get(named[-1])):
             self._launched |= mine.launched

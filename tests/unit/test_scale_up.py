@@ -110,3 +110,15 @@ def test_a_pools_cpu_node_is_not_taken_for_a_gpu_node_that_has_joined():
     assert scale_up.stage(POOL, Snapshot.of([node("cpu", labels=member)]))[0] == scale_up.REQUESTED
     joined = node("new", labels={**member, "karpenter.k8s.aws/instance-gpu-name": "t4"})
     assert "has joined" in scale_up.stage(POOL, Snapshot.of([joined]))[0]
+
+
+def test_events_of_one_second_are_read_in_the_order_that_they_were_written():
+    def event(version, **time):
+        return {"metadata": {"resourceVersion": str(version)}, **time}
+
+    events = [
+        event(12, lastTimestamp="2026-01-01T00:00:00Z"),
+        event(9, eventTime="2026-01-01T00:00:01.900000Z"),
+        event(10, lastTimestamp="2026-01-01T00:00:01Z"),
+    ]
+    assert scale_up.in_order(reversed(events)) == events
