@@ -39,6 +39,9 @@ SLOWEST = [
     "hub/autoscaling",
     "hub/limits",
     "hub/ledger",
+    "hub/doctor",
+    "hub/availability",
+    "hub/idle",
 ]
 
 _live_hubs = []
