@@ -14,16 +14,16 @@ from pathlib import Path
 from random import Random
 
 from gpuspawner.allocator import Allocator, Place
-from gpuspawner.rules.gpu_types import GpuType
-from gpuspawner.rules.limits import Person
-from gpuspawner.rules.policy import Policy
-from gpuspawner.rules.queue import least_lease
-from gpuspawner.rules.request import Request, SoleHome
-from gpuspawner.rules.scheduling import Json
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import LEASE, Account, HubIdentity, Lease, Owner, job_name
+from gpuspawner.rules.admission.limits import Person
+from gpuspawner.rules.admission.request import Request, SoleHome
+from gpuspawner.rules.inventory.gpu_types import GpuType
+from gpuspawner.rules.inventory.scheduling import Json
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import LEASE, Account, HubIdentity, Lease, Owner, job_name
+from gpuspawner.rules.policy.model import Policy
+from gpuspawner.rules.queue.serving import least_lease
+from gpuspawner.rules.queue.waiters import Waiter
 from gpuspawner.rules.times import HOUR, iso
-from gpuspawner.rules.waiters import Waiter
 
 HUB = HubIdentity("hub", "hub", "lab")
 LEASES = 500

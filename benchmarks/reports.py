@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gpuspawner.ledger.store import Entry, Store
 from gpuspawner.ledger.writer import Ledger
-from gpuspawner.rules.reports import Query
-from gpuspawner.rules.stretches import extended
 from gpuspawner.rules.times import DAY, HOUR
-from gpuspawner.rules.usage import Record
+from gpuspawner.rules.usage.records import Record
+from gpuspawner.rules.usage.reports import Query
+from gpuspawner.rules.usage.stretches import extended
 
 from . import results
 

@@ -21,12 +21,12 @@ from prometheus_client import REGISTRY, generate_latest
 
 from gpuspawner.allocator import Allocator
 from gpuspawner.cluster.view import View
-from gpuspawner.hub.activity import Activity
+from gpuspawner.hub.idle.activity import Activity
+from gpuspawner.hub.idle.sources import Sources
 from gpuspawner.hub.metrics import Metrics
-from gpuspawner.hub.sources import Sources
-from gpuspawner.rules.policy import Policy
-from gpuspawner.rules.scheduling import Json
-from gpuspawner.rules.stamps import LEASE, Account, HubIdentity, Lease, Owner
+from gpuspawner.rules.inventory.scheduling import Json
+from gpuspawner.rules.inventory.stamps import LEASE, Account, HubIdentity, Lease, Owner
+from gpuspawner.rules.policy.model import Policy
 
 HUB = HubIdentity("hub", "hub", "lab")
 

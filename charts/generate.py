@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from charts.dashboard import dashboard
-from gpuspawner.rules.capacity import gpu_tolerations
-from gpuspawner.rules.gpu_types import _GPU_RESOURCE
-from gpuspawner.rules.images import public_images
-from gpuspawner.rules.labels import GPU_NODE_LABELS, MODEL_LABELS
-from gpuspawner.rules.policy import Policy
-from gpuspawner.rules.scheduling import expression
+from gpuspawner.rules.admission.capacity import gpu_tolerations
+from gpuspawner.rules.admission.images import public_images
+from gpuspawner.rules.inventory.gpu_types import _GPU_RESOURCE
+from gpuspawner.rules.inventory.labels import GPU_NODE_LABELS, MODEL_LABELS
+from gpuspawner.rules.inventory.scheduling import expression
+from gpuspawner.rules.policy.model import Policy
 
 CHART = Path(__file__).resolve().parent / "gpuspawner"
 # The JupyterHub of the zero-to-jupyterhub release that the hub image builds on.

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from gpuspawner.rules.policy import Policy, Section
+from gpuspawner.rules.policy.model import Policy, Section
 from gpuspawner.rules.times import parse_duration
 
 PAGE = Path(__file__).resolve().with_name("policy-reference.md")

@@ -12,21 +12,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from .rules.admission import Holding, Situation, decide
-from .rules.attachments import Attachment
-from .rules.availability import ask
-from .rules.capacity import survey
-from .rules.leases import lease_of
-from .rules.limits import Person
-from .rules.objects import Key, Pod, slot_of
-from .rules.policy import Policy
-from .rules.pools import landing
-from .rules.queue import OUTLASTED, Outcome, Standing, least_lease, serve
-from .rules.request import Grant, Request
-from .rules.snapshot import Snapshot
-from .rules.spots import rooms_for
-from .rules.stamps import HubIdentity, Lease
-from .rules.waiters import Hold, Spot, Waiter, rank
+from .rules.admission.attachments import Attachment
+from .rules.admission.availability import ask
+from .rules.admission.capacity import survey
+from .rules.admission.decision import Holding, Situation, decide
+from .rules.admission.limits import Person
+from .rules.admission.pools import landing
+from .rules.admission.request import Grant, Request
+from .rules.inventory.leases import lease_of
+from .rules.inventory.objects import Key, Pod, slot_of
+from .rules.inventory.snapshot import Snapshot
+from .rules.inventory.stamps import HubIdentity, Lease
+from .rules.policy.model import Policy
+from .rules.queue.serving import OUTLASTED, Outcome, Standing, least_lease, serve
+from .rules.queue.spots import rooms_for
+from .rules.queue.waiters import Hold, Spot, Waiter, rank
 from .rules.wording import Refusal
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.

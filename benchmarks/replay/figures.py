@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from statistics import median
 
-from gpuspawner.rules.estimates import Bounds
+from gpuspawner.rules.queue.estimates import Bounds
 from gpuspawner.rules.times import HOUR
 
 from .playing import Result

@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from gpuspawner.allocator import Allocator, Place, Reservation
-from gpuspawner.rules.budgets import with_usage
-from gpuspawner.rules.estimates import Bounds
-from gpuspawner.rules.limits import Person
-from gpuspawner.rules.objects import Notebook, Pod
-from gpuspawner.rules.outlook import outlook
-from gpuspawner.rules.policy import Policy, Queue
-from gpuspawner.rules.request import Request
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import Account, HubIdentity, Owner
-from gpuspawner.rules.usage import Record, Usage, record_of
+from gpuspawner.rules.admission.budgets import with_usage
+from gpuspawner.rules.admission.limits import Person
+from gpuspawner.rules.admission.request import Request
+from gpuspawner.rules.inventory.objects import Notebook, Pod
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import Account, HubIdentity, Owner
+from gpuspawner.rules.policy.model import Policy, Queue
+from gpuspawner.rules.queue.estimates import Bounds
+from gpuspawner.rules.queue.outlook import outlook
+from gpuspawner.rules.usage.records import Record, Usage, record_of
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, gpu_node
 

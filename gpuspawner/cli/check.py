@@ -5,13 +5,13 @@ from typing import BinaryIO
 
 import click
 
-from ..rules.availability import unusable_because
-from ..rules.limits import Person
-from ..rules.policy_text import MAX_POLICY_BYTES, Host, PolicyError, read_policy
-from ..rules.pools import pool_warnings
-from ..rules.request import Request
-from ..rules.snapshot import Snapshot
-from ..rules.stamps import Owner
+from ..rules.admission.availability import unusable_because
+from ..rules.admission.limits import Person
+from ..rules.admission.pools import pool_warnings
+from ..rules.admission.request import Request
+from ..rules.inventory.snapshot import Snapshot
+from ..rules.inventory.stamps import Owner
+from ..rules.policy.text import MAX_POLICY_BYTES, Host, PolicyError, read_policy
 
 
 def _spawner_settings() -> list[str]:

@@ -13,11 +13,11 @@ from ..rules.checkup.evidence import Evidence, Hub, Objects, Right, User
 from ..rules.checkup.findings import NotChecked
 from ..rules.checkup.installation import needed_rights
 from ..rules.checkup.report import Result, examine, summary
-from ..rules.documents import read_objects
-from ..rules.policy import Policy
-from ..rules.policy_text import MAX_POLICY_BYTES, PolicyError, read_policy
-from ..rules.scheduling import Json
-from ..rules.snapshot import Snapshot
+from ..rules.inventory.documents import read_objects
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.snapshot import Snapshot
+from ..rules.policy.model import Policy
+from ..rules.policy.text import MAX_POLICY_BYTES, PolicyError, read_policy
 from ..rules.wording import listing, quoted
 from .dump_file import content_of
 from .tables import printable

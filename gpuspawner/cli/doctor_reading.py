@@ -12,8 +12,8 @@ from ..keeper.hub_api import HubApi, HubError
 from ..rules.checkup import hubs
 from ..rules.checkup.evidence import Hub, Objects, Right, User, dig
 from ..rules.checkup.findings import NotChecked
-from ..rules.scheduling import Json
-from ..rules.stamps import parse_time
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.stamps import parse_time
 from .kube import listed, message_of
 
 # Each kind's group, plural and versions, the newest first.

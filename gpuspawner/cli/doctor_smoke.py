@@ -13,12 +13,12 @@ import click
 import urllib3
 from kubernetes.client import ApiException
 
-from ..rules import scale_up
+from ..rules.admission.pools import landing
 from ..rules.checkup import smoke
 from ..rules.checkup.evidence import Evidence, dig, name_of, namespace_of
 from ..rules.checkup.findings import Finding, NotChecked
-from ..rules.policy import Policy
-from ..rules.pools import landing
+from ..rules.pods import scale_up
+from ..rules.policy.model import Policy
 from .doctor_payload import check_command
 from .doctor_reading import call
 from .kube import message_of

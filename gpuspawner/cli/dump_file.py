@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import click
 
-from ..rules.documents import DAMAGE, Unreadable
+from ..rules.inventory.documents import DAMAGE, Unreadable
 from .tables import printable
 
 MAX_DUMP_BYTES = 2**30

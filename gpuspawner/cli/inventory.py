@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 import click
 
-from ..rules.availability import inventory, why_not_free
-from ..rules.documents import DAMAGE, read_dump
-from ..rules.scheduling import Json
-from ..rules.snapshot import Snapshot
+from ..rules.admission.availability import inventory, why_not_free
+from ..rules.inventory.documents import DAMAGE, read_dump
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.snapshot import Snapshot
 from ..rules.wording import listing
 from .dump_file import content_of
 from .tables import print_table, printable

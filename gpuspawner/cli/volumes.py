@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from ..rules.objects import Claim, read_claim
-from ..rules.ownership import Adoption
-from ..rules.scheduling import claim_names
-from ..rules.stamps import ADOPTION
+from ..rules.inventory.objects import Claim, read_claim
+from ..rules.inventory.scheduling import claim_names
+from ..rules.inventory.stamps import ADOPTION
+from ..rules.pods.ownership import Adoption
 from ..rules.wording import closest, listing, quoted
 from .kube import cluster, listed
 from .tables import print_table, printable

@@ -8,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from ..rules.scheduling import Json
+from ..rules.inventory.scheduling import Json
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 DENIED = (401, 403)

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from ..rules.objects import Claim, read_claim
-from ..rules.scheduling import Json, claim_names
-from ..rules.stamps import ADOPTION, Owner
+from ..rules.inventory.objects import Claim, read_claim
+from ..rules.inventory.scheduling import Json, claim_names
+from ..rules.inventory.stamps import ADOPTION, Owner
 from .api import Api, ApiError, path_of
 
 

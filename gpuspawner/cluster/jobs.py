@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from ..rules.scheduling import Json
-from ..rules.stamps import JOB, job_name
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.stamps import JOB, job_name
 from .api import Api, ApiError, path_of
 
 MOST_LOG_BYTES = 1024 * 1024

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..rules import karpenter, objects
-from ..rules.objects import Key, Node, Pod
-from ..rules.snapshot import Snapshot
+from ..rules.inventory import karpenter, objects
+from ..rules.inventory.objects import Key, Node, Pod
+from ..rules.inventory.snapshot import Snapshot
 from ..rules.wording import listing
 from .api import Api, path_of
 from .watching import Watch

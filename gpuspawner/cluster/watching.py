@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from ..rules.objects import Key, key_of
-from ..rules.scheduling import Json
+from ..rules.inventory.objects import Key, key_of
+from ..rules.inventory.scheduling import Json
 from .api import NETWORK_ERRORS, Api, ApiError
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from typing import Any
 
 from jupyterhub import orm
 
-from ..rules.budgets import with_usage
-from ..rules.limits import Person, groups_with_totals
-from ..rules.objects import Claim, Key
-from ..rules.ownership import was_made_for
-from ..rules.stamps import Account, HubIdentity, Lease, Owner
+from ..rules.admission.budgets import with_usage
+from ..rules.admission.limits import Person, groups_with_totals
+from ..rules.inventory.objects import Claim, Key
+from ..rules.inventory.stamps import Account, HubIdentity, Lease, Owner
+from ..rules.pods.ownership import was_made_for
 from .runtime import KEEPER, Runtime
-from .tickets import state_mentions
+from .spawning.tickets import state_mentions
 
 
 def account_of(user: Any) -> Account:

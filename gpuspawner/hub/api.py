@@ -10,19 +10,19 @@ from jupyterhub.apihandlers.base import APIHandler
 from tornado.web import HTTPError
 
 from ..ledger.writer import Unavailable
-from ..rules.reports import HOURS, MAX_ROWS, as_csv, presented, read_query
-from ..rules.stamps import Owner
+from ..rules.inventory.stamps import Owner
+from ..rules.usage.reports import HOURS, MAX_ROWS, as_csv, presented, read_query
 from ..rules.wording import Refusal
 from .accounts import account_of, is_keeper
 from .cards import describe
 from .duties import Duties
 from .form import PROFILES_PATH, current_menu, render_parts
-from .keeping import keep
-from .presence import note_activity
+from .idle.keeping import keep
+from .idle.presence import note_activity
 from .problems import admin_problems
 from .runtime import Runtime
+from .spawning.tickets import Ticket, forget_ticket
 from .status import status
-from .tickets import Ticket, forget_ticket
 
 # A notebook's token has this for its own user, and nothing wider.
 _ACTIVITY = "read:users:activity"

@@ -9,14 +9,14 @@ from dataclasses import replace
 from ..cluster.api import NETWORK_ERRORS, Api, ApiError, path_of
 from ..cluster.view import View
 from ..ledger.writer import Ledger
-from ..rules.deadlines import Deadline
-from ..rules.interruptions import CAUSES, interruption, is_stranded
+from ..rules.inventory.interruptions import CAUSES, interruption, is_stranded
+from ..rules.inventory.leases import lease_of
+from ..rules.inventory.objects import Key, Pod
+from ..rules.inventory.stamps import HubIdentity, Owner, parse_time
 from ..rules.jobs.endings import ending_of
-from ..rules.leases import lease_of
-from ..rules.objects import Key, Pod
-from ..rules.stamps import HubIdentity, Owner, parse_time
 from ..rules.times import DAY
-from ..rules.usage import Record, Usage, record_of
+from ..rules.usage.deadlines import Deadline
+from ..rules.usage.records import Record, Usage, record_of
 from .policy_source import PolicySource
 
 _HEARTBEAT_SECONDS = 60

@@ -4,19 +4,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from ..rules.admission import Situation
-from ..rules.availability import Answer, Availability, availability, best
-from ..rules.ownership import Home
-from ..rules.policy import Profile
-from ..rules.profiles import InheritedProfile, default_of, image_title, title
+from ..rules.admission.availability import Answer, Availability, availability, best
+from ..rules.admission.decision import Situation
+from ..rules.admission.profiles import InheritedProfile, default_of, image_title, title
+from ..rules.admission.request import Grant, Request, Size
+from ..rules.inventory.scheduling import Json
+from ..rules.pods.ownership import Home
+from ..rules.policy.model import Profile
 from ..rules.quantities import cards_text, cpu_text, size_text
-from ..rules.request import Grant, Request, Size
-from ..rules.scheduling import Json
-from ..rules.spots import Finder, spots_of
+from ..rules.queue.spots import Finder, spots_of
 from ..rules.times import duration_text
 from ..rules.wording import Refusal, listing
 from .accounts import is_orphan
-from .menu import Menu
+from .spawning.menu import Menu
 from .status import allowances
 
 _SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}

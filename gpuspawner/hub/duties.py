@@ -9,15 +9,15 @@ from typing import Any
 from jupyterhub import orm
 
 from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
-from ..rules.budgets import group_budget, personal_budget
-from ..rules.deadlines import IDLE, deadline_for
-from ..rules.limits import Person
-from ..rules.scheduling import Json
-from ..rules.stamps import Owner
+from ..rules.admission.budgets import group_budget, personal_budget
+from ..rules.admission.limits import Person
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.stamps import Owner
+from ..rules.usage.deadlines import IDLE, deadline_for
 from .accounts import account_of, holder_of, orphans, user_of
-from .reclaiming import Reclaimer
+from .idle.reclaiming import Reclaimer
 from .runtime import Runtime
-from .tickets import forget_ticket
+from .spawning.tickets import forget_ticket
 
 
 class Duties:

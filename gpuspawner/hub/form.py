@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader
 from jupyterhub.utils import url_path_join
 
-from ..rules.profiles import InheritedProfile, title
-from ..rules.scheduling import Json
+from ..rules.admission.profiles import InheritedProfile, title
+from ..rules.inventory.scheduling import Json
 from .cards import describe
-from .menu import Menu
 from .problems import admin_problems
+from .spawning.menu import Menu
 
 PROFILES_PATH = "/api/gpu/profiles"
 

@@ -13,16 +13,16 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..rules.activity import State
-from ..rules.capacity import Reserved
-from ..rules.census import NodeState, UnitState, take_census
-from ..rules.idleness import is_enforced
-from ..rules.pools import pool_types
-from ..rules.profiles import default_profiles
+from ..rules.admission.capacity import Reserved
+from ..rules.admission.pools import pool_types
+from ..rules.admission.profiles import default_profiles
+from ..rules.inventory.census import NodeState, UnitState, take_census
+from ..rules.queue.waiters import Waiter
 from ..rules.times import HOUR
-from ..rules.waiters import Waiter
+from ..rules.usage.activity import State
+from ..rules.usage.idleness import is_enforced
 from ..rules.wording import Reason, Refusal
-from .drafts import as_list
+from .spawning.drafts import as_list
 
 if TYPE_CHECKING:
     from .runtime import Runtime

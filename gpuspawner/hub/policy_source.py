@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..rules.policy import Policy
-from ..rules.policy_text import (
+from ..rules.policy.model import Policy
+from ..rules.policy.text import (
     MAX_POLICY_BYTES,
     Host,
     Mistake,

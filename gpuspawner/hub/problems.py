@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..rules.idleness import is_enforced
-from ..rules.objects import Key
+from ..rules.inventory.objects import Key
+from ..rules.inventory.stamps import Lease
 from ..rules.quantities import cards_text
-from ..rules.stamps import Lease
+from ..rules.usage.idleness import is_enforced
 from .accounts import orphans
 from .jobs.registry import Jobs
 from .runtime import Runtime

@@ -13,17 +13,17 @@ from ..cluster.api import Api
 from ..cluster.view import View
 from ..ledger.store import Store
 from ..ledger.writer import Ledger
-from ..rules.objects import Key, Pod
-from ..rules.policy import Policy
-from ..rules.policy_text import Host
-from ..rules.stamps import HubIdentity, hub_of_labels
-from .activity import Activity
+from ..rules.inventory.objects import Key, Pod
+from ..rules.inventory.stamps import HubIdentity, hub_of_labels
+from ..rules.policy.model import Policy
+from ..rules.policy.text import Host
 from .bookkeeping import Bookkeeper
+from .idle.activity import Activity
+from .idle.sources import Sources
 from .metrics import Metrics
 from .notices import Notices
 from .policy_source import PolicySource
-from .sources import Sources
-from .tickets import Resumption
+from .spawning.tickets import Resumption
 
 KEEPER = "gpuspawner-keeper"
 

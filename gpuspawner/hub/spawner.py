@@ -13,28 +13,28 @@ from jupyterhub.utils import maybe_future
 from kubespawner import KubeSpawner
 from traitlets import Bool, Dict, Unicode, default
 
-from ..rules.idleness import Marks
+from ..rules.admission.profiles import options_from_fields
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.stamps import hub_of_labels
 from ..rules.jobs.records import JobRecord
-from ..rules.profiles import options_from_fields
-from ..rules.scheduling import Json
-from ..rules.stamps import hub_of_labels
+from ..rules.usage.idleness import Marks
 from ..rules.wording import Refusal
-from . import progress
 from .accounts import is_keeper
-from .drafts import settings_after
 from .form import render_form
-from .homes import Homes
+from .idle.presence import marks_at_start
+from .idle.sources import SourceSettings
 from .jobs.registry import Jobs
-from .launch import Launch
-from .manifests import apply_profile, before_hook
-from .menu import asks_for_gpus
 from .outages import despite_outages, is_outage, patient
-from .pods import PodStart, poll_interrupted
-from .presence import marks_at_start
-from .refusals import discount_failure, refusing
 from .runtime import Runtime
-from .sources import SourceSettings
-from .tickets import STATE_KEY, Ticket, save_state
+from .spawning import progress
+from .spawning.drafts import settings_after
+from .spawning.homes import Homes
+from .spawning.launch import Launch
+from .spawning.manifests import apply_profile, before_hook
+from .spawning.menu import asks_for_gpus
+from .spawning.pods import PodStart, poll_interrupted
+from .spawning.refusals import discount_failure, refusing
+from .spawning.tickets import STATE_KEY, Ticket, save_state
 
 _NO_TIMEOUT = 10**8
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from ..allocator import Place
-from ..rules.estimates import Bounds, estimate_text
-from ..rules.outlook import outlook
-from ..rules.profiles import title
-from ..rules.queue import Standing
+from ..rules.admission.profiles import title
+from ..rules.queue.estimates import Bounds, estimate_text
+from ..rules.queue.outlook import outlook
+from ..rules.queue.serving import Standing
+from ..rules.queue.waiters import GROUP, Spot
 from ..rules.times import duration_text
-from ..rules.waiters import GROUP, Spot
 from .runtime import Runtime
 
 _FRESH_SECONDS = 15

@@ -10,16 +10,16 @@ from typing import Any
 
 from jupyterhub.app import JupyterHub
 
-from ..rules.availability import unusable_because
-from ..rules.limits import Person
-from ..rules.pools import pool_warnings
-from ..rules.request import Request
-from ..rules.stamps import Owner
+from ..rules.admission.availability import unusable_because
+from ..rules.admission.limits import Person
+from ..rules.admission.pools import pool_warnings
+from ..rules.admission.request import Request
+from ..rules.inventory.stamps import Owner
 from .accounts import orphans
-from .drafts import as_list
-from .menu import Menu
 from .problems import orphan_text
 from .spawner import GPUSpawner
+from .spawning.drafts import as_list
+from .spawning.menu import Menu
 
 _POLICY_SECONDS = 1
 _ORPHAN_TICKS = 60

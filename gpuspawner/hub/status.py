@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..allocator import Place
-from ..rules.admission import Situation
-from ..rules.budgets import budgets_of
-from ..rules.deadlines import run_time_limit
-from ..rules.estimates import Bounds, estimate_text
-from ..rules.limits import Cap, Person
-from ..rules.objects import Pod
+from ..rules.admission.budgets import budgets_of
+from ..rules.admission.decision import Situation
+from ..rules.admission.limits import Cap, Person
+from ..rules.inventory.objects import Pod
+from ..rules.inventory.scheduling import Json
+from ..rules.inventory.stamps import Owner
 from ..rules.quantities import cards_text, number_text
-from ..rules.scheduling import Json
-from ..rules.stamps import Owner
+from ..rules.queue.estimates import Bounds, estimate_text
 from ..rules.times import iso
-from ..rules.usage import Record
+from ..rules.usage.deadlines import run_time_limit
+from ..rules.usage.records import Record
 from .accounts import account_of, person_of
-from .keeping import idle_fields
+from .idle.keeping import idle_fields
 from .runtime import Runtime
+from .spawning.tickets import Ticket
 from .standings import report
-from .tickets import Ticket
 
 
 def allowances(person: Person, now: Situation, runtime: Runtime) -> Json:

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..rules.reports import HOURS, MAX_ROWS, Query
 from ..rules.times import DAY, HOUR, iso
+from ..rules.usage.reports import HOURS, MAX_ROWS, Query
 from .tables import SUMS, leases, stretches
 
 Sql = sa.ColumnElement[Any]

@@ -12,9 +12,9 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ..rules.reports import Query
-from ..rules.stretches import Stretch
-from ..rules.usage import Record
+from ..rules.usage.records import Record
+from ..rules.usage.reports import Query
+from ..rules.usage.stretches import Stretch
 from .reporting import report, summing_up
 from .tables import leases, stretches
 

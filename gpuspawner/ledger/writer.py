@@ -11,9 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..rules.reports import Query
-from ..rules.stretches import Stretch
-from ..rules.usage import Record
+from ..rules.usage.records import Record
+from ..rules.usage.reports import Query
+from ..rules.usage.stretches import Stretch
 from .store import Entry, Store
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass, field
 
-from ..rules.documents import DAMAGE, Unreadable, read_objects
-from ..rules.objects import read_node
+from ..rules.inventory.documents import DAMAGE, Unreadable, read_objects
+from ..rules.inventory.objects import read_node
 from .api import Object
 from .autoscaling.pools import Pool
 from .nodes import HOSTNAME_LABEL

@@ -19,9 +19,9 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from ..rules import dcgm
-from ..rules.objects import Key, Node, Pod, key_of, read_node, read_pod
-from ..rules.stamps import Owner, read_owner
+from ..rules.inventory.objects import Key, Node, Pod, key_of, read_node, read_pod
+from ..rules.inventory.stamps import Owner, read_owner
+from ..rules.usage import dcgm
 from .api import Api
 from .ports import LOOPBACK, free_port
 

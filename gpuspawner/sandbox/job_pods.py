@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from ..rules.stamps import JOB
+from ..rules.inventory.stamps import JOB
 from .api import Api, Object
 from .credentials import Credentials
 from .ports import LOOPBACK, free_port

@@ -12,10 +12,10 @@ from alembic.migration import MigrationContext
 
 from gpuspawner.ledger.store import Store
 from gpuspawner.ledger.tables import metadata
-from gpuspawner.rules.reports import HOURS, presented, read_query
-from gpuspawner.rules.stretches import extended
 from gpuspawner.rules.times import DAY, HOUR
-from gpuspawner.rules.usage import Record
+from gpuspawner.rules.usage.records import Record
+from gpuspawner.rules.usage.reports import HOURS, presented, read_query
+from gpuspawner.rules.usage.stretches import extended
 from tests.support import wait_for
 from tests.support.manifests import env_of, pod_of
 from tests.support.postgresql import PostgreSQL

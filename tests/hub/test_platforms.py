@@ -9,13 +9,13 @@ import yaml
 from jsonschema import Draft7Validator
 from kubernetes.client import NodeV1Api
 
-from gpuspawner.rules.admission import Situation, decide
-from gpuspawner.rules.placement import place
-from gpuspawner.rules.policy import Policy
-from gpuspawner.rules.policy_text import read_policy_dict
-from gpuspawner.rules.request import Request
-from gpuspawner.rules.scheduling import selects
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.admission.decision import Situation, decide
+from gpuspawner.rules.admission.request import Request
+from gpuspawner.rules.inventory.scheduling import selects
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.pods.placement import place
+from gpuspawner.rules.policy.model import Policy
+from gpuspawner.rules.policy.text import read_policy_dict
 from gpuspawner.sandbox.autoscaling.matching import untolerated
 from gpuspawner.sandbox.autoscaling.planning import choose
 from gpuspawner.sandbox.autoscaling.pools import Pool

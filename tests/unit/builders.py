@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from gpuspawner.rules.limits import Person
-from gpuspawner.rules.policy import Policy, Profile
-from gpuspawner.rules.request import Request
-from gpuspawner.rules.stamps import Account, HubIdentity, Owner, job_name
+from gpuspawner.rules.admission.limits import Person
+from gpuspawner.rules.admission.request import Request
+from gpuspawner.rules.inventory.stamps import Account, HubIdentity, Owner, job_name
+from gpuspawner.rules.policy.model import Policy, Profile
 
 GPU = "nvidia.com/gpu"
 BORN = datetime(2026, 1, 1, 12, 0, 0, 500_000, tzinfo=UTC)

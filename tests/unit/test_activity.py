@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuspawner.hub import activity
-from gpuspawner.hub.sources import Sources
-from gpuspawner.rules.deadlines import IDLE, Deadline
-from gpuspawner.rules.objects import Pod
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.usage import Record
+from gpuspawner.hub.idle import activity
+from gpuspawner.hub.idle.sources import Sources
+from gpuspawner.rules.inventory.objects import Pod
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.usage.deadlines import IDLE, Deadline
+from gpuspawner.rules.usage.records import Record
 
 from .builders import GPU, policy
 

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules import placement
-from gpuspawner.rules.admission import Situation, decide
-from gpuspawner.rules.availability import ask, availability
-from gpuspawner.rules.capacity import survey
-from gpuspawner.rules.images import cannot_run
-from gpuspawner.rules.limits import personal_limits
-from gpuspawner.rules.request import Grant
-from gpuspawner.rules.scheduling import pod_requests, selects
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.admission.availability import ask, availability
+from gpuspawner.rules.admission.capacity import survey
+from gpuspawner.rules.admission.decision import Situation, decide
+from gpuspawner.rules.admission.images import cannot_run
+from gpuspawner.rules.admission.limits import personal_limits
+from gpuspawner.rules.admission.request import Grant
+from gpuspawner.rules.inventory.scheduling import pod_requests, selects
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.pods import placement
 from gpuspawner.sandbox.nodes import A100, H100, T4, V100, gpu_node, mig_node, node
 
 from .builders import GPU, person, pod, policy, request

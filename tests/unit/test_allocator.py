@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from gpuspawner.allocator import Allocator, Reservation
-from gpuspawner.rules.objects import key_of, read_pod
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import JOB, LEASE
+from gpuspawner.rules.inventory.objects import key_of, read_pod
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import JOB, LEASE
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 

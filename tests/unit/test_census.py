@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.census import node_state, take_census
-from gpuspawner.rules.karpenter import POOL_LABEL
-from gpuspawner.rules.objects import read_node
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.census import node_state, take_census
+from gpuspawner.rules.inventory.karpenter import POOL_LABEL
+from gpuspawner.rules.inventory.objects import read_node
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import A100, gpu_node, node
 
 from .builders import GPU, pod, policy

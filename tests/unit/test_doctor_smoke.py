@@ -14,8 +14,8 @@ from gpuspawner.rules.checkup import hubs, smoke
 from gpuspawner.rules.checkup.evidence import Evidence, Objects, Right
 from gpuspawner.rules.checkup.findings import NotChecked
 from gpuspawner.rules.checkup.installation import needed_rights
-from gpuspawner.rules.objects import read_pod
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.objects import read_pod
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import node
 
 from .test_doctor import GPU, cluster, pod, policy, values

@@ -15,19 +15,19 @@ from gpuspawner.cli import main
 from gpuspawner.hub.page.journal import read_action
 from gpuspawner.keeper.sources import parse_exposition, samples_in
 from gpuspawner.ledger.store import Store
-from gpuspawner.rules.activity import use_of
-from gpuspawner.rules.dcgm import METRICS, Reading, readings_of
-from gpuspawner.rules.documents import DAMAGE, Unreadable
+from gpuspawner.rules.admission.profiles import options_from_fields, pick_count, pick_images, pick_profile
+from gpuspawner.rules.inventory.documents import DAMAGE, Unreadable
+from gpuspawner.rules.inventory.leases import lease_of
+from gpuspawner.rules.inventory.objects import read_pod
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import LEASE, HubIdentity, Lease
 from gpuspawner.rules.jobs.orders import read_order
-from gpuspawner.rules.leases import lease_of
-from gpuspawner.rules.objects import read_pod
-from gpuspawner.rules.policy_summary import summary
-from gpuspawner.rules.policy_text import PolicyError, read_policy
-from gpuspawner.rules.profiles import options_from_fields, pick_count, pick_images, pick_profile
-from gpuspawner.rules.reports import as_csv, presented, read_query
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import LEASE, HubIdentity, Lease
-from gpuspawner.rules.usage import record_of
+from gpuspawner.rules.policy.summary import summary
+from gpuspawner.rules.policy.text import PolicyError, read_policy
+from gpuspawner.rules.usage.activity import use_of
+from gpuspawner.rules.usage.dcgm import METRICS, Reading, readings_of
+from gpuspawner.rules.usage.records import record_of
+from gpuspawner.rules.usage.reports import as_csv, presented, read_query
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.dumps import read_dump
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.gpu_map import Painter, Use, has_gpus, pods_by_node
-from gpuspawner.rules.policy_summary import summary
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.gpu_map import Painter, Use, has_gpus, pods_by_node
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.policy.summary import summary
 from gpuspawner.sandbox.nodes import A100, GPU_TAINT, default_nodes, gpu_node
 
 from .builders import GPU, pod, policy

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuspawner.rules.interruptions import interruption, is_stranded
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.interruptions import interruption, is_stranded
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import gpu_node
 
 from .builders import GPU, person, pod

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gpuspawner.allocator import Allocator, Reservation
-from gpuspawner.rules.request import SoleHome
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import JOB, LEASE
+from gpuspawner.rules.admission.request import SoleHome
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import JOB, LEASE
 from gpuspawner.rules.times import DAY, HOUR, iso
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node

@@ -8,7 +8,7 @@ from kubespawner import KubeSpawner
 
 from benchmarks.scrape import add_leases, offline_runtime
 from gpuspawner.hub.metrics import MOST_NAMES, OTHER
-from gpuspawner.rules.karpenter import POOL_LABEL
+from gpuspawner.rules.inventory.karpenter import POOL_LABEL
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, Card, gpu_node, node
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuspawner.allocator import Allocator, Reservation
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.rules.wording import Refusal
 from gpuspawner.sandbox.nodes import A100, gpu_node
 

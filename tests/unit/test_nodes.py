@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuspawner.rules.models import is_model, likely_labels, parse_version
-from gpuspawner.rules.objects import read_node
+from gpuspawner.rules.inventory.models import is_model, likely_labels, parse_version
+from gpuspawner.rules.inventory.objects import read_node
 from gpuspawner.rules.quantities import GIB, parse_size, sold_gb
 from gpuspawner.sandbox.nodes import A100, gpu_node, node
 

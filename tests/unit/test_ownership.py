@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.mounts import folder_name
-from gpuspawner.rules.objects import read_claim
-from gpuspawner.rules.ownership import Adoption, Search, find_home
-from gpuspawner.rules.stamps import ADOPTION, Account, Owner
+from gpuspawner.rules.inventory.objects import read_claim
+from gpuspawner.rules.inventory.stamps import ADOPTION, Account, Owner
+from gpuspawner.rules.pods.mounts import folder_name
+from gpuspawner.rules.pods.ownership import Adoption, Search, find_home
 from gpuspawner.rules.wording import Refusal
 
 from .builders import BORN, HUB

@@ -4,11 +4,11 @@ import pytest
 from click.testing import CliRunner
 
 from gpuspawner.cli import main
-from gpuspawner.rules.admission import Situation
-from gpuspawner.rules.availability import ask, availability
-from gpuspawner.rules.pools import pool_types
-from gpuspawner.rules.request import Grant
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.admission.availability import ask, availability
+from gpuspawner.rules.admission.decision import Situation
+from gpuspawner.rules.admission.pools import pool_types
+from gpuspawner.rules.admission.request import Grant
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from tests.support.autoscaling import node_pool
 
 from .builders import GPU, policy, request

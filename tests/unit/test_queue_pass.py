@@ -9,18 +9,18 @@ from random import Random
 import pytest
 
 from benchmarks.queue_pass import PASSES, measure
-from gpuspawner.rules.admission import Situation
-from gpuspawner.rules.attachments import Attachment, tied
-from gpuspawner.rules.availability import ask
-from gpuspawner.rules.capacity import survey
-from gpuspawner.rules.gpu_types import GpuType
-from gpuspawner.rules.limits import LeaseIndex, caps
-from gpuspawner.rules.queue import least_lease, serve
-from gpuspawner.rules.request import Grant, SoleHome
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.spots import rooms_for
-from gpuspawner.rules.stamps import Lease
-from gpuspawner.rules.waiters import Waiter
+from gpuspawner.rules.admission.attachments import Attachment, tied
+from gpuspawner.rules.admission.availability import ask
+from gpuspawner.rules.admission.capacity import survey
+from gpuspawner.rules.admission.decision import Situation
+from gpuspawner.rules.admission.limits import LeaseIndex, caps
+from gpuspawner.rules.admission.request import Grant, SoleHome
+from gpuspawner.rules.inventory.gpu_types import GpuType
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import Lease
+from gpuspawner.rules.queue.serving import least_lease, serve
+from gpuspawner.rules.queue.spots import rooms_for
+from gpuspawner.rules.queue.waiters import Waiter
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 
 from .builders import GPU, as_job, person, pod, policy, request

@@ -7,18 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.admission import Holding, Situation
-from gpuspawner.rules.deadlines import Deadline, deadline_for
-from gpuspawner.rules.idleness import Marks, idle_rule, verdict
-from gpuspawner.rules.policy_text import Host, PolicyError, read_policy
-from gpuspawner.rules.queue import least_lease, serve
-from gpuspawner.rules.reclaim import Candidate, Plan
-from gpuspawner.rules.snapshot import Snapshot
-from gpuspawner.rules.stamps import Lease
-from gpuspawner.rules.stretches import extended
+from gpuspawner.rules.admission.decision import Holding, Situation
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.inventory.stamps import Lease
+from gpuspawner.rules.policy.text import Host, PolicyError, read_policy
+from gpuspawner.rules.queue.serving import least_lease, serve
+from gpuspawner.rules.queue.waiters import Waiter
 from gpuspawner.rules.times import DAY
-from gpuspawner.rules.usage import Record
-from gpuspawner.rules.waiters import Waiter
+from gpuspawner.rules.usage.deadlines import Deadline, deadline_for
+from gpuspawner.rules.usage.idleness import Marks, idle_rule, verdict
+from gpuspawner.rules.usage.reclaim import Candidate, Plan
+from gpuspawner.rules.usage.records import Record
+from gpuspawner.rules.usage.stretches import extended
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 
 from .builders import GPU, person, pod, policy, request

@@ -7,7 +7,7 @@ from benchmarks.replay.figures import foresight, service
 from benchmarks.replay.lines import Hub, Simple
 from benchmarks.replay.playing import Result, play
 from benchmarks.replay.trace import Task
-from gpuspawner.rules.policy import Queue
+from gpuspawner.rules.policy.model import Queue
 from gpuspawner.rules.times import DAY, HOUR
 
 RULES = {

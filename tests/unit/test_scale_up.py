@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuspawner.rules import scale_up
-from gpuspawner.rules.karpenter import Pool, read_pool
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.inventory.karpenter import Pool, read_pool
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.pods import scale_up
 from gpuspawner.sandbox.nodes import node
 from tests.support.autoscaling import node_pool
 

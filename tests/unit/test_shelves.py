@@ -5,12 +5,12 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.admission import Situation
-from gpuspawner.rules.availability import ask
-from gpuspawner.rules.capacity import free_units, survey, total_units
-from gpuspawner.rules.request import Grant
-from gpuspawner.rules.shelves import shortlist, sorting
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.admission.availability import ask
+from gpuspawner.rules.admission.capacity import free_units, survey, total_units
+from gpuspawner.rules.admission.decision import Situation
+from gpuspawner.rules.admission.request import Grant
+from gpuspawner.rules.admission.shelves import shortlist, sorting
+from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 
 from .builders import GPU, pod, policy, request

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuspawner.rules.admission import Situation
-from gpuspawner.rules.budgets import measure
-from gpuspawner.rules.deadlines import deadline_for
-from gpuspawner.rules.estimates import Occupant, Pool, estimate
-from gpuspawner.rules.queue import least_lease, serve
-from gpuspawner.rules.reports import read_query
-from gpuspawner.rules.snapshot import Snapshot
+from gpuspawner.rules.admission.budgets import measure
+from gpuspawner.rules.admission.decision import Situation
+from gpuspawner.rules.inventory.snapshot import Snapshot
+from gpuspawner.rules.queue.estimates import Occupant, Pool, estimate
+from gpuspawner.rules.queue.serving import least_lease, serve
+from gpuspawner.rules.queue.waiters import Stay, Waiter, next_hold, rank, time_to_drain
 from gpuspawner.rules.times import DAY, HOUR, parse_duration
-from gpuspawner.rules.usage import Record, recent_use
-from gpuspawner.rules.waiters import Stay, Waiter, next_hold, rank, time_to_drain
+from gpuspawner.rules.usage.deadlines import deadline_for
+from gpuspawner.rules.usage.records import Record, recent_use
+from gpuspawner.rules.usage.reports import read_query
 from gpuspawner.sandbox.nodes import T4, gpu_node
 
 from .builders import GPU, person, pod, policy, request

@@ -10,15 +10,15 @@ from typing import Any
 from jupyterhub import orm
 from tornado.web import HTTPError
 
-from ...rules.estimates import estimate_text
+from ...rules.inventory.scheduling import Json
 from ...rules.jobs.endings import Ending
 from ...rules.jobs.orders import read_order
-from ...rules.scheduling import Json
+from ...rules.queue.estimates import estimate_text
 from ...rules.times import iso
 from ...rules.wording import Refusal, quoted
 from ..accounts import holder_of
 from ..api import _Handler
-from ..refusals import SpawnRefused
+from ..spawning.refusals import SpawnRefused
 from ..standings import report
 from .job import Job
 from .registry import Jobs

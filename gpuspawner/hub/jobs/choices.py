@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from ...rules.availability import Answer, ask
-from ...rules.policy import Profile
-from ...rules.profiles import InheritedProfile, may_use
-from ...rules.request import Grant
-from ...rules.scheduling import Json
+from ...rules.admission.availability import Answer, ask
+from ...rules.admission.profiles import InheritedProfile, may_use
+from ...rules.admission.request import Grant
+from ...rules.inventory.scheduling import Json
+from ...rules.policy.model import Profile
 from ...rules.wording import Refusal
-from ..menu import Menu, Pick
+from ..spawning.menu import Menu, Pick
 
 
 def complete(menu: Menu, options: Json, saved: Any) -> tuple[Json, str | None]:

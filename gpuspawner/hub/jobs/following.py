@@ -2,15 +2,15 @@
 
 import time
 
-from ...rules import failures
-from ...rules.availability import ask
-from ...rules.interruptions import is_stranded
+from ...rules.admission.availability import ask
+from ...rules.inventory.interruptions import is_stranded
+from ...rules.inventory.objects import Notebook, Pod
+from ...rules.inventory.scheduling import Json
 from ...rules.jobs.endings import SUCCEEDED, Ending, ending_of, not_started, of_a_job, removed
-from ...rules.objects import Notebook, Pod
-from ...rules.scheduling import Json
+from ...rules.pods import failures
 from ...rules.times import duration_text
 from ...rules.wording import Refusal, Setback
-from ..new_nodes import NewNode
+from ..spawning.new_nodes import NewNode
 from .job import Job
 
 _TICK_SECONDS = 2

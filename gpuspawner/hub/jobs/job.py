@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from ...cluster.api import NETWORK_ERRORS, ApiError
 from ...cluster.jobs import JobObjects
-from ...rules.interruptions import interruption
+from ...rules.inventory.interruptions import interruption
+from ...rules.inventory.objects import Key, Pod
+from ...rules.inventory.stamps import Owner
 from ...rules.jobs.endings import Ending
 from ...rules.jobs.records import OUTPUT_BYTES, JobRecord
-from ...rules.objects import Key, Pod
-from ...rules.stamps import Owner
 from ..runtime import Runtime
 from .launch import JobLaunch
 

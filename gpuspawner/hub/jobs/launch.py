@@ -9,22 +9,22 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from ...rules.availability import ask
+from ...rules.admission.availability import ask
+from ...rules.admission.profiles import title
+from ...rules.admission.request import Grant, Reach
+from ...rules.inventory.scheduling import Json, expression
 from ...rules.jobs.manifests import as_job_pod
 from ...rules.jobs.orders import Order
 from ...rules.jobs.records import JobRecord
-from ...rules.profiles import title
-from ...rules.queue import behind_own_server
-from ...rules.request import Grant, Reach
-from ...rules.scheduling import Json, expression
+from ...rules.queue.serving import behind_own_server
 from ...rules.times import duration_text
 from ...rules.wording import Refusal, Setback
-from ..drafts import as_json
-from ..launch import Launch
-from ..manifests import final_manifest
-from ..menu import Menu
 from ..runtime import Runtime
-from ..tickets import Ticket
+from ..spawning.drafts import as_json
+from ..spawning.launch import Launch
+from ..spawning.manifests import final_manifest
+from ..spawning.menu import Menu
+from ..spawning.tickets import Ticket
 from .choices import complete
 
 _RUNNER, _EXECUTOR = (

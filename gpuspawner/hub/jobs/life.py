@@ -8,10 +8,10 @@ from jupyterhub.app import JupyterHub
 from tornado.web import HTTPError
 
 from ...cluster.api import NETWORK_ERRORS, ApiError
-from ...rules import failures
-from ...rules.interruptions import is_stranded
+from ...rules.inventory.interruptions import is_stranded
 from ...rules.jobs.endings import Ending, not_started, read_with
 from ...rules.jobs.orders import Order
+from ...rules.pods import failures
 from ...rules.wording import Refusal
 from ..accounts import holder_of
 from .following import Following

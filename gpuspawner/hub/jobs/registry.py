@@ -14,11 +14,11 @@ from jupyterhub.app import JupyterHub
 
 from ...cluster.api import NETWORK_ERRORS, ApiError
 from ...cluster.jobs import JobObjects
+from ...rules.inventory.objects import Key, Pod
+from ...rules.inventory.stamps import Owner
 from ...rules.jobs.endings import Ending
 from ...rules.jobs.orders import Order
 from ...rules.jobs.records import JobRecord, read_record
-from ...rules.objects import Key, Pod
-from ...rules.stamps import Owner
 from ...rules.wording import Refusal
 from ..accounts import account_of, holder_of
 from ..runtime import Runtime

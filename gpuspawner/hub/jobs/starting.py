@@ -8,9 +8,9 @@ from functools import partial
 from tornado.web import HTTPError
 
 from ...cluster.api import ApiError
-from ...rules import failures
+from ...rules.inventory.scheduling import Json
 from ...rules.jobs.manifests import job_manifest
-from ...rules.scheduling import Json
+from ...rules.pods import failures
 from ...rules.wording import Refusal
 from .job import Job
 from .launch import JobLaunch

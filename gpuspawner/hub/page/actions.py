@@ -9,14 +9,14 @@ from tornado.web import HTTPError
 
 from ...allocator import Place
 from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
-from ...rules.deadlines import Deadline
 from ...rules.jobs.endings import Ending
+from ...rules.usage.deadlines import Deadline
 from ...rules.wording import Refusal
 from ..accounts import holder_of, orphans
 from ..api import _Handler
 from ..jobs.job import Job
 from ..jobs.registry import Jobs
-from ..tickets import Ticket, forget_ticket, save_state
+from ..spawning.tickets import Ticket, forget_ticket, save_state
 from .access import MANAGE, STOP, may_stop
 from .journal import Action, Journal, is_own, read_action
 

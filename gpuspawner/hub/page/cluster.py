@@ -8,12 +8,12 @@ from functools import cache
 
 from tornado.web import HTTPError
 
-from ...rules.gpu_map import Painter, Use, has_gpus, pods_by_node
-from ...rules.limits import Person
-from ...rules.policy_summary import summary
-from ...rules.pools import pool_warnings
-from ...rules.scheduling import Json
-from ...rules.stamps import Owner
+from ...rules.admission.limits import Person
+from ...rules.admission.pools import pool_warnings
+from ...rules.inventory.gpu_map import Painter, Use, has_gpus, pods_by_node
+from ...rules.inventory.scheduling import Json
+from ...rules.inventory.stamps import Owner
+from ...rules.policy.summary import summary
 from ...rules.times import iso
 from ..api import _Handler
 from ..problems import admin_problems

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
-from ...rules.scheduling import Json
+from ...rules.inventory.scheduling import Json
 from ...rules.times import iso
 from ...rules.wording import Refusal, quoted
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from tornado.web import HTTPError
 
-from ...rules.scheduling import Json
-from ...rules.stamps import Owner
+from ...rules.inventory.scheduling import Json
+from ...rules.inventory.stamps import Owner
 from ..accounts import account_of
 from ..api import _Handler
 from ..status import status

@@ -6,10 +6,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..policy import Policy
-from ..policy_text import PolicyError
-from ..scheduling import Json
-from ..snapshot import Snapshot
+from ..inventory.scheduling import Json
+from ..inventory.snapshot import Snapshot
+from ..policy.model import Policy
+from ..policy.text import PolicyError
 from .findings import NotChecked
 from .platforms import Platform, detect
 

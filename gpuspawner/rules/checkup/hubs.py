@@ -5,11 +5,11 @@ import posixpath
 
 import yaml
 
-from ..documents import Loader, check_yaml_size
-from ..policy import Policy
-from ..policy_text import Mistake, PolicyError, read_policy, read_policy_dict
-from ..scheduling import Json
-from ..stamps import hub_of_labels
+from ..inventory.documents import Loader, check_yaml_size
+from ..inventory.scheduling import Json
+from ..inventory.stamps import hub_of_labels
+from ..policy.model import Policy
+from ..policy.text import Mistake, PolicyError, read_policy, read_policy_dict
 from ..wording import listing
 from .evidence import Hub, Objects, dig, labels_of, name_of, namespace_of
 from .findings import NotChecked

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from ..objects import read_storage_class
+from ..inventory.objects import read_storage_class
 from ..wording import listing
 from . import fixes
 from .evidence import Evidence, Objects, Right, dig, known, name_of, subject_of

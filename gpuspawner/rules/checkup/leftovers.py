@@ -1,8 +1,8 @@
 """Pods and homes that have outlived their server or their owner."""
 
-from ..objects import read_claim
-from ..ownership import Adoption
-from ..stamps import Owner
+from ..inventory.objects import read_claim
+from ..inventory.stamps import Owner
+from ..pods.ownership import Adoption
 from .evidence import Evidence, User, dig, labels_of, namespace_of, subject_of
 from .findings import Finding, NotChecked, Outcomes
 from .hubs import hub_deployments

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from ..gpu_types import vendor
-from ..objects import Node
-from ..policy import Policy
-from ..pools import pool_types
-from ..scheduling import Json, selects
-from ..stamps import parse_time
+from ..admission.pools import pool_types
+from ..inventory.gpu_types import vendor
+from ..inventory.objects import Node
+from ..inventory.scheduling import Json, selects
+from ..inventory.stamps import parse_time
+from ..policy.model import Policy
 from ..wording import listing
 from . import fixes
 from .evidence import Evidence, dig, name_of, namespace_of

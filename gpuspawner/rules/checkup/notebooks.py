@@ -6,16 +6,16 @@ Settings that are made in Python, such as hooks, exist only inside the hub.
 from copy import deepcopy
 from typing import Any
 
-from ..gpu_types import vendor
-from ..images import is_stock_image, public_images
-from ..limits import Person
-from ..policy import Image, Policy, Profile
-from ..pools import pool_types
-from ..profiles import default_profiles, matching_types
-from ..request import Request
-from ..scheduling import Json, expression
-from ..snapshot import Snapshot
-from ..stamps import Owner
+from ..admission.images import is_stock_image, public_images
+from ..admission.limits import Person
+from ..admission.pools import pool_types
+from ..admission.profiles import default_profiles, matching_types
+from ..admission.request import Request
+from ..inventory.gpu_types import vendor
+from ..inventory.scheduling import Json, expression
+from ..inventory.snapshot import Snapshot
+from ..inventory.stamps import Owner
+from ..policy.model import Image, Policy, Profile
 from .evidence import Hub, dig
 
 _NOBODY = Person(Owner("", ""))

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from ..admission import Situation
-from ..availability import availability, unusable_because
-from ..capacity import Room, survey
-from ..images import cannot_run
-from ..policy_text import PolicyError
-from ..pools import openings, pool_warnings
+from ..admission.availability import availability, unusable_because
+from ..admission.capacity import Room, survey
+from ..admission.decision import Situation
+from ..admission.images import cannot_run
+from ..admission.pools import openings, pool_warnings
+from ..policy.text import PolicyError
 from ..wording import Refusal, listing
 from . import fixes
 from .evidence import Evidence, known

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..scheduling import Json
+from ..inventory.scheduling import Json
 
 # The first that fits wins: minikube is built on kubeadm, and any distribution can run on a cloud's machines.
 # Each has its title, prefixes of its nodes' labels or annotations, and a mark in the kubelet's version.

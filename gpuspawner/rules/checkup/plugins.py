@@ -2,9 +2,9 @@
 
 import re
 
-from ..gpu_types import is_gpu
-from ..objects import Node
-from ..scheduling import Json, all_containers, selects, tolerates
+from ..inventory.gpu_types import is_gpu
+from ..inventory.objects import Node
+from ..inventory.scheduling import Json, all_containers, selects, tolerates
 from ..wording import listing
 from . import fixes
 from .evidence import Evidence, dig, name_of, subject_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 
-from ..scheduling import Json
+from ..inventory.scheduling import Json
 from . import installation, leftovers, nodes, offerings, plugins, runtimes
 from .evidence import Evidence
 from .findings import Finding, NotChecked, Outcomes

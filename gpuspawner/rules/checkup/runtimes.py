@@ -2,10 +2,10 @@
 
 import re
 
-from ..gpu_types import is_gpu, vendor
-from ..placement import VISIBLE
-from ..policy import Policy
-from ..scheduling import Json, all_containers, container_requests
+from ..inventory.gpu_types import is_gpu, vendor
+from ..inventory.scheduling import Json, all_containers, container_requests
+from ..pods.placement import VISIBLE
+from ..policy.model import Policy
 from ..wording import listing
 from . import fixes
 from .evidence import Evidence, dig, name_of, namespace_of, subject_of

@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass, replace
 
-from ..admission import Situation, decide
-from ..capacity import Reserved
-from ..gpu_types import GpuType, vendor
-from ..placement import PROTECTION, place, sized
-from ..pools import pool_types
-from ..profiles import ANY_GPU, matches, matching_types
-from ..request import Grant
-from ..scheduling import Json
+from ..admission.capacity import Reserved
+from ..admission.decision import Situation, decide
+from ..admission.pools import pool_types
+from ..admission.profiles import ANY_GPU, matches, matching_types
+from ..admission.request import Grant
+from ..inventory.gpu_types import GpuType, vendor
+from ..inventory.scheduling import Json
+from ..pods.placement import PROTECTION, place, sized
 from ..wording import Refusal
 from . import fixes
 from .evidence import Evidence, dig

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .. import failures
-from ..interruptions import CAUSES
-from ..objects import Notebook
+from ..inventory.interruptions import CAUSES
+from ..inventory.objects import Notebook
+from ..pods import failures
 from ..times import duration_text
 
 Cause = Literal[

@@ -3,8 +3,8 @@
 import json
 import math
 
-from ..scheduling import Json
-from ..stamps import JOB, KUBESPAWNER_SERVER, job_name
+from ..inventory.scheduling import Json
+from ..inventory.stamps import JOB, KUBESPAWNER_SERVER, job_name
 from .records import JobRecord
 
 _FOR_SERVERS = ("command", "ports", "livenessProbe", "readinessProbe", "startupProbe")

@@ -4,7 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from ..scheduling import Json
+from ..inventory.scheduling import Json
 from ..times import parse_duration
 from ..wording import Refusal, listing, quoted
 from .commands import ENVIRONMENT, is_notebook

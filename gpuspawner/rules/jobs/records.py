@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ..scheduling import Json
-from ..stamps import JOB, Owner, job_name, read_owner
+from ..inventory.scheduling import Json
+from ..inventory.stamps import JOB, Owner, job_name, read_owner
 from .commands import is_notebook
 from .endings import Ending
 

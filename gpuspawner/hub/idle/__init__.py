@@ -1,0 +1,1 @@
+"""Readings of GPU use, and what follows from them."""

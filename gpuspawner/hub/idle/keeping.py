@@ -1,0 +1,77 @@
+"""What a user is told about an idle server, and their answer: "keep it"."""
+
+import time
+from typing import Any
+
+from jupyterhub.app import JupyterHub
+
+from ...rules.inventory.scheduling import Json
+from ...rules.times import duration_text, iso
+from ...rules.usage.deadlines import IDLE
+from ...rules.usage.idleness import idle_rule
+from ...rules.usage.records import Record
+from ...rules.wording import Refusal
+from ..runtime import Runtime
+from ..spawning.tickets import save_state
+from .presence import server_of, touch
+
+
+def _rounded(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def idle_fields(record: Record, runtime: Runtime) -> Json:
+    use, rule = runtime.activity.of(record.id), idle_rule(record, runtime.policy)
+    namespace, _, name = record.pod.partition("/")
+    pod = runtime.view.snapshot.notebooks.get((namespace, name))
+    spawner = pod and server_of((namespace, name), pod, JupyterHub.instance().users)
+    marks = spawner.idle_marks if spawner else None
+    left = max(0, rule.max_keeps - marks.keeps) if marks else 0
+    deadline = runtime.books.deadlines.get(record.id)
+    return {
+        "state": use.state,
+        "utilisation": _rounded(use.utilisation),
+        "memory_used_mib": _rounded(use.memory_used_mib),
+        "memory_total_mib": _rounded(use.memory_total_mib),
+        "idle_since": iso(runtime.activity.idle_since(record.id)),
+        "would_stop_at": iso(runtime.activity.would_stop.get(record.id)),
+        "can_keep": bool(left and deadline and deadline.reason == IDLE),
+        "keeps_left": left,
+        "kept_until": iso(marks.kept_until) if marks and marks.kept_until > time.time() else None,
+    }
+
+
+def keep(spawner: Any | None, runtime: Runtime) -> Json:
+    """Raises Refusal."""
+    books = runtime.books
+    pod = (
+        spawner
+        and spawner.ready
+        and runtime.view.snapshot.notebooks.get((spawner.namespace, spawner.pod_name))
+    )
+    record = books.usage.records.get(pod.uid) if pod else None
+    if spawner is None or record is None:
+        raise Refusal("options", "That server is not running with a GPU; start it again from the hub.")
+    deadline, rule, marks = (
+        books.deadlines.get(record.id),
+        idle_rule(record, runtime.policy),
+        spawner.idle_marks,
+    )
+    if deadline is None:
+        raise Refusal("options", "That server is not about to be stopped; you can keep it once it is.")
+    if deadline.reason != IDLE:
+        raise Refusal("options", f"That server cannot be kept, because {deadline.cause}; save your work.")
+    if marks.keeps >= rule.max_keeps:
+        raise Refusal("options", "That server has no extensions left; use the GPU or save your work.")
+    marks.keeps, marks.kept_until, marks.unopened_since = marks.keeps + 1, time.time() + rule.keep_for, None
+    del books.deadlines[record.id]
+    touch(spawner)
+    save_state(spawner)
+    left = rule.max_keeps - marks.keeps
+    again = {0: "that was the last extension", 1: "you can do that once more"}
+    return {
+        "kept_until": iso(marks.kept_until),
+        "keeps_left": left,
+        "message": f"Your server is kept for {duration_text(rule.keep_for)}; "
+        f"{again.get(left, f'you can do that {left} more times')}.",
+    }

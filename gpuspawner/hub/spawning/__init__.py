@@ -1,0 +1,1 @@
+"""The steps of one spawn, from its options to its running pod."""

@@ -1,0 +1,93 @@
+"""The pod that a spawner's settings would make, worked out without changing them.
+
+KubeSpawner applies a profile by writing to the spawner, for good. The form has to weigh every profile.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from kubespawner.objects import make_pod
+from kubespawner.utils import recursive_format, recursive_update
+
+from ...rules.inventory.scheduling import Json
+from ...rules.wording import Refusal, listing, quoted
+
+Overrides = Mapping[str, Any]
+
+_LISTS = (
+    "tolerations",
+    "node_affinity_required",
+    "volumes",
+    "volume_mounts",
+    "init_containers",
+    "extra_containers",
+)
+_SIZES = ("cpu_limit", "cpu_guarantee", "mem_limit", "mem_guarantee")
+_REST = ("node_selector", "extra_resource_limits", "extra_resource_guarantees", "extra_container_config")
+PLACING = (*_LISTS, *_SIZES, *_REST, "extra_pod_config")
+
+
+def settings_after(spawner: Any, layers: Iterable[Overrides]) -> Json:
+    settings = {name: getattr(spawner, name) for name in (*PLACING, "image", "storage_pvc_ensure")}
+    for layer in layers:
+        for name in layer.keys() & settings.keys():
+            value = layer[name](spawner) if callable(layer[name]) else layer[name]
+            if isinstance(value, dict) and isinstance(settings[name], dict):
+                settings[name] = deepcopy(settings[name])
+                recursive_update(settings[name], value)
+            elif name in _SIZES and value is not None:
+                settings[name] = getattr(type(spawner), name).validate(spawner, value)  # such as "4G"
+            else:
+                settings[name] = value
+    return settings
+
+
+def as_list(spawner: Any, value: Any) -> list[Any]:
+    """KubeSpawner takes most of its lists as dictionaries too."""
+    return list(spawner._sorted_dict_values(value) or ())
+
+
+def as_json(spawner: Any, model: Any) -> Json:
+    return dict(spawner.api.api_client.sanitize_for_serialization(model))
+
+
+def draft(spawner: Any, settings: Json) -> Json:
+    arguments = {name: settings[name] for name in (*_SIZES, *_REST, "image")}
+    arguments |= {name: as_list(spawner, settings[name]) for name in _LISTS}
+    arguments |= {name: spawner._expand_all(arguments[name]) for name in ("volumes", "volume_mounts")}
+    arguments["extra_pod_config"] = spawner._expand_all(settings["extra_pod_config"])
+    return as_json(spawner, make_pod(name="draft", cmd=None, port=spawner.port, **arguments).spec)
+
+
+def chosen_overrides(entry: Json, options: Mapping[str, Any]) -> list[Overrides]:
+    """What KubeSpawner will apply for a `profile_list` entry and its `profile_options`."""
+    layers = [entry.get("kubespawner_override") or {}]
+    for name, option in entry.get("profile_options", {}).items():
+        choices, label = option.get("choices", {}), option.get("display_name", name)
+        typed, choice = options.get(f"{name}--unlisted-choice"), options.get(name)
+        if typed:
+            layers.append(_typed_overrides(option["unlisted_choice"], label, typed))
+            continue
+        choice = choice or next((key for key, value in choices.items() if value.get("default")), None)
+        if isinstance(choice, (list, dict)) or choice not in choices:
+            advice = f"choose {listing(choices, 'or')}" if choices else "type one in"
+            raise Refusal("options", f"{label} cannot be {quoted(choice or '')}; {advice}.")
+        layers.append(choices[choice].get("kubespawner_override") or {})
+    return layers
+
+
+def _typed_overrides(unlisted: Json, label: str, typed: object) -> Overrides:
+    if not unlisted["enabled"]:
+        raise Refusal("options", f"{label} cannot be typed in; choose from its list.")
+    if (
+        not isinstance(typed, str)
+        or len(typed) > 1000
+        or not re.match(unlisted.get("validation_regex") or "", typed)
+    ):
+        advice = (unlisted.get("validation_message") or "choose from its list").rstrip(".")
+        raise Refusal("options", f"{label} cannot be {quoted(typed)}; {advice}.")
+    return {
+        key: recursive_format(v, value=typed) for key, v in unlisted.get("kubespawner_override", {}).items()
+    }

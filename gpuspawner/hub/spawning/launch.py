@@ -1,0 +1,250 @@
+"""One spawn, from its options, through the queue, to its grant."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ...allocator import Place, Reservation
+from ...cluster.api import NETWORK_ERRORS, ApiError
+from ...rules.admission.profiles import CPU, DefaultProfile, InheritedProfile, check_access
+from ...rules.admission.request import Grant, Request, Size
+from ...rules.pods.ownership import Home
+from ...rules.wording import Refusal
+from ..runtime import Runtime
+from .homes import HomeChanged
+from .menu import AS_CONFIGURED, Menu, Pick
+from .tickets import Ticket, save_state
+
+# Both matter only in the first moments after the hub starts.
+_BRIEF_WAIT = 3
+_GPU_WAIT = 60
+_RECHECK_SECONDS = 60  # for a waiter's groups and budget
+_LONGEST_BACKOFF = 60
+
+
+class Launch:
+    menu: Menu
+    pick: Pick
+    home: Home | None
+    request: Request
+
+    def __init__(self, spawner: Any, runtime: Runtime, ticket: Ticket, resumed: bool) -> None:
+        self.spawner, self.runtime, self.ticket = spawner, runtime, ticket
+        self.hook_added_gpus = False
+        self.grant = Grant(Size())
+        self.reservation: Reservation | None = None
+        self.place: Place | None = None
+        self.has_waited = self._resumed = resumed
+        self.keeps_ticket = False
+        self.changed = asyncio.Event()  # replaced each time that it is set
+        self.steered: bool | None = None  # whether a CPU pod was sent near GPUs for its new home's sake
+        self._setbacks = 0
+
+    def announce(self) -> None:
+        changed, self.changed = self.changed, asyncio.Event()
+        changed.set()
+
+    @property
+    def is_inherited(self) -> bool:
+        return isinstance(self.pick.profile, InheritedProfile)
+
+    async def admit(self) -> None:
+        """Returns with a grant, however long that takes. Raises Refusal."""
+        view = self.runtime.view
+        await view.settled(_BRIEF_WAIT)
+        if not await view.settled(0):
+            with suppress(Refusal):
+                await self._choose()
+            if not hasattr(self, "pick") or self.pick.count:
+                await view.settled(_GPU_WAIT)
+        await self._prepare()
+        await self._accepted()
+        if (
+            self.request.count
+            and not (self._resumed or self.request.job)
+            and self.runtime.allocator.restoring
+        ):
+            # Or this would take the limit that its user's requests from before a restart count on.
+            self._settle()
+            await self.runtime.resumption.until_back([s.id for s in self.spawner.user.orm_spawners.values()])
+        if not self.request.count:
+            self._settle()
+            self.confirm(self.request)
+        elif await self._queue(front=self.ticket.granted):
+            await self._prepare_again()
+
+    async def _accepted(self) -> None:
+        """Where a job is stored."""
+
+    def _save_ticket(self) -> None:
+        save_state(self.spawner)
+
+    def may_resume_later(self, refusal: Refusal) -> bool:
+        """For one that is being resumed: whether the hub's own trouble is all that keeps it out of line."""
+        # A default profile goes and comes back with its nodes.
+        vanished = (
+            not hasattr(self, "pick") and not self.runtime.policy.profiles and not self.spawner.profile_list
+        )
+        return self._resumed and (refusal.reason == "unknown" or (refusal.reason == "options" and vanished))
+
+    async def readmit(self, refusal: Refusal) -> None:
+        """Go back to the front after losing the grant, or raise the refusal if that cannot help."""
+        if isinstance(refusal, HomeChanged):
+            try:
+                self.home = await self._find_home()
+                return
+            except Refusal as other:
+                refusal = other
+        self.release()
+        if self.steered and refusal.passes:
+            return
+        if not (self.request.count and self._can_wait_out(refusal)):
+            raise refusal
+        self.spawner.log.info("%s waits again: %s", self.spawner._log_name, refusal.fact)
+        # GPUs that a hook added were never granted, so they join at the back.
+        front = self.grant.type is not None
+        delay = min(_LONGEST_BACKOFF, 2**self._setbacks) if front else 0
+        self._setbacks = min(self._setbacks + 1, 10)
+        self.has_waited |= front
+        await self._queue(front, time.time() + delay, refusal)
+
+    def _can_wait_out(self, refusal: Refusal) -> bool:
+        # Had these come a moment before the grant, the queue would have outlasted them.
+        outlasted = (
+            refusal.reason == "unknown"
+            or (refusal.reason == "home" and self.request.attachment is not None)
+            or (refusal.reason == "none" and not self.grant.pool)
+        )
+        hopeful = refusal.passes or (outlasted and self.has_waited)
+        return hopeful and self.runtime.policy.queue.enabled
+
+    async def _prepare_again(self) -> None:
+        """Hours may have passed: the home and the user's rights are checked as they are now."""
+        try:
+            await self._prepare()
+            self.confirm(self.request)
+        except Refusal as refusal:
+            await self.readmit(refusal)
+
+    async def _choose(self) -> None:
+        self.menu = await Menu.of(self.spawner, self.runtime, spawning=True)
+        options, self._chosen_under = self.spawner.user_options, self.runtime.policy
+        profile = self.menu.choose(options)
+        check_access(profile, self.menu.person)
+        self.pick = self.menu.pick(
+            AS_CONFIGURED if profile is CPU and self.hook_added_gpus else profile, options
+        )
+
+    async def _prepare(self) -> None:
+        await self._choose()
+        if self.pick.count and (doubt := self.runtime.doubt):
+            raise Refusal("unknown", doubt)
+        self.home = await self._find_home() if self.pick.has_home else None
+        self.request = self.menu.request(self.pick, self.home)
+
+    async def _find_home(self) -> Home:
+        try:
+            if not await self.runtime.view.settled(_GPU_WAIT, "persistentvolumeclaims"):
+                raise TimeoutError
+            home: Home = await self.spawner.homes.find()
+        except (ApiError, *NETWORK_ERRORS) as error:
+            self.spawner.log.warning("Cannot read the home of %s: %r", self.spawner._log_name, error)
+            raise Refusal(
+                "unknown", "The hub cannot reach the cluster to check your home; try again shortly."
+            ) from None
+        return home
+
+    def _settle(self) -> None:
+        if self.spawner.orm_spawner:
+            self.runtime.resumption.settle(self.spawner.orm_spawner.id)
+
+    async def _queue(self, front: bool, not_before: float = 0, setback: Refusal | None = None) -> bool:
+        """Returns whether it had to wait."""
+        allocator = self.runtime.allocator
+        ticket = self.ticket
+        place = allocator.join(
+            self.request,
+            self.announce,
+            ticket.arrived,
+            self.has_waited,
+            front,
+            not_before,
+            setback,
+            ticket.pinned,
+        )
+        self._settle()
+        waited = place.outcome is None
+        try:
+            if waited:
+                self.place, self.has_waited = place, True
+                self.announce()
+                with _outside_the_hubs_limits(self.spawner):
+                    await self._wait(place)
+        except BaseException:
+            allocator.leave(place)
+            raise
+        finally:
+            self.place = None
+        if not isinstance(place.outcome, Reservation):
+            raise place.outcome or AssertionError()
+        self.reservation, self.grant, self.ticket.granted = place.outcome, place.outcome.grant, True
+        return waited
+
+    async def _wait(self, place: Place) -> None:
+        source, checked_at, policy = self.runtime.source, time.monotonic(), self._chosen_under
+        source.listeners.add(self.announce)
+        try:
+            while place.outcome is None:
+                if place.waiter.pinned != self.ticket.pinned:
+                    self.ticket.pinned = place.waiter.pinned
+                    self._save_ticket()
+                if source.policy is not policy or time.monotonic() - checked_at >= _RECHECK_SECONDS:
+                    checked_at, policy = time.monotonic(), source.policy
+                    await self._recheck(place)
+                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RECHECK_SECONDS):
+                        await self.changed.wait()
+        finally:
+            source.listeners.discard(self.announce)
+
+    async def _recheck(self, place: Place) -> None:
+        try:
+            await self._choose()
+            request = self.menu.request(
+                self.pick, self.spawner.homes.expected() if self.pick.has_home else None
+            )
+        except Refusal as refusal:
+            # A default profile goes and comes back with its nodes.
+            if refusal.reason == "unknown" or isinstance(self.pick.profile, DefaultProfile):
+                return
+            raise
+        if request.count and request.person.out_of_budget:
+            raise Refusal("budget", request.person.out_of_budget)
+        if request.count:  # otherwise its GPUs come from a hook, and stay as they were
+            self.runtime.allocator.update(place, request)
+
+    def confirm(self, request: Request) -> None:
+        allocator = self.runtime.allocator
+        self.request = allocator.granted().tie(request) if request.home else request
+        self.grant, self.reservation = allocator.confirm(self.request, self.reservation)
+
+    def release(self) -> None:
+        self.runtime.allocator.release(self.reservation)
+        self.reservation = None
+
+
+@contextmanager
+def _outside_the_hubs_limits(spawner: Any) -> Iterator[None]:
+    """The hub counts a waiter as a spawn under way, so each brings a slot of its own."""
+    settings = spawner.handler.settings if spawner.handler else {}
+    limits = [name for name in ("concurrent_spawn_limit", "active_server_limit") if settings.get(name)]
+    for name in limits:
+        settings[name] += 1
+    try:
+        yield
+    finally:
+        for name in limits:
+            settings[name] -= 1

@@ -1,0 +1,252 @@
+"""What one user can pick for one server, and the request that each pick amounts to."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jupyterhub
+from jupyterhub.utils import maybe_future
+
+from ...rules.admission import profiles
+from ...rules.admission.attachments import sole_home
+from ...rules.admission.decision import Situation
+from ...rules.admission.images import is_stock_image, public_images
+from ...rules.admission.limits import Person
+from ...rules.admission.pools import pool_types
+from ...rules.admission.profiles import InheritedProfile
+from ...rules.admission.request import Request
+from ...rules.admission.shelves import sorting
+from ...rules.inventory.gpu_types import is_gpu, vendor
+from ...rules.inventory.scheduling import Json, claim_names
+from ...rules.inventory.stamps import job_name
+from ...rules.pods.mounts import add_mounts
+from ...rules.pods.ownership import Home
+from ...rules.pods.topology import reach_of
+from ...rules.policy.model import Image, Profile
+from ...rules.wording import Refusal
+from ..accounts import person_of
+from ..runtime import Runtime
+from .drafts import PLACING, Overrides, as_list, chosen_overrides, draft, settings_after
+from .homes import is_configured
+
+AS_CONFIGURED = InheritedProfile(slug="default", display_name="Default server")
+_MOST_VARIANTS = 64
+_LEDGER_WAIT = 3
+_FEW_CHANGES = 200
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A profile with its options applied, before the home is known."""
+
+    profile: Profile
+    count: int
+    images: tuple[Image, ...]
+    overrides: list[Overrides]
+    spec: Json
+    has_home: bool
+    default_home: bool
+
+
+class Menu:
+    def __init__(
+        self, spawner: Any, runtime: Runtime, person: Person, entries: list[Json], by_group: list[Overrides]
+    ) -> None:
+        self.spawner, self.runtime, self.person = spawner, runtime, person
+        self.entries = spawner._get_initialized_profile_list(entries)
+        self._by_group = by_group
+
+    @classmethod
+    async def of(cls, spawner: Any, runtime: Runtime, *, spawning: bool) -> "Menu":
+        await runtime.source.refresh()
+        if not runtime.books.loaded.is_set() and time.monotonic() < runtime.started + _LEDGER_WAIT:
+            # Budgets need past use, but a ledger that is down is not waited for.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    runtime.books.loaded.wait(), runtime.started + _LEDGER_WAIT - time.monotonic()
+                )
+        entries = spawner.profile_list
+        entries = as_list(spawner, await maybe_future(entries(spawner)) if callable(entries) else entries)
+        # The hub applies group overrides only at a spawn, so the form has to foresee them.
+        overrides = {} if spawning else spawner.group_overrides
+        overrides = await maybe_future(overrides(spawner)) if callable(overrides) else overrides
+        person = person_of(spawner.user, spawner.name, runtime)
+        mine = [
+            overrides[key]
+            for key in sorted(overrides)
+            if person.groups.intersection(overrides[key]["groups"])
+        ]
+        return cls(spawner, runtime, person, entries, [override["spawner_override"] for override in mine])
+
+    @cached_property
+    def _base(self) -> tuple[Json, Json]:
+        settings = settings_after(self.spawner, self._by_group)
+        return settings, draft(self.spawner, settings)
+
+    @property
+    def has_own_form(self) -> bool:
+        """Then the admin's hooks, not a profile, give meaning to the options."""
+        return (
+            is_configured(self.spawner, "options_form")
+            and not self.entries
+            and not self.runtime.policy.profiles
+        )
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        policy = self.runtime.policy
+        taken = {profile.slug for profile in policy.profiles}
+        inherited = [
+            InheritedProfile.model_construct(
+                slug=entry["slug"],
+                display_name=entry["display_name"],
+                description=entry.get("description") or "",
+                default=bool(entry.get("default")) and not policy.profiles,
+                entry=entry,
+            )
+            for entry in self.entries
+            if entry["slug"] not in taken
+        ]
+        if policy.profiles or inherited:
+            return [*policy.profiles, *inherited]
+        # A callable that offers this user nothing must not end in their being offered everything.
+        if self.has_own_form or callable(self.spawner.profile_list):
+            return [AS_CONFIGURED]
+        snapshot = self.runtime.view.snapshot
+        found = profiles.default_profiles(snapshot, pool_types(policy, snapshot), policy.check_availability)
+        return [AS_CONFIGURED, *found] if asks_for_gpus(self._base[0]) else found
+
+    def choose(self, options: Any) -> Profile:
+        if self.has_own_form:
+            return AS_CONFIGURED
+        try:
+            return profiles.pick_profile(options, self.profiles, self.person)
+        except Refusal:
+            if doubt := self.runtime.doubt:  # the profile may be one that cannot be seen just now
+                raise Refusal("unknown", doubt) from None
+            raise
+
+    def pick(self, profile: Profile, options: Mapping[str, Any]) -> Pick:
+        if isinstance(profile, InheritedProfile):
+            overrides = chosen_overrides(profile.entry, options) if profile.entry else []
+        else:
+            overrides = (
+                [self._adding_tolerations(profile.kubespawner_override)]
+                if profile.kubespawner_override
+                else []
+            )
+        settings, spec = self._base
+        if any(overrides):
+            settings = settings_after(self.spawner, [*self._by_group, *overrides])
+            spec = draft(self.spawner, settings)
+        if isinstance(profile, InheritedProfile):
+            means_count = profile.entry and "gpus" not in profile.entry.get("profile_options", {})
+            profile, count = profiles.with_gpus_of(profile, spec)
+            images: tuple[Image, ...] = ()
+            if means_count:
+                profiles.pick_count(options, profile)
+        else:
+            count = profiles.pick_count(options, profile)
+            images = profiles.pick_images(options, profile) or self._public_images(profile, settings["image"])
+        default_home = self.spawner.homes.is_default(settings, spec)
+        personal = self.spawner.homes.is_personal and not any(
+            "pvc_name" in o for o in [*self._by_group, *overrides]
+        )
+        has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
+        return Pick(profile, count, images, overrides, spec, has_home, default_home)
+
+    def _adding_tolerations(self, overrides: Overrides) -> Overrides:
+        # KubeSpawner would replace the hub's list with the profile's.
+        if "tolerations" not in overrides:
+            return overrides
+        both = [
+            *as_list(self.spawner, self._base[0]["tolerations"]),
+            *as_list(self.spawner, overrides["tolerations"]),
+        ]
+        return {**overrides, "tolerations": both}
+
+    def _public_images(self, profile: Profile, configured: str) -> tuple[Image, ...]:
+        if profile.gpu is None or not is_stock_image(configured):
+            return ()
+        types = profiles.matching_types(profile, self.runtime.view.snapshot)
+        vendors = {vendor(gpu.resource) for gpu in types} or {
+            vendor(profile.gpu.resource or "nvidia.com/gpu")
+        }
+        if "NVIDIA" not in vendors:
+            return ()
+        # Last, the hub's own image, for a GPU that none of them suits.
+        return (*public_images(jupyterhub.__version__), Image.model_construct(name=configured))
+
+    def add_volumes(self, spec: Json, pick: Pick, home: Home | None) -> None:
+        if home:
+            self.spawner.homes.mount(spec, home.name, pick.default_home)
+        add_mounts(spec, self.runtime.policy.mounts, self.person.groups)
+
+    def request(self, pick: Pick, home: Home | None) -> Request:
+        spawner, snapshot = self.spawner, self.runtime.view.snapshot
+        spec = deepcopy(pick.spec)
+        self.add_volumes(spec, pick, home)
+        claims = {name: snapshot.claims.get((spawner.namespace, name)) for name in claim_names(spec)}
+        if home and home.name in claims:
+            claims[home.name] = home.claim
+        pod = (spawner.namespace, spawner._expand_user_properties(spawner.pod_name_template))
+        reach = tuple(reach_of(filter(None, claims.values()), home.name if home else None, snapshot))
+        sized = isinstance(pick.profile, InheritedProfile)
+        sole = sole_home(claims.get(home.name) if home else None, spawner.namespace)
+        request = Request(
+            self.person, pick.profile, pick.count, spec, pod, pick.images, reach, sized, home=sole
+        )
+        if job := spawner.job:
+            request = replace(request, pod=(pod[0], job_name(job.id)), job=job.id, job_time=job.time_limit)
+        return self._granted.tie(request) if sole else request
+
+    @cached_property
+    def _granted(self) -> Situation:
+        return self.runtime.allocator.granted()
+
+    def gpu_requests(self) -> list[Request]:
+        """The smallest request of each GPU profile, whatever the home."""
+        requests = []
+        for profile in self.profiles:
+            least = {"gpus": min(profile.gpu.counts)} if profile.gpu else {}
+            for options in self.variants(profile) or [least]:
+                try:
+                    request = self.request(self.pick(profile, options), None)
+                except Exception:  # a refusal, or a callable override that works only during a spawn
+                    continue
+                requests += [request] if request.count else []
+        return requests
+
+    async def catch_up(self) -> None:
+        """After a quiet hour on a large cluster, looking at all that has changed would stall the hub."""
+        runtime, snapshot = self.runtime, self.runtime.view.snapshot
+        if (changes := snapshot.changes) - runtime.caught_up_with > _FEW_CHANGES:
+            for request in self.gpu_requests():
+                for _ in sorting(request, snapshot, runtime.policy):
+                    await asyncio.sleep(0)
+            runtime.caught_up_with = changes
+
+    def variants(self, profile: Profile) -> list[Json]:
+        """For an inherited profile, the combinations of those options that bear on where it can run."""
+        if not isinstance(profile, InheritedProfile) or not profile.entry:
+            return []
+        combinations: list[Json] = [{}]
+        for name, option in profile.entry.get("profile_options", {}).items():
+            choices = option.get("choices") or {}
+            keys = sorted(choices, key=lambda key: not choices[key].get("default"))
+            placing = any(
+                (choice.get("kubespawner_override") or {}).keys() & PLACING for choice in choices.values()
+            )
+            if placing and len(combinations) * len(keys) <= _MOST_VARIANTS:
+                combinations = [{**chosen, name: key} for chosen in combinations for key in keys]
+        return combinations
+
+
+def asks_for_gpus(settings: Mapping[str, Any]) -> bool:
+    asked = {**settings["extra_resource_guarantees"], **settings["extra_resource_limits"]}
+    return any(is_gpu(name) and str(units) != "0" for name, units in asked.items())

@@ -1,0 +1,69 @@
+"""Follow a pod that waits for an autoscaler to start its node."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
+from ...rules.inventory.karpenter import Pool
+from ...rules.pods import scale_up
+from ...rules.times import duration_text
+from ...rules.wording import Refusal
+from ..runtime import Runtime
+
+# After one stock-out Karpenter tries other zones and sizes, and often succeeds.
+_SECOND_TRY_SECONDS = 10
+_REFUSED_CLAIMS = "involvedObject.kind=NodeClaim,reason=InsufficientCapacityError"
+
+
+class NewNode:
+    def __init__(self, spawner: Any, runtime: Runtime, pool: Pool) -> None:
+        self._spawner, self._runtime, self._pool = spawner, runtime, pool
+        self._snapshot = runtime.view.snapshot
+        self._began = time.monotonic()
+        self._launches = scale_up.Launches(pool, self._snapshot)
+        self._failing_since: float | None = None
+        self.stages = [scale_up.REQUESTED]
+        self.has_arrived = False
+
+    def _say(self, stage: str) -> None:
+        if stage not in self.stages:
+            self.stages.append(stage)
+
+    async def check(self, uid: str | None) -> None:
+        """Raises Refusal once it is clear that no node is coming."""
+        self._say(scale_up.stage(self._pool, self._snapshot)[0])
+        events = [e for e in self._spawner.events if e["involvedObject"].get("uid") in (None, uid)]
+        if refusal := scale_up.verdict(self._pool, self._snapshot, events):
+            raise (await self._quota() if refusal.reason == "none" else None) or refusal
+        if (error := self._launches.error(events)) is None:
+            self._failing_since = None
+            return
+        refusal = scale_up.cloud_error(error)
+        self._say(refusal.fact)
+        self._failing_since = self._failing_since or time.monotonic()
+        if refusal.reason != "none" or time.monotonic() - self._failing_since > _SECOND_TRY_SECONDS:
+            raise refusal
+
+    async def _quota(self) -> Refusal | None:
+        # The events of objects that have no namespace are kept in `default`.
+        pages = self._runtime.api.pages(path_of("events", "default"), fields=_REFUSED_CLAIMS)
+        with suppress(ApiError, *NETWORK_ERRORS):  # the right is optional
+            async with asyncio.timeout(5):
+                events = [event async for page in pages for event in page.get("items") or ()]
+            return scale_up.quota_behind(self._pool, events, datetime.now(UTC))
+        return None
+
+    def arrived(self) -> None:
+        self._say("The new node's GPU is ready.")
+        self.has_arrived = True
+
+    def ready(self) -> None:
+        self._runtime.node_start_seconds[self._pool.name] = time.monotonic() - self._began
+
+    def too_late(self) -> Refusal:
+        blame, waited = scale_up.stage(self._pool, self._snapshot)[1], time.monotonic() - self._began
+        advice = "ask your administrator to run `gpuspawner doctor`"
+        return Refusal("pod", f"Your server did not start in {duration_text(waited)}, as {blame}; {advice}.")

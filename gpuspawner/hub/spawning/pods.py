@@ -1,0 +1,213 @@
+"""Create a launch's pod, notice at once if it cannot start, and leave none behind."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+from operator import is_not
+from typing import Any
+from urllib.parse import urlparse
+
+from aiohttp import ClientConnectorError
+
+from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
+from ...rules.admission.availability import ask
+from ...rules.inventory.objects import Pod
+from ...rules.inventory.scheduling import Json
+from ...rules.inventory.stamps import TICKET, read_owner
+from ...rules.pods import failures
+from ...rules.wording import Refusal
+from ..accounts import user_of
+from ..outages import despite_outages
+from .launch import Launch
+from .manifests import final_manifest
+from .new_nodes import NewNode
+from .tickets import save_state
+
+
+class PodStart:
+    """One attempt."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._spawner, self._runtime, self._launch = launch.spawner, launch.runtime, launch
+        self._creating: asyncio.Future[Json] | None = None
+        self.created = asyncio.Event()
+        self.uid: str | None = None
+        self.running = False
+        self.new_node: NewNode | None = None
+        self.awaited = asyncio.Event()  # set once KubeSpawner has nothing left to do but wait for the pod
+
+    async def create(self, pod: Any, timeout: float) -> bool:
+        """False asks KubeSpawner to call again."""
+        spawner, launch = self._spawner, self._launch
+        manifest = await final_manifest(launch, pod)
+        save_state(spawner)
+        namespace, name = launch.request.pod
+        reservation = launch.reservation
+        self.new_node = NewNode(spawner, self._runtime, launch.grant.pool) if launch.grant.pool else None
+        if reservation:
+            reservation.in_flight = True
+        spawner.log.info("Creating pod %s", name)
+        self._creating = asyncio.ensure_future(
+            self._runtime.api.call(
+                "POST", path_of("pods", namespace), body=manifest, timeout=max(timeout, 30)
+            )
+        )
+        try:
+            # Shielded, so that a cancelled spawn still learns which pod it has to remove.
+            self.uid = (await asyncio.shield(self._creating))["metadata"]["uid"]
+        except NETWORK_ERRORS as error:
+            if reservation and isinstance(error, ClientConnectorError):  # it was never sent
+                reservation.in_flight = False
+            return False
+        except ApiError as error:
+            if reservation and error.status < 500:
+                reservation.in_flight = False
+            if error.reason == "AlreadyExists":
+                await self._remove_earlier_pod()
+            elif error.status < 500 and error.status not in (409, 429):
+                spawner.log.warning("The cluster rejected pod %s: %s", name, error.message)
+                raise failures.rejection("server", error.message) from None
+            return False
+        self.created.set()
+        launch.announce()
+        return True
+
+    async def _remove_earlier_pod(self) -> None:
+        """KubeSpawner would end whichever pod has the name, even one that is someone else's."""
+        request, db = self._launch.request, self._spawner.user.db
+        earlier = await self._runtime.api.get(path_of("pods", *request.pod))
+        if earlier is None:
+            return
+        owner, me = read_owner(earlier["metadata"]), request.person.owner
+        if owner and not (
+            self._runtime.hub.made(owner)
+            and owner.server == me.server
+            and (
+                me.is_account(owner)
+                or (owner.user == me.user and not (owner.account and user_of(db, owner.account)))
+            )
+        ):
+            raise Refusal(
+                "pod",
+                f"Another server already has the pod name {request.pod[1]}; "
+                "use a different server name, or tell your administrator.",
+            )
+        await self._delete(earlier["metadata"]["uid"], grace_seconds=0)
+
+    async def _delete(self, uid: str, grace_seconds: int) -> None:
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}
+        try:
+            await self._runtime.api.call("DELETE", path_of("pods", *self._launch.request.pod), body=options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def watch(self, timeout: float) -> str:
+        """The server's URL as soon as the pod is ready. Raises Refusal once it is known not to start."""
+        # Ahead of KubeSpawner's timeout, which gives no reason, can be 10% early, and counts as a failure.
+        deadline = time.monotonic() + timeout * 0.85
+        await self.created.wait()
+        view, key = self._runtime.view, self._launch.request.pod
+
+        def is_mine(pod: Pod | None) -> bool:
+            return pod is not None and pod.uid == self.uid
+
+        def needs_attention(pod: Pod | None) -> object:
+            notebook = pod.notebook if pod and is_mine(pod) else None
+            return (
+                not notebook
+                or notebook.ready
+                or notebook.terminating
+                or notebook.failure
+                or notebook.unschedulable
+            )
+
+        await view.until(key, is_mine)
+        while True:
+            if self.new_node and (pod := view.snapshot.notebooks.get(key)) and pod.node:
+                self.new_node.arrived()
+                self._launch.announce()
+            await view.until(key, needs_attention)
+            pod = view.snapshot.notebooks.get(key)
+            notebook = pod.notebook if pod and is_mine(pod) else None
+            if notebook and notebook.failure:
+                raise failures.pod_failure(*notebook.failure, self._spawner.image)
+            if notebook is None or notebook.terminating:
+                raise Refusal("pod", "Your server's pod was removed while it was starting; try again.")
+            if notebook.ready:
+                if self.new_node:
+                    self.new_node.ready()
+                return await self._url()
+            if time.monotonic() >= deadline:
+                raise (
+                    self.new_node.too_late()
+                    if self.new_node
+                    else failures.never_scheduled(notebook.unschedulable or "")
+                )
+            if self.new_node:
+                try:
+                    await self.new_node.check(self.uid)
+                finally:
+                    self._launch.announce()
+            else:
+                self._refuse_if_overtaken()
+            await view.until(key, partial(is_not, pod), min(0.5, deadline - time.monotonic()))
+
+    async def _url(self) -> str:
+        """KubeSpawner polls ever more slowly, but its reflector gets the same event as we just did."""
+        spawner, delay = self._spawner, 0.001
+        await self.awaited.wait()
+        while True:
+            pod = spawner.pod_reflector.pods.get("/".join(self._launch.request.pod))
+            if pod and pod["metadata"]["uid"] == self.uid and spawner.is_pod_running(pod):
+                spawner.pod_id = self.uid
+                return str(spawner._get_pod_url(pod))
+            await asyncio.sleep(delay := min(0.1, delay * 2))
+
+    def _refuse_if_overtaken(self) -> None:
+        """Another tenant can take the GPU between our grant and the scheduler."""
+        if self._launch.steered:
+            raise Refusal("busy", "No node near a GPU has room; try again.")
+        request = self._launch.request
+        answer = ask(request, self._runtime.allocator.granted().replacing(request.pod, request.person))
+        if isinstance(answer, Refusal) and answer.reason in ("busy", "none", "home"):
+            raise answer
+
+    async def finish(self, patience: float = 0.5) -> None:
+        """Remove a pod that never ran: the hub skips `stop` for one that failed or is still unseen.
+
+        Then wait for our watch to lose it, so that the user's very next request does not find it counted.
+        """
+        key = self._launch.request.pod
+        if self._creating and not self.running:
+            self._runtime.books.explain(key, "did not start")
+            self._runtime.books.interrupted.pop(key, None)
+            self._runtime.in_background(self._remove_unwanted(self._creating))
+        if self.uid and self._launch.grant.count:
+            await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, patience)
+
+    async def _remove_unwanted(self, creating: "asyncio.Future[Json]") -> None:
+        with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
+            metadata, spawner = (await creating)["metadata"], self._spawner
+            request = partial(self._delete, metadata["uid"], spawner.delete_grace_period)
+            await despite_outages(request, f"remove the pod {metadata['name']}", spawner.log)
+
+
+async def poll_interrupted(spawner: Any) -> int | None:
+    """For a spawn that the last run of the hub left unfinished.
+
+    A pod that already runs is kept. Any other is removed, as its token is about to be revoked, and
+    the keeper starts the spawn again.
+    """
+    await spawner._start_watching_pods()
+    pod = spawner.pod_reflector.pods.get(f"{spawner.namespace}/{spawner.pod_name}")
+    if pod is None or pod["metadata"].get("annotations", {}).get(TICKET) != spawner.ticket.id:
+        return 0
+    if spawner.server and spawner.is_pod_running(pod):
+        url, server = urlparse(spawner._get_pod_url(pod)), spawner.server  # which the hub never learnt
+        spawner.ticket, server.proto, server.ip, server.port = None, url.scheme, url.hostname, url.port
+        save_state(spawner)
+        return None
+    await spawner.stop(now=True)
+    return 0

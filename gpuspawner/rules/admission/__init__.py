@@ -1,0 +1,1 @@
+"""Whether one request may start now, and where."""

@@ -1,0 +1,110 @@
+"""GPU-hours over a rolling window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..inventory.models import is_model
+from ..policy.model import Policy
+from ..times import HOUR, duration_text, hours_text
+from ..usage.records import Record, Usage, recent_use
+from .limits import Person, own_entry
+
+
+@dataclass(frozen=True)
+class Budget:
+    hours: float
+    used: float
+    window: float
+    recovers_in: float | None  # if nothing more is used: until some is left, or until more is
+    group: str | None = None
+
+    @property
+    def left(self) -> float:
+        return max(0, self.hours - self.used)
+
+    @property
+    def _amount(self) -> str:
+        return f"{hours_text(self.hours)} GPU-hours per {duration_text(self.window)}"
+
+    @property
+    def spent_text(self) -> str:
+        whose = f"the budget of your group {self.group}" if self.group else "your budget"
+        return f"{whose} ({self._amount}) is used up"
+
+    @property
+    def text(self) -> str:
+        who = f"Your group {self.group} has" if self.group else "You have"
+        text = f"{who} used {hours_text(self.used)} of {self._amount}, with {hours_text(self.left)} left"
+        if self.recovers_in is None:
+            return f"{text}."
+        if not self.recovers_in:
+            return f"{text}; older use is already dropping out."
+        return f"{text}; it starts to recover in {duration_text(self.recovers_in)}."
+
+
+def measure(
+    records: Sequence[Record], hours: float, policy: Policy, now: float, group: str | None = None
+) -> Budget:
+    window, weights = policy.budgets.window, policy.budgets.weights
+    costs = [
+        (record, next((weight for model, weight in weights.items() if is_model(model, record.model)), 1))
+        for record in records
+        if record.end is None or record.end > now - window
+    ]
+
+    used = sum(weight * record.hours(now - window, now) for record, weight in costs)
+    if not used or not hours:
+        return Budget(hours, used, window, None, group)
+    # Follow the window's old edge forward, until the excess, or else the first use, has dropped out.
+    edge, rate, excess = now - window, 0.0, max(0, used - hours) * HOUR
+    changes = [(max(r.start, edge), weight * r.cards) for r, weight in costs]
+    changes += [(min(r.end or now, now), -weight * r.cards) for r, weight in costs]
+    for moment, change in sorted(changes):
+        if rate > 1e-9 and rate * (moment - edge) > excess:
+            break
+        edge, rate, excess = moment, rate + change, excess - rate * (moment - edge)
+    if rate > 1e-9 and used >= hours:
+        edge += excess / rate + 0.5
+    return Budget(hours, used, window, edge - (now - window), group)
+
+
+def personal_budget(person: Person, policy: Policy, usage: Usage, now: float) -> Budget | None:
+    limits = policy.limits
+    own = own_entry(limits, person.owner.user)
+    stated = (limits.groups[name].gpu_hours for name in person.groups if name in limits.groups)
+    by_group = max((hours for hours in stated if hours is not None), default=None)
+    levels = (own.gpu_hours if own else None, by_group, limits.default.gpu_hours)
+    hours = next((hours for hours in levels if hours is not None), None)
+    return None if hours is None else measure(usage.of(person.owner), hours, policy, now)
+
+
+def group_budget(group: str | None, policy: Policy, usage: Usage, now: float) -> Budget | None:
+    entry = policy.limits.groups.get(group or "")
+    if group is None or entry is None or entry.total_gpu_hours is None:
+        return None
+    return measure(usage.charged_to(group), entry.total_gpu_hours, policy, now, group)
+
+
+def budgets_of(person: Person, policy: Policy, usage: Usage, now: float) -> list[Budget]:
+    """What a new lease would draw on: the person's own, and that of their group with the most left."""
+    groups = filter(None, (group_budget(name, policy, usage, now) for name in sorted(person.groups)))
+    fullest = max(
+        groups, key=lambda b: (b.left, -(b.window if b.recovers_in is None else b.recovers_in)), default=None
+    )
+    return list(filter(None, [personal_budget(person, policy, usage, now), fullest]))
+
+
+def with_usage(person: Person, policy: Policy, usage: Usage, now: float) -> Person:
+    budgets = budgets_of(person, policy, usage, now)
+    # With no group budget, a lease is still reported under a group: one that the policy names, if any.
+    named = sorted(person.groups, key=lambda name: (name not in policy.limits.groups, name))
+    charged = next(filter(None, [*(budget.group for budget in budgets), *named]), None)
+    sentence = None
+    if spent := [budget for budget in budgets if not budget.left]:
+        budget = max(spent, key=lambda b: float("inf") if b.recovers_in is None else b.recovers_in)
+        advice = "ask your administrator for more"
+        if budget.recovers_in is not None:
+            advice = f"try again in {duration_text(budget.recovers_in)}, or {advice}"
+        sentence = f"{budget.spent_text[0].upper()}{budget.spent_text[1:]}; {advice}."
+    use = recent_use(usage.of(person.owner), policy.queue.usage_half_life, now)
+    return replace(person, recent_use=use, charged_group=charged, out_of_budget=sentence)

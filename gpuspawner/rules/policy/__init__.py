@@ -1,0 +1,1 @@
+"""What the admin has written, and how it is read."""

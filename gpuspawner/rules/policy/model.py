@@ -1,0 +1,298 @@
+"""The policy: which profiles there are, who may hold how much, and what is mounted."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from ..times import DAY, HOUR
+from .values import (
+    AbsolutePath,
+    Amount,
+    Cards,
+    Count,
+    Millicores,
+    ModelName,
+    Name,
+    ObjectName,
+    Percent,
+    Seconds,
+    Size,
+    Slug,
+    VersionNumber,
+    folded,
+    gpu_resource,
+    shaped,
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class GpuMatch(Section):
+    model: ModelName | None = None
+    """Whole words of the card's name, in any case or spelling: A100, rtx4090."""
+    min_memory: Size | None = None
+    """The least memory of one unit, as the card is sold: 40Gi, 40 GB and 40G are the same."""
+    sharing: (
+        Annotated[Literal["any", "none", "mig", "time-slicing", "mps"], BeforeValidator(folded)] | None
+    ) = None
+    """Unset, a profile that names a model gets whole cards if the cluster has any of that model."""
+    mig_profile: (
+        Annotated[str, shaped(r"\d[cg]\.[a-z0-9.]+", "write a MIG profile, such as 1g.10gb")] | None
+    ) = None
+    """One size of MIG slice, such as 1g.10gb."""
+    resource: Annotated[str, AfterValidator(gpu_resource)] | None = None
+    """The Kubernetes resource, such as amd.com/gpu. A hub that may not read nodes assumes nvidia.com/gpu."""
+    counts: list[Count] = Field(default=[1], min_length=1, max_length=64)
+    """How many GPUs a user may pick. The first is the default."""
+
+    @model_validator(mode="after")
+    def _one_replica(self) -> Self:
+        if self.sharing in ("time-slicing", "mps") and self.counts != [1]:
+            raise ValueError("a server can hold only one share of a shared GPU; remove counts")
+        return self
+
+
+class Image(Section):
+    name: Annotated[str, shaped(r"[A-Za-z0-9][\w.:/@-]{0,499}", "write an image, such as registry/name:tag")]
+    """The image's reference."""
+    display_name: Name | None = None
+    """What the form calls it."""
+    cuda: VersionNumber | None = None
+    """Its CUDA version. Nodes whose driver or card cannot run that are excluded."""
+    min_compute_capability: VersionNumber | None = None
+    """The oldest card that it supports, such as 7.5."""
+
+
+class Idle(Section):
+    enforce: bool = False
+    """Warn and stop. If false, only report what that would have saved."""
+    threshold: Percent = 5
+    """The utilisation, in per cent, from which a GPU is busy."""
+    window: Seconds = 2 * HOUR
+    """How long all of a server's GPUs may be idle before it is warned. Unset, 2h."""
+    window_when_wanted: Seconds = HOUR / 2
+    """The same, while someone waits for them. Unset, 30m."""
+    grace: Seconds = HOUR / 4
+    """The time between the warning and the stop. Unset, 15m."""
+    keep_for: Seconds = HOUR
+    """How long "keep it" puts off the next warning. Unset, 1h."""
+    max_keeps: Annotated[int, Field(strict=True, ge=0, le=1000)] = 2
+    """How often "keep it" may be used each time that a server is started."""
+    exempt_groups: list[Name] = []
+    """Their members' servers are never stopped for being idle."""
+
+
+class Profile(Section):
+    slug: Slug
+    """Its name in spawn options."""
+    display_name: Name | None = None
+    """Its title on the form."""
+    description: str = ""
+    """Plain text under the title."""
+    default: bool = False
+    """Chosen when a request names no profile. Otherwise the first that the user may use is."""
+    gpu: GpuMatch | None = None
+    """Which GPUs it gives. {} is any GPU; leave it out for none."""
+    cpu: Millicores | None = None
+    """CPUs set aside for the server."""
+    cpu_per_gpu: Millicores | None = None
+    """CPUs set aside for each GPU. With neither key, a GPU brings its fair share of its node."""
+    memory: Size | None = None
+    """The server's memory, both guaranteed and its limit."""
+    memory_per_gpu: Size | None = None
+    """Memory for each GPU. With neither key, a GPU brings its fair share of its node."""
+    shm: Size | None = None
+    """The size of /dev/shm. By default half of the memory limit, or 2Gi without one."""
+    capacity: Annotated[Literal["spot", "on-demand"], BeforeValidator(folded)] | None = None
+    """Only spot nodes, which the cloud may take back, or only others. Unset, either."""
+    max_run_time: Seconds | None = None
+    """How long a server may hold its GPUs, such as 8h."""
+    idle: Idle | None = None
+    """Its own idle rules. What they leave out comes from the policy's `idle`."""
+    images: list[Image] = []
+    """The images to choose from. The first that can run is the default."""
+    groups: list[Name] | None = None
+    """Who may use it, by group. With neither groups nor users, everyone."""
+    users: list[Name] | None = None
+    """Who may use it, by name."""
+    kubespawner_override: dict[str, Any] = {}
+    """KubeSpawner settings for this profile. Tolerations are added to the hub's."""
+
+    @model_validator(mode="after")
+    def _one_way_to_size(self) -> Self:
+        for key in ("cpu", "memory"):
+            if getattr(self, f"{key}_per_gpu") and getattr(self, key):
+                raise ValueError(f"{key} and {key}_per_gpu are both set; keep one")
+            if getattr(self, f"{key}_per_gpu") and self.gpu is None:
+                raise ValueError(f"{key}_per_gpu needs a gpu; add `gpu: {{}}` or use {key}")
+        if self.max_run_time and self.gpu is None:
+            raise ValueError("max_run_time needs a gpu; for other servers, use the idle culler's max age")
+        if self.idle and self.gpu is None:
+            raise ValueError("idle needs a gpu; for other servers, use the idle culler")
+        return self
+
+
+class Limit(Section):
+    gpus: Cards | None = None
+    """Cards held at once, over all of a user's servers. A slice or a replica is its fraction of one."""
+    gpus_by_model: dict[ModelName, Cards] = {}
+    """Further limits on single models, such as {A100: 1}."""
+    gpu_hours: Amount | None = None
+    """Each user's budget, over budgets.window."""
+
+
+class GroupLimit(Limit):
+    total_gpus: Cards | None = None
+    """Cards held at once by all members together."""
+    total_gpus_by_model: dict[ModelName, Cards] = {}
+    """Further totals for single models."""
+    total_gpu_hours: Amount | None = None
+    """The budget of all members together, over budgets.window."""
+
+
+class Limits(Section):
+    default: Limit = Limit()
+    """For a user with no entry and no group here. Unset, it is one GPU."""
+    groups: dict[Name, GroupLimit] = {}
+    """By group. A user gets the most generous of their groups, and every total binds them."""
+    users: dict[Name, Limit] = {}
+    """By user name. This wins over groups, but not over their totals."""
+
+
+class DeclaredPool(Section):
+    name: Slug
+    """What messages call it."""
+    model: ModelName
+    """Its GPU, such as L4 or A100-80GB."""
+    labels: dict[Name, Name] = Field(min_length=1)
+    """Labels that only its nodes have, and that the autoscaler knows before one exists."""
+    max_gpus: Annotated[int, Field(strict=True, ge=1, le=100_000)]
+    """Its ceiling: the most nodes that it may have, times gpus_per_node."""
+    gpus_per_node: Count = 1
+    """How many GPUs one node has."""
+    cpu: Millicores | None = None
+    """One node's CPUs. With memory, it lets each GPU bring its fair share."""
+    memory: Size | None = None
+    """One node's memory."""
+    spot: bool = False
+    """Whether the cloud may take its nodes back."""
+    resource: Annotated[str, AfterValidator(gpu_resource)] = "nvidia.com/gpu"
+    """The Kubernetes resource of its GPUs."""
+
+    @model_validator(mode="after")
+    def _holds_a_node(self) -> Self:
+        if self.max_gpus < self.gpus_per_node:
+            raise ValueError("max_gpus is less than one node has; it counts GPUs, not nodes")
+        return self
+
+
+class Queue(Section):
+    enabled: bool = True
+    """If false, a request that does not fit now is refused."""
+    max_length: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 200
+    """How many requests may wait."""
+    max_wait: Seconds = DAY
+    """When a request gives up. Unset, 24h."""
+    priorities: dict[Name, Annotated[int, Field(strict=True, ge=-100, le=100)]] = {}
+    """By group; higher goes first. A user has the highest of their groups, or else 0."""
+    aging: Seconds = 8 * HOUR
+    """The wait that is worth one level of priority. Unset, 8h."""
+    usage_half_life: Seconds = 7 * DAY
+    """How fast past use stops counting against a user. Unset, 7d."""
+    hold: Seconds = 2 * HOUR
+    """How long a node is first held for a large request. Unset, 2h."""
+
+
+class Jobs(Section):
+    enabled: bool | None = None
+    """Whether users may submit jobs. Unset, they may not, except in the demo."""
+    max_queued: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 100
+    """How many jobs one user may have waiting."""
+    max_queued_total: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 1000
+    """How many jobs may wait in all. They do not count towards queue.max_length."""
+    max_wait: Seconds = 7 * DAY
+    """When a waiting job gives up, counted from when its owner last had one running. Unset, 7d."""
+    keep: Seconds = 7 * DAY
+    """How long an ended job stays listed, among its owner's last 200. Its output is kept. Unset, 7d."""
+
+
+class Budgets(Section):
+    window: Seconds = 7 * DAY
+    """The rolling period that gpu_hours and total_gpu_hours cover. Unset, 7d."""
+    weights: dict[ModelName, Amount] = {}
+    """What an hour of a model costs, such as {H100: 3}. Other models cost 1."""
+
+
+class Homes(Section):
+    when_owner_is_gone: Annotated[Literal["refuse", "reuse", "fresh"], BeforeValidator(folded)] = "refuse"
+    """What a user gets when an earlier account of the same name left a home behind."""
+
+
+class Mount(Section):
+    path: AbsolutePath
+    """Where it appears in the notebook. With {group}, once for each of the user's groups."""
+    claim: ObjectName | None = None
+    """An existing PersistentVolumeClaim to mount."""
+    host_path: AbsolutePath | None = None
+    """Or a folder that exists on every node."""
+    sub_path: (
+        Annotated[str, shaped(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "write a relative path without ..")] | None
+    ) = None
+    """A folder within it. May hold {group}."""
+    read_only: bool = False
+    """For datasets."""
+    groups: list[Name] | None = None
+    """Who gets it. Unset, everyone."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.claim is None) == (self.host_path is None):
+            raise ValueError("set exactly one of claim and host_path")
+        if ("{group}" in self.path) != ("{group}" in (self.sub_path or "")):
+            raise ValueError("put {group} in both path and sub_path, so that each group has its own folder")
+        if re.search("[{}]", (self.path + (self.sub_path or "")).replace("{group}", "")):
+            raise ValueError("{group} is the only placeholder; remove the other braces")
+        return self
+
+
+class Policy(Section):
+    profiles: list[Profile] = []
+    """What users can pick. Unset, the hub's profile_list, or else CPU plus one profile per GPU type."""
+    limits: Limits = Limits()
+    """How many GPUs may be held at once."""
+    pools: list[DeclaredPool] = []
+    """Node pools that cluster-autoscaler, GKE or AKS can grow. Karpenter's are found by themselves."""
+    node_start_timeout: Seconds = HOUR / 3
+    """How long a server may take to start when it needs a new node. Unset, 20m."""
+    queue: Queue = Queue()
+    """How requests wait."""
+    jobs: Jobs = Jobs()
+    """Commands that borrow a GPU only while they run."""
+    budgets: Budgets = Budgets()
+    """How GPU-hours are counted."""
+    idle: Idle = Idle()
+    """When idle GPUs are taken back."""
+    stop_grace: Seconds = HOUR / 4
+    """The time between a warning and the stop, for budgets and time limits. Unset, 15m."""
+    orphan_grace: Seconds = HOUR
+    """How long a GPU pod that the hub has no server for is left running. Unset, 1h."""
+    homes: Homes = Homes()
+    """What happens to homes whose owner is in doubt."""
+    mounts: list[Mount] = []
+    """Group folders and datasets, mounted by membership at each start."""
+    runtime_class: ObjectName | None = None
+    """The RuntimeClass of pods with an NVIDIA GPU. k3s needs nvidia."""
+    gpu_taints: list[Name] = []
+    """Keys of further taints that mark GPU nodes, besides the vendors' own and AKS's sku=gpu."""
+    check_availability: bool = True
+    """Set false to send what fits no node or pool to the scheduler anyway. Limits still hold."""

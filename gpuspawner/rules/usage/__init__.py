@@ -1,0 +1,1 @@
+"""What was held and used, and when it is taken back."""

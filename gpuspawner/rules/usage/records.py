@@ -1,0 +1,112 @@
+"""Leases as the ledger records them, and the recent ones that decisions need."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..inventory.objects import Key, Pod
+from ..inventory.stamps import Lease, Owner
+from ..times import HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: str  # the pod's uid, so that however often a pod is seen, it is counted once
+    user: str
+    account: str | None
+    server: str
+    group: str | None
+    profile: str
+    gpu_type: str
+    model: str | None
+    units: int
+    cards: float
+    node: str
+    pod: str
+    start: float
+    seen: float  # when it was last known to be running
+    end: float | None = None
+    reason: str | None = None
+
+    def hours(self, since: float, until: float) -> float:
+        """Card-hours within a period that ends no later than now."""
+        end = until if self.end is None else min(self.end, until)
+        return self.cards * max(0, end - max(self.start, since)) / HOUR
+
+
+def record_of(key: Key, pod: Pod, lease: Lease, now: float) -> Record | None:
+    """None until the pod has a node."""
+    if pod.notebook is None or pod.notebook.started is None or pod.node is None:
+        return None
+    owner = lease.owner
+    return Record(
+        id=pod.uid,
+        user=owner.user,
+        account=str(owner.account) if owner.account else None,
+        server=owner.server,
+        group=lease.charged_group,
+        profile=lease.profile,
+        gpu_type=lease.type.name,
+        model=lease.type.model,
+        units=round(lease.cards / lease.type.cards),
+        cards=float(lease.cards),
+        node=pod.node,
+        pod="/".join(key),
+        start=pod.notebook.started,
+        seen=now,
+    )
+
+
+class Usage:
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+        self._index: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+
+    @staticmethod
+    def _keys(record: Record) -> list[tuple[str, str | None]]:
+        names = {
+            "user": record.user,
+            "account": record.account,
+            "group": record.group,
+            "type": record.gpu_type,
+        }
+        return [(kind, name) for kind, name in names.items() if name]
+
+    def put(self, record: Record) -> None:
+        self.remove(record.id)
+        self.records[record.id] = record
+        for key in self._keys(record):
+            self._index[key].add(record.id)
+
+    def remove(self, record_id: str) -> None:
+        if record := self.records.pop(record_id, None):
+            for key in self._keys(record):
+                self._index[key].discard(record_id)
+
+    def _find(self, *keys: tuple[str, str | None]) -> list[Record]:
+        return [self.records[i] for i in set().union(*(self._index.get(key, ()) for key in keys))]
+
+    def of(self, owner: Owner) -> list[Record]:
+        # By both, so that neither a rename nor a rebuilt hub database resets a budget.
+        return self._find(("user", owner.user), ("account", str(owner.account)))
+
+    def charged_to(self, group: str) -> list[Record]:
+        return self._find(("group", group))
+
+    def durations(self, gpu_types: Iterable[str], most: int = 500) -> list[float]:
+        """How long the latest leases of these types lasted."""
+        ended = [
+            (r.end, r.end - r.start) for r in self._find(*(("type", name) for name in gpu_types)) if r.end
+        ]
+        return [duration for _, duration in sorted(ended)[-most:]]
+
+
+def recent_use(records: Iterable[Record], half_life: float, now: float) -> float:
+    """GPU-hours, each counting half as much for every `half_life` since."""
+    rate = math.log(2) / half_life
+
+    def weight(moment: float | None) -> float:
+        return 1 if moment is None else math.exp(-rate * max(0, now - moment))
+
+    return sum(record.cards * (weight(record.end) - weight(record.start)) for record in records) / rate / HOUR
