@@ -56,6 +56,8 @@ async def _attend(app: Any) -> None:
         try:
             await runtime.source.refresh()
             if await runtime.view.settled(_POLICY_SECONDS):
+                if tick == 0:
+                    gc.freeze()  # the cluster's records too, which are freed without it
                 if runtime.policy is not reported:
                     reported = runtime.policy
                     await _report_unusable(spawner)

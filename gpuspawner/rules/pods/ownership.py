@@ -31,8 +31,10 @@ class Adoption:
 
     @classmethod
     def of(cls, claim: Claim) -> "Adoption | None":
+        if not claim.adoption:
+            return None
         try:
-            data = json.loads(claim.adoption or "")
+            data = json.loads(claim.adoption)
             at = parse_time(data["at"])
             return cls(data["hub"], data["user"], data["server"], at, data["by_name"]) if at else None
         except (KeyError, TypeError, ValueError):
