@@ -175,6 +175,9 @@ class GPUSpawner(SourceSettings, KubeSpawner):
                 await launch.admit()
             except Refusal as refusal:
                 launch.keeps_ticket = launch.may_resume_later(refusal)
+                if self.ticket and not launch.keeps_ticket:
+                    self.ticket = None  # at once, or a hub killed just now would resume what it has refused
+                    save_state(self)
                 raise
 
     def start(self) -> Any:
