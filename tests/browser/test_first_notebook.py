@@ -46,6 +46,8 @@ def test_pick_a_gpu_keep_your_files_and_stay_within_your_limit(demo, browser):
     expect(page.get_by_text("your limit is 1 GPU and you already hold 1").first).to_be_visible(timeout=SLOW)
 
     page.goto(f"{hub.url}/hub/home")
+    # The hub binds its buttons after the page has loaded, and an earlier click does nothing.
+    page.wait_for_function("window._jupyterhub_page_loaded", timeout=SLOW)
     page.locator("#stop").click()
     expect(page.locator("#start")).to_have_text(re.compile("Start My Server"), timeout=SLOW)
     hub.stop("ada")  # waits for the stop to finish
