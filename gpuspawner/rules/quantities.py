@@ -21,14 +21,18 @@ _SUFFIXES = {
 }
 
 
-@lru_cache(maxsize=4096)
-def amount(resource: str, quantity: str | float) -> int:
-    """A Kubernetes quantity in the scheduler's unit: millicores for CPU, whole units for the rest."""
+def parse_quantity(quantity: str | float) -> Decimal:
     match = _QUANTITY.fullmatch(str(quantity).strip())
     value = Decimal(match[1]) * _SUFFIXES[match[2] or ""] if match else None
     if value is None or value.adjusted() > 20:
         raise ValueError(f"Invalid number format: {quantity}")
-    return math.ceil(value * 1000 if resource == "cpu" else value)
+    return value
+
+
+@lru_cache(maxsize=4096)
+def amount(resource: str, quantity: str | float) -> int:
+    """A Kubernetes quantity in the scheduler's unit: millicores for CPU, whole units for the rest."""
+    return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
 
 
 def parse_size(text: object) -> int:

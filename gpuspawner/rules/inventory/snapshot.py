@@ -3,12 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from .gpu_types import GpuType
 from .karpenter import NodeClaim, Pool, read_node_claim, read_pool
 from .labels import Offer
 from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
 from .scheduling import Json
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Memo:
@@ -56,16 +60,12 @@ class Snapshot:
             self.set_node_claim(key_of(manifest), read_node_claim(manifest))
 
     def set_pool(self, key: Key, pool: Pool | None) -> None:
-        self.pools.pop(key[1], None)
-        if pool:
-            self.pools[key[1]] = pool
+        _put(self.pools, key[1], pool)
 
     def set_node_claim(self, key: Key, claim: NodeClaim | None) -> None:
-        self.node_claims.pop(key[1], None)
-        if claim:
-            self.node_claims[key[1]] = claim
-            if claim.error:
-                self.launch_errors[claim.pool] = claim.name, claim.error
+        _put(self.node_claims, key[1], claim)
+        if claim and claim.error:
+            self.launch_errors[claim.pool] = claim.name, claim.error
 
     def set_node(self, key: Key, node: Node | None) -> None:
         name = key[1]
@@ -111,16 +111,18 @@ class Snapshot:
                 self.requested[pod.node].update(pod.requests)
 
     def set_claim(self, key: Key, claim: Claim | None) -> None:
-        self.claims.pop(key, None)
-        if claim:
-            self.claims[key] = claim
+        _put(self.claims, key, claim)
 
     def set_volume(self, key: Key, volume: Volume | None) -> None:
-        self.volumes.pop(key[1], None)
-        if volume:
-            self.volumes[key[1]] = volume
+        _put(self.volumes, key[1], volume)
 
     def set_storage_class(self, key: Key, storage_class: StorageClass | None) -> None:
-        self.storage_classes.pop(key[1], None)
-        if storage_class:
-            self.storage_classes[key[1]] = storage_class
+        _put(self.storage_classes, key[1], storage_class)
+
+
+def _put(records: dict[K, V], key: K, record: V | None) -> None:
+    """None means that the object has gone."""
+    if record is None:
+        records.pop(key, None)
+    else:
+        records[key] = record

@@ -3,7 +3,7 @@
 import re
 
 from ..inventory.gpu_types import is_gpu
-from ..quantities import amount
+from ..quantities import parse_quantity
 from ..wording import Refusal, Setback, listing
 
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
@@ -26,9 +26,8 @@ def rejection(what: str, message: str) -> Refusal:
             f"{_resource_word(name)} ({used.get(name)} of {limit.get(name)} in use, and this needs {value})"
             for name, value in asked.items()
         ]
-        # In thousandths, which suits every resource.
         never = any(
-            amount("cpu", value) > amount("cpu", limit.get(name, value)) for name, value in asked.items()
+            parse_quantity(asked[name]) > parse_quantity(limit[name]) for name in asked.keys() & limit
         )
         return (Refusal if never else Setback)(
             "pod",
