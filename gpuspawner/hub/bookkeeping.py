@@ -99,7 +99,7 @@ class Bookkeeper:
         assert pod.notebook
         failure = pod.notebook.failure
         reason = self._reasons.pop(record.id, None) or (
-            f"pod ended: {failure[0]}" if failure else "pod removed"
+            f"pod ended: {failure.reason}" if failure else "pod removed"
         )
         if pod.notebook.job and not pod.notebook.terminating and (ending := ending_of(pod.notebook, None)):
             reason = reason if ending.cause == "removed" else f"job: {ending.cause}"

@@ -46,13 +46,12 @@ class Following:
             await job.save()
             job.changed.set()
             return None
-        image = job.launch.spawner.image if job.launch else "of this job"
         self._has_run |= bool(pod.notebook.exit or (pod.requests and not pod.notebook.pending))
-        setback = self._setback(pod.notebook, image)
+        setback = self._setback(pod.notebook)
         if setback and job.launch and not pod.requests:
             job.launch.turned_away_by(pod.node or "")
             return setback
-        if not setback and (ending := ending_of(pod.notebook, job.interruption, image)):
+        if not setback and (ending := ending_of(pod.notebook, job.interruption)):
             return ending
         if job.pod_is_gone:
             return removed(job.interruption)
@@ -62,12 +61,12 @@ class Following:
             return removed("node lost")
         return self._on_its_node(pod, pod.notebook, setback) if is_bound else await self._without_node(pod)
 
-    def _setback(self, notebook: Notebook, image: str) -> Setback | None:
+    def _setback(self, notebook: Notebook) -> Setback | None:
         """A failure that another try may get past. For an image, the kubelet is the one to try."""
         job = self._job
         if not notebook.failure or notebook.terminating or self._has_run:
             return None
-        refusal = failures.pod_failure(*notebook.failure, image)
+        refusal = failures.pod_failure(*notebook.failure)
         # After a restart, the hub cannot tell that the pod never ran.
         may_retry = notebook.pending or (job.launch and len(job.launch.rejections) < _MOST_REJECTIONS)
         if may_retry and isinstance(refusal, Setback):

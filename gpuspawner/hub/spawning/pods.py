@@ -132,7 +132,7 @@ class PodStart:
             pod = view.snapshot.notebooks.get(key)
             notebook = pod.notebook if pod and is_mine(pod) else None
             if notebook and notebook.failure:
-                raise failures.pod_failure(*notebook.failure, self._spawner.image)
+                raise failures.pod_failure(*notebook.failure)
             if notebook is None or notebook.terminating:
                 raise Refusal("pod", "Your server's pod was removed while it was starting; try again.")
             if notebook.ready:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from ..usage.dcgm import exporter_url
 from .gpu_types import is_gpu
@@ -68,6 +69,14 @@ def read_node(manifest: Json) -> Node:
     )
 
 
+class Failure(NamedTuple):
+    """In the kubelet's words."""
+
+    reason: str
+    message: str
+    image: str = ""  # of the container that cannot start, which may be a sidecar
+
+
 @dataclass(frozen=True, slots=True)
 class Notebook:
     """What is kept of a pod that names a hub's user: a server's, or a job's."""
@@ -77,7 +86,7 @@ class Notebook:
     claims: tuple[str, ...]
     terminating: bool
     unschedulable: str | None  # the scheduler's message
-    failure: tuple[str, str] | None  # the kubelet's reason and message
+    failure: Failure | None
     ready: bool = False
     started: float | None = None  # when it got its node
     ended: float | None = None  # when it finished, or is due to be gone
@@ -180,13 +189,13 @@ def _unschedulable(status: Json) -> str | None:
     return None
 
 
-def _failure(status: Json) -> tuple[str, str] | None:
+def _failure(status: Json) -> Failure | None:
     if status.get("phase") in ("Succeeded", "Failed"):
-        return status.get("reason") or "Exited", status.get("message") or ""
+        return Failure(status.get("reason") or "Exited", status.get("message") or "")
     for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
         waiting = (container.get("state") or {}).get("waiting") or {}
         if waiting.get("reason") in _HOPELESS:
-            return waiting["reason"], waiting.get("message") or ""
+            return Failure(waiting["reason"], waiting.get("message") or "", container.get("image") or "")
     return None
 
 

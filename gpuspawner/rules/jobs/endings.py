@@ -45,11 +45,11 @@ def removed(interruption: str | None) -> Ending:
     )
 
 
-def ending_of(pod: Notebook, interruption: str | None, image: str = "") -> Ending | None:
+def ending_of(pod: Notebook, interruption: str | None) -> Ending | None:
     """None while the pod may still run."""
     if pod.failure is None:
         return None
-    reason, (code, why) = pod.failure[0], pod.exit or (None, "")
+    reason, (code, why) = pod.failure.reason, pod.exit or (None, "")
     if reason == "DeadlineExceeded":
         limit = duration_text(pod.time_limit or 0)
         return Ending(cause="time limit", message=f"It reached its time limit of {limit}; give it more time.")
@@ -61,7 +61,7 @@ def ending_of(pod: Notebook, interruption: str | None, image: str = "") -> Endin
         advice = "use less, or choose more GPUs or a profile with more memory"
         return Ending(cause="out of memory", message=f"It ran out of memory; {advice}.", exit_code=code)
     if code is None or why in ("StartError", "ContainerCannotRun"):
-        return not_started(failures.pod_failure(why or reason, pod.failure[1], image).sentence)
+        return not_started(failures.pod_failure(why or reason, pod.failure.message, pod.failure.image).sentence)
     if why == "ContainerStatusUnknown":
         return removed("node lost")  # its node restarted
     return Ending(
