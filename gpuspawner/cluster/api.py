@@ -1,9 +1,10 @@
 """Raw requests to the API server. Typed models cost too much: a large list stalls the hub for seconds."""
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
@@ -15,6 +16,7 @@ DENIED = (401, 403)
 
 # An API server that is starting refuses everyone, until it has read who may do what.
 _WARM_UP_SECONDS = 30
+_READINESS = "/readyz?exclude=etcd&exclude=etcd-readiness"  # a slow etcd causes no refusals
 
 _GROUPS = {
     "jobs": "batch",
@@ -46,19 +48,29 @@ class Api:
         """`client` is a kubernetes_asyncio ApiClient, which brings the address and the credentials."""
         self._client = client
         self.unreachable_at = float("-inf")  # when it last was, on the monotonic clock
+        self._first_look: asyncio.Future[None] | None = None
 
     @property
     def is_warming_up(self) -> bool:
         return time.monotonic() - self.unreachable_at < _WARM_UP_SECONDS
 
-    @asynccontextmanager
-    async def open(
-        self, method: str, path: str, *, timeout: float, query: Json | None = None, body: Json | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def first_look(self) -> None:
+        """Find out, once, whether the API server has only just started: a new hub has missed the outage."""
+        self._first_look = self._first_look or asyncio.ensure_future(self._ask_if_ready())
+        await asyncio.shield(self._first_look)
+
+    async def _ask_if_ready(self) -> None:
+        with suppress(*NETWORK_ERRORS):
+            async with await self._send("GET", _READINESS, timeout=30) as response:
+                if not response.ok:
+                    self.unreachable_at = time.monotonic()
+
+    async def _send(
+        self, method: str, path: str, timeout: float, query: Json | None = None, body: Json | None = None
+    ) -> aiohttp.ClientResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        warming_up = self.is_warming_up  # as of now, however late the answer is read
         try:
-            response = await self._client.call_api(
+            response: aiohttp.ClientResponse = await self._client.call_api(
                 path,
                 method,
                 query_params=list((query or {}).items()),
@@ -71,7 +83,15 @@ class Api:
         except aiohttp.ClientConnectorError:
             self.unreachable_at = time.monotonic()
             raise
-        async with response:
+        return response
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, path: str, *, timeout: float, query: Json | None = None, body: Json | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        await self.first_look()
+        warming_up = self.is_warming_up  # as of now, however late the answer is read
+        async with await self._send(method, path, timeout, query, body) as response:
             if response.status >= 400:
                 text = await response.text()
                 try:

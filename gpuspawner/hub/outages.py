@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from kubernetes_asyncio.client import ApiException
 
 from ..cluster.api import DENIED, NETWORK_ERRORS, ApiError
+from ..rules.wording import Refusal
 from .runtime import Runtime
 
 T = TypeVar("T")
@@ -25,6 +26,10 @@ def is_outage(error: BaseException) -> bool:
             status >= 500 or status == 429 or bool(status in DENIED and runtime and runtime.api.is_warming_up)
         )
     return isinstance(error, NETWORK_ERRORS)
+
+
+def unreachable() -> Refusal:
+    return Refusal("unknown", "The hub cannot reach the cluster; try again shortly.")
 
 
 async def despite_outages(request: Callable[[], Awaitable[T]], what: str, log: logging.Logger) -> T:
@@ -46,6 +51,8 @@ def patient(reflector_class: type) -> type:
 
     class Reflector(reflector_class):
         async def _list_and_update(self, resource_version: str | None = None) -> Any:
+            if runtime := Runtime.current():
+                await runtime.api.first_look()
             # A version may be the very thing that the API server cannot serve, so it gets one try.
             versions, list_and_update = iter([resource_version]), super()._list_and_update
             return await despite_outages(

@@ -3,8 +3,8 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from .form import render_form
 from .idle.presence import marks_at_start
 from .idle.sources import SourceSettings
 from .jobs.registry import Jobs
-from .outages import despite_outages, is_outage, patient
+from .outages import despite_outages, is_outage, patient, unreachable
 from .runtime import Runtime
 from .spawning import progress
 from .spawning.drafts import settings_after
@@ -170,15 +170,27 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         await maybe_future(super().run_pre_spawn_hook())
         self.homes.named_by_hook = self.pvc_name != self.homes.template_name
         launch.hook_added_gpus = not had_gpus and asks_for_gpus(settings_after(self, []))
-        with refusing(self):
+        with self._refusing():
             try:
                 await launch.admit()
             except Refusal as refusal:
                 launch.keeps_ticket = launch.may_resume_later(refusal)
-                if self.ticket and not launch.keeps_ticket:
-                    self.ticket = None  # at once, or a hub killed just now would resume what it has refused
-                    save_state(self)
                 raise
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        with refusing(self):
+            try:
+                yield
+            except Refusal:
+                self._drop_ticket()  # at once, or a hub killed just now would resume what it has refused
+                raise
+
+    def _drop_ticket(self) -> None:
+        # Without a launch this is the clean-up after a restart, which must leave the ticket alone.
+        if self.ticket and self.launch and not self.launch.keeps_ticket:
+            self.ticket = None
+            save_state(self)
 
     def start(self) -> Any:
         # The hub reads this right after the call. A request that goes back in line must outlast it,
@@ -188,7 +200,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
 
     async def _start(self) -> str:
         self.start_timeout = self._attempt_timeout
-        with refusing(self):
+        with self._refusing():
             if (launch := self.launch) is None:
                 await (launch := self._begin()).admit()
             while True:
@@ -228,7 +240,7 @@ class GPUSpawner(SourceSettings, KubeSpawner):
             if not is_outage(error):
                 raise
             self.log.warning("Cannot start %s: %r", self._log_name, error)
-            raise Refusal("unknown", "The hub cannot reach the cluster; try again shortly.") from None
+            raise unreachable() from None
         finally:
             for step in steps:
                 step.cancel()
@@ -302,12 +314,11 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         await super().stop(now or books.is_stranded(key))
 
     async def _end_launch(self) -> None:
+        self._drop_ticket()
         launch, attempt = self.launch, self.pod_start
         self.launch = self.pod_start = None
         self._launched.clear()
-        # Without a launch this is the clean-up after a restart, which must leave the ticket alone.
         if launch:
-            self.ticket = self.ticket if launch.keeps_ticket else None
             launch.release()
             launch.announce()
         elif self.ticket:

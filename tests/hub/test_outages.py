@@ -1,6 +1,8 @@
 """The hub forgets nothing because the API server is away, or because it is slow itself."""
 
 import asyncio
+import contextlib
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,11 +10,13 @@ from aiohttp import ClientConnectorError
 from kubernetes_asyncio import config
 
 from gpuspawner.cluster import api
+from gpuspawner.hub.spawning.tickets import STATE_KEY
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.manifests import home_of
 
 ONE = {"profile": "t4"}
+FORBIDDEN = "/api/v1/namespaces/kube-system/configmaps"
 CONFIG = """
 import asyncio, os, time
 c.JupyterHub.init_spawners_timeout = 1
@@ -30,6 +34,19 @@ def slow_to_make_a_home(spawner):
             time.sleep(0.05)
     return ""
 c.Spawner.environment = {"PAUSE": slow_to_make_a_home}
+from gpuspawner import GPUSpawner
+class SlowToCleanUp(GPUSpawner):
+    async def poll(self):
+        while self.name.startswith("lingering-") and self._stop_pending and not os.path.exists("clean-up"):
+            open(self.name, "w").close()
+            await asyncio.sleep(0.05)
+        return await super().poll()
+c.JupyterHub.spawner_class = SlowToCleanUp
+def unpullable(spawner, pod):
+    if spawner.user.name == "refused":
+        pod.spec.containers[0].image = "registry.invalid/none:1"
+    return pod
+c.KubeSpawner.modify_pod_hook = unpullable
 """
 
 
@@ -60,6 +77,40 @@ def test_a_spawn_whose_homes_name_is_taken_meanwhile_gets_another(hub):
     hub.stop("late")
 
 
+def test_a_refused_request_is_not_left_for_the_next_hub_to_resume(hub):
+    def saved_requests():
+        with contextlib.closing(sqlite3.connect(hub.hub.database)) as db:
+            rows = db.execute("SELECT name, state FROM spawners WHERE name LIKE 'lingering-%'")
+            return [name for name, state in rows if STATE_KEY in (state or "")]
+
+    try:
+        # By admission, and by the kubelet.
+        for server, options in [("lingering-1", {"profile": "none"}), ("lingering-2", ONE)]:
+            hub.begin_spawn("refused", options, server)
+            wait_for((hub.folder / server).exists, 60)
+            assert saved_requests() == []
+    finally:
+        (hub.folder / "clean-up").touch()
+    wait_for(lambda: not hub.pods(), 60)
+    # It names the hook's image, and not the profile's.
+    wait_for(lambda: "The image registry.invalid/none:1 could not be downloaded" in hub.log())
+
+
+def test_an_api_server_that_will_not_say_that_it_is_ready_is_doubted_from_the_first(hub):
+    """One that is starting refuses every request, as it does here to a token that it does not know."""
+
+    async def status(token=None):
+        async with await config.new_client_from_config(str(hub.hub_kubeconfig)) as client:
+            if token:
+                client.configuration.api_key["BearerToken"] = f"Bearer {token}"
+                client.configuration.refresh_api_key_hook = None
+            with pytest.raises(api.ApiError) as refused:
+                await api.Api(client).get(FORBIDDEN)
+            return refused.value.status
+
+    assert (asyncio.run(status()), asyncio.run(status("unknown"))) == (403, 503)
+
+
 def test_a_hub_that_starts_during_an_outage_keeps_its_servers_and_doubts_the_first_refusals(
     hub, cluster, monkeypatch
 ):
@@ -67,17 +118,17 @@ def test_a_hub_that_starts_during_an_outage_keeps_its_servers_and_doubts_the_fir
 
     async def outage():
         async with await config.new_client_from_config(str(hub.hub_kubeconfig)) as client:
-            ours, forbidden = api.Api(client), "/api/v1/namespaces/kube-system/configmaps"
+            ours = api.Api(client)
             cluster.stop_api_server()
             hub.kill()
             hub.start()
             with pytest.raises(ClientConnectorError):
-                await ours.get(forbidden)
+                await ours.get(FORBIDDEN)
             cluster.start_api_server()
             for warm_up, status in [(3600, 503), (0, 403)]:
                 monkeypatch.setattr(api, "_WARM_UP_SECONDS", warm_up)
                 with pytest.raises(api.ApiError, match=f"^{status} "):
-                    await ours.get(forbidden)
+                    await ours.get(FORBIDDEN)
 
     asyncio.run(outage())
     assert hub.spawn("newcomer", ONE).ready

@@ -14,6 +14,7 @@ from ...rules.jobs.orders import Order
 from ...rules.pods import failures
 from ...rules.wording import Refusal
 from ..accounts import holder_of
+from ..outages import unreachable
 from .following import Following
 from .job import Job
 from .launch import JobLaunch
@@ -95,7 +96,7 @@ class Life:
         except NETWORK_ERRORS:
             # It may have arrived, and would then be run after the next restart.
             self._runtime.in_background(job.insist(lambda: job.objects.remove_record(job.record.id)))
-            raise Refusal("unknown", "The hub cannot reach the cluster; try again shortly.") from None
+            raise unreachable() from None
         assert job.launch
         job.launch.has_waited = True  # from here on, it outlasts what a waiter would
         self.accepted.set_result(None)
