@@ -117,11 +117,14 @@ class Allocator:
     def situation(self, person: Person, replacing: Key | None) -> Situation:
         """As a newcomer finds things: what is held for waiters is not free."""
         now, held = self.granted(), self._last_pass
-        reserved = {node: Counter(needs) for node, needs in now.reserved.items()}
-        for node, needs in held.held_room.items():
-            reserved.setdefault(node, Counter()).update(needs)
-        now = replace(now, held_cards=held.held_cards, reserved=reserved, waiting=self._waiting_servers())
+        now = replace(self._with_held_room(now), held_cards=held.held_cards, waiting=self._waiting_servers())
         return now.replacing(replacing, person)
+
+    def _with_held_room(self, now: Situation) -> Situation:
+        reserved = {node: Counter(needs) for node, needs in now.reserved.items()}
+        for node, needs in self._last_pass.held_room.items():
+            reserved.setdefault(node, Counter()).update(needs)
+        return replace(now, reserved=reserved, held_room=self._last_pass.held_room)
 
     def promised(self) -> dict[str, Counter[str]]:
         """By node, the room that is granted or held for waiters. Unlike `situation`, it visits no pod."""
@@ -273,6 +276,7 @@ class Allocator:
         """Admit a request again as it now is, in place of `earlier`. Raises Refusal.
 
         While others wait it must fit the node that it was granted, as any other may be theirs.
+        One that was granted a pool may move to any node that is not held.
         """
         now = self.granted().replacing(request.pod, request.person)
         now = replace(now, waiting=self._waiting_servers())
@@ -281,8 +285,8 @@ class Allocator:
             rooms = survey(request, now.snapshot, now.reserved, now.policy, only_node=earlier.grant.node)
             answer = ask(request, now, rooms)
         if not isinstance(answer, Grant):
-            answer = decide(request, now)
             from_pool = earlier and earlier.grant.pool
+            answer = decide(request, self._with_held_room(now) if from_pool else now)
             if (
                 answer.type
                 and self._others_wait()

@@ -16,7 +16,7 @@ from .attachments import Attachment, attachments, tied, untied
 from .capacity import Obstacle, Reserved, Room, for_count, try_alike, try_room
 from .limits import Cap, Person, Total, caps, over_limit
 from .misses import no_fit, no_such_gpu
-from .pools import grant_on, openings, under_ceiling
+from .pools import grant_on, openings, under_ceiling, would_take_held_room
 from .profiles import check_access, matching_types, selected_model
 from .request import Grant, Request
 from .shelves import shortlist
@@ -44,6 +44,7 @@ class Situation:
     doubt: str | None = None  # why no new GPU work can be granted
     waiting: Sequence[Lease] = ()  # the least that each waiter will hold
     held_cards: Mapping[Total, Fraction] = field(default_factory=dict)  # for a group's first waiter
+    held_room: Reserved = field(default_factory=dict)  # the part of `reserved` that is held for waiters
     by_pod: Mapping[Key, Sequence[Holding]] = field(default_factory=dict)
     attaching: Mapping[Key, Sequence[Attachment]] = field(default_factory=dict)  # by claim, before the pod is
     _known_caps: dict[tuple[Owner, bool], list[Cap]] | None = field(default=None, init=False, compare=False)
@@ -190,12 +191,14 @@ def _on_a_new_node(request: Request, now: Situation, sizer: Sizer, otherwise: Re
             continue
         if refusal := over_limit(binding, grant.type, request.count, job=request.job):
             too_many = too_many or refusal
-        elif under_ceiling(opening, request.count, now.snapshot, now.reserved):
-            return grant
+        elif not under_ceiling(opening, request.count, now.snapshot, now.reserved):
+            full = full or f"Every GPU that the pool {opening.pool.name} may have is in use"
+        elif would_take_held_room(grant, now.snapshot, now.reserved, now.held_room):
+            full = full or f"The free GPUs of the pool {opening.pool.name} are held for an earlier request"
         else:
-            full = full or opening.pool
+            return grant
     if full:
-        answer = Refusal("busy", f"Every GPU that the pool {full.name} may have is in use; try again later.")
+        answer = Refusal("busy", f"{full}; try again later.")
         answer.personal = otherwise.personal or too_many is not None
         return answer
     if too_many:

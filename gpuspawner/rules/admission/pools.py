@@ -1,6 +1,7 @@
 """Whether an autoscaler could start a node for a request, within its pool's ceiling."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -188,12 +189,24 @@ def landing(grant: Grant, snapshot: Snapshot, reserved: Reserved) -> str | None:
     """Where a grant takes room: its node, the node that has arrived for it, or else its pool."""
     if grant.pool is None or grant.offer is None:
         return grant.node
+    arrived = (n for n in members(grant.pool, snapshot) if _takes(n, grant, free_on(n, snapshot, reserved)))
+    return next((node.name for node in arrived), grant.pool.key)
+
+
+def would_take_held_room(grant: Grant, snapshot: Snapshot, reserved: Reserved, held: Reserved) -> bool:
+    """A pod that is to start a node may name none to avoid, so the scheduler would put it on a held one."""
+    for name in held.keys() & snapshot.nodes.keys():
+        free = Counter(free_on(snapshot.nodes[name], snapshot, reserved))
+        free.update(held[name])
+        if _takes(snapshot.nodes[name], grant, free):
+            return True
+    return False
+
+
+def _takes(node: Node, grant: Grant, free: Mapping[str, int]) -> bool:
+    assert grant.offer
     wanted: Mapping[str, str | None] = dict(grant.offer.selector)
-    for node in members(grant.pool, snapshot):
-        fits = not node.closed and not lacking(grant.needs, free_on(node, snapshot, reserved))
-        if fits and wanted.items() <= node.labels.items():
-            return node.name
-    return grant.pool.key
+    return not node.closed and not lacking(grant.needs, free) and wanted.items() <= node.labels.items()
 
 
 def pool_warnings(policy: Policy, snapshot: Snapshot) -> list[str]:

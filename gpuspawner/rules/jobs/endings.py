@@ -61,7 +61,9 @@ def ending_of(pod: Notebook, interruption: str | None) -> Ending | None:
         advice = "use less, or choose more GPUs or a profile with more memory"
         return Ending(cause="out of memory", message=f"It ran out of memory; {advice}.", exit_code=code)
     if code is None or why in ("StartError", "ContainerCannotRun"):
-        return not_started(failures.pod_failure(why or reason, pod.failure.message, pod.failure.image).sentence)
+        return not_started(
+            failures.pod_failure(why or reason, pod.failure.message, pod.failure.image).sentence
+        )
     if why == "ContainerStatusUnknown":
         return removed("node lost")  # its node restarted
     return Ending(

@@ -120,7 +120,13 @@ class _Pass:
         self._leases = LeaseIndex(now.leases)
         self._reserved = self._holder.reserved
         # Leases are added by `_facing`.
-        self._now = replace(now, leases=(), reserved=self._reserved, held_cards=self.outcome.held_cards)
+        self._now = replace(
+            now,
+            leases=(),
+            reserved=self._reserved,
+            held_cards=self._holder.cards,
+            held_room=self._holder.room,
+        )
         self._finder = self.outcome.memory.finder = self._earlier.finder or Finder(now.snapshot, now.policy)
         self._by_user: dict[str, list[Waiter]] = defaultdict(list)
         for waiter in line:
@@ -278,7 +284,7 @@ class _Pass:
             ):
                 now, reserved = self._facing(request, waiting), {node: self._reserved[node] - Counter(held)}
                 answer = ask(request, now, survey(request, now.snapshot, reserved, now.policy, node))
-                if isinstance(answer, Grant):
+                if isinstance(answer, Grant) and answer.node:
                     return answer
                 self._no_gap.add(key)
         return None
