@@ -20,6 +20,9 @@ _LOST = {
     "persistentvolumes": "homes are not kept near GPUs",
     "storageclasses": "homes are not kept near GPUs",
 }
+_ESSENTIAL = ("nodes", "pods", "persistentvolumeclaims")
+# How much longer the other kinds are waited for. Karpenter's fail for as long as its webhook is broken.
+OPTIONAL_SECONDS = 10
 
 
 class View:
@@ -32,6 +35,7 @@ class View:
         self._log = log
         self._waiting: dict[Key, set[asyncio.Event]] = defaultdict(set)
         self._tasks: list[asyncio.Task[None]] = []
+        self._has_begun = asyncio.Event()
         self._watches: dict[str, Watch[Any]] = {}
         kinds: list[tuple[str, list[str | None], Any, Any]] = [
             ("nodes", [None], objects.read_node, self._set_node),
@@ -48,10 +52,16 @@ class View:
 
     def start(self) -> None:
         self._tasks = [asyncio.create_task(watch.run()) for watch in self._watches.values()]
+        self._tasks.append(asyncio.create_task(self._begin()))
+
+    async def _begin(self) -> None:
+        await self.settled(None, *_ESSENTIAL)
+        await self.settled(OPTIONAL_SECONDS, *self._watches)
+        self._has_begun.set()
 
     async def settled(self, timeout: float | None, *plurals: str) -> bool:
-        """Wait for the first list of these kinds, or of all."""
-        events = [self._watches[plural].settled for plural in plurals or self._watches]
+        """Wait for the first list of these kinds, or of all that can be had."""
+        events = [self._watches[plural].settled for plural in plurals] or [self._has_begun]
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 for event in events:
@@ -122,7 +132,7 @@ class View:
         denied = [plural for plural in _LOST if self._watches[plural].path != path_of(plural)]
         self.snapshot.knows_nodes = "nodes" not in denied
         self.snapshot.knows_all_pods = "pods" not in denied
-        if not all(watch.settled.is_set() for watch in self._watches.values()):
+        if not all(self._watches[plural].settled.is_set() for plural in _LOST):
             return
         message = None
         if denied:

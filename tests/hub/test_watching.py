@@ -6,7 +6,7 @@ import logging
 
 from kubernetes_asyncio import config
 
-from gpuspawner.cluster import watching
+from gpuspawner.cluster import view, watching
 from gpuspawner.cluster.api import Api, path_of
 
 
@@ -76,5 +76,22 @@ def test_an_expired_watch_is_listed_again_and_forgets_what_went_meanwhile(cluste
             cluster.restart_api_server()
             await until(lambda: "removed" not in stored)
             assert reads.count("kept") == 2
+
+    asyncio.run(scenario())
+
+
+def test_an_optional_kind_that_keeps_failing_is_not_waited_for(cluster, monkeypatch):
+    def failing_for_pools(plural, namespace=None):
+        return "/api/v1/pods?labelSelector=!!&" if plural == "nodepools" else path_of(plural, namespace)
+
+    monkeypatch.setattr(view, "path_of", failing_for_pools)
+    monkeypatch.setattr(view, "OPTIONAL_SECONDS", 0.5)
+
+    async def scenario():
+        async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+            seen = view.View(Api(client), "default", logging.getLogger())
+            seen.start()
+            assert await seen.settled(30) and not await seen.settled(0, "nodepools")
+            assert seen.snapshot.nodes and seen.doubt is None
 
     asyncio.run(scenario())
