@@ -224,15 +224,15 @@ class GPUSpawner(SourceSettings, KubeSpawner):
 
     async def _attempt(self, attempt: PodStart) -> str:
         began = time.monotonic()
-        steps = [
-            asyncio.ensure_future(super()._start()),
-            asyncio.ensure_future(attempt.watch(self.start_timeout)),
-        ]
+        steps = [asyncio.ensure_future(super()._start()), asyncio.ensure_future(attempt.watch())]
         try:
             async with asyncio.timeout(self.start_timeout):
                 done, _ = await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
             return str(next(step for step in steps if step in done).result())
         except Exception as error:
+            # A bare time-out gives no reason, and counts as a failure of the hub.
+            if isinstance(error, TimeoutError) and (refusal := attempt.too_late()):
+                raise refusal from None
             if isinstance(error, TimeoutError) and self.runtime.api.unreachable_at < began:
                 raise TimeoutError(
                     f"Your server did not start within {self.start_timeout} seconds; try again."

@@ -1,7 +1,6 @@
 """Create a launch's pod, notice at once if it cannot start, and leave none behind."""
 
 import asyncio
-import time
 from contextlib import suppress
 from functools import partial
 from operator import is_not
@@ -103,10 +102,8 @@ class PodStart:
             if error.status not in (404, 409):
                 raise
 
-    async def watch(self, timeout: float) -> str:
+    async def watch(self) -> str:
         """The server's URL as soon as the pod is ready. Raises Refusal once it is known not to start."""
-        # Ahead of KubeSpawner's timeout, which gives no reason, can be 10% early, and counts as a failure.
-        deadline = time.monotonic() + timeout * 0.85
         await self.created.wait()
         view, key = self._runtime.view, self._launch.request.pod
 
@@ -139,12 +136,6 @@ class PodStart:
                 if self.new_node:
                     self.new_node.ready()
                 return await self._url()
-            if time.monotonic() >= deadline:
-                raise (
-                    self.new_node.too_late()
-                    if self.new_node
-                    else failures.never_scheduled(notebook.unschedulable or "")
-                )
             if self.new_node:
                 try:
                     await self.new_node.check(self.uid)
@@ -152,7 +143,18 @@ class PodStart:
                     self._launch.announce()
             else:
                 self._refuse_if_overtaken()
-            await view.until(key, partial(is_not, pod), min(0.5, deadline - time.monotonic()))
+            await view.until(key, partial(is_not, pod), 0.5)
+
+    def too_late(self) -> Refusal | None:
+        """Why its time ran out, if that was for want of a node."""
+        pod = self._runtime.view.snapshot.notebooks.get(self._launch.request.pod)
+        if not (pod and pod.uid == self.uid and pod.notebook and pod.notebook.unschedulable):
+            return None
+        return (
+            self.new_node.too_late()
+            if self.new_node
+            else failures.never_scheduled(pod.notebook.unschedulable)
+        )
 
     async def _url(self) -> str:
         """KubeSpawner polls ever more slowly, but its reflector gets the same event as we just did."""
