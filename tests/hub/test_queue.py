@@ -8,7 +8,7 @@ import pytest
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.manifests import GPU, add_tenant, card, gpu_pods, remove_pod, stop_all, wait_for_card
-from tests.support.queueing import backdate, entry, join, line, queue, until_ready
+from tests.support.queueing import backdate, entry, join, line, queue, until_ready, usage
 
 ONE, SMALL, BIG = {"profile": "t4"}, {"profile": "a100"}, {"profile": "a100", "gpus": 4}
 NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
@@ -78,15 +78,15 @@ def test_a_large_request_is_served_while_small_ones_keep_arriving(hub):
 
 def test_a_hold_on_a_node_that_does_not_drain_lapses_and_is_tried_again(hub):
     with_queue(hub, hold="3s")
-    hub.add_user("large", ["big"])
+    hub.add_user("broad", ["big"])  # with no earlier use, which would rank it behind the filler
     assert hub.spawn("stayer", SMALL).ready
-    join(hub, "large", BIG)
+    join(hub, "broad", BIG)
     hub.begin_spawn("filler", SMALL)
     until_ready(hub, "filler")
-    wait_for(lambda: "is held for you" in entry(hub, "large")["hold"], 30)
+    wait_for(lambda: "is held for you" in entry(hub, "broad")["hold"], 30)
     hub.stop("stayer")
     hub.stop("filler")
-    until_ready(hub, "large")
+    until_ready(hub, "broad")
 
 
 def test_priority_goes_first_then_less_recent_use_then_arrival(hub):
@@ -163,16 +163,20 @@ def test_one_overtaken_by_another_tenant_goes_back_to_the_front_and_outlasts_sta
     hub, cluster, tmp_path
 ):
     hub.add_user("boss", ["urgent"])
-    hub.begin_spawn("robbed", {**ONE, "flag": str(tmp_path / "go"), "timeout": 5})
+    hub.begin_spawn("robbed", {**ONE, "flag": str(tmp_path / "go"), "timeout": 15})
+    timed_out = time.monotonic() + 16
     wait_for_card(hub, "probe", "t4", free=0)
     join(hub, "boss", ONE)
     add_tenant(cluster, "quick", "t4", {GPU: 1})
     (tmp_path / "go").touch()
     wait_for(lambda: line(hub) == ["robbed", "boss"], 30)
     wait_for(lambda: not gpu_pods(hub), 30)
-    time.sleep(6)
+    hub.add_user("robbed", ["team"])
+    time.sleep(max(0, timed_out - time.monotonic()))
     remove_pod(cluster, "tenants", "quick")
     until_ready(hub, "robbed")
+    # Its lease is for the user as they are after the second wait.
+    assert wait_for(lambda: usage(hub, by="lease", user="robbed"))[-1]["group"] == "team"
 
 
 def test_an_estimate_is_unknown_until_a_time_limit_bounds_it(start_hub):

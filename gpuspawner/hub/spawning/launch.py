@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from ...allocator import Place, Reservation
@@ -100,6 +101,18 @@ class Launch:
         self.release()
         if self.steered and refusal.passes:
             return
+        while await self._queue_again(refusal):
+            try:
+                # Not `_prepare`, which would forget what hooks and earlier tries have added to the request.
+                await self._choose()
+                self.request = replace(self.request, person=self.menu.person)
+                self.home = self.home and await self._find_home()
+                return
+            except Refusal as other:
+                refusal = other
+                self.release()
+
+    async def _queue_again(self, refusal: Refusal) -> bool:
         if not (self.request.count and self._can_wait_out(refusal)):
             raise refusal
         self.spawner.log.info("%s waits again: %s", self.spawner._log_name, refusal.fact)
@@ -108,7 +121,7 @@ class Launch:
         delay = min(_LONGEST_BACKOFF, 2**self._setbacks) if front else 0
         self._setbacks = min(self._setbacks + 1, 10)
         self.has_waited |= front
-        await self._queue(front, time.time() + delay, refusal)
+        return await self._queue(front, time.time() + delay, refusal)
 
     def _can_wait_out(self, refusal: Refusal) -> bool:
         # Had these come a moment before the grant, the queue would have outlasted them.
