@@ -125,7 +125,8 @@ def _kept(record: Any, ticket: Ticket) -> Json:
         "profile": ticket.profile,
         **dict.fromkeys(["job", "units", "gpu_type", "place", "hold"]),
         "since": iso(ticket.arrived),
-        "reason": "The hub has restarted, and keeps this place until its user has logged in again.",
+        "reason": "The hub has restarted, and keeps this place until it can ask for this server again; "
+        "if that lasts, its user should log in again.",
         "estimate": _estimate(None),
     }
 

@@ -99,8 +99,9 @@ def test_a_waiter_whose_login_has_expired_keeps_the_place_and_blocks_nobody(star
     hub.restart()
     hub.stop("holder")
     until_ready(hub, "second")
-    assert "logged in again" in entry(hub, "away")["reason"]
-    assert hub.api("DELETE", "gpu/queue?user=gone").status_code == 204
+    # Neither is listed for the moment in which the keeper tries it.
+    assert "log in again" in wait_for(lambda: entry(hub, "away"))["reason"]
+    wait_for(lambda: hub.api("DELETE", "gpu/queue?user=gone").status_code == 204)
     for user in ("away", "gone"):
         (tmp_path / user).unlink()
     wait_for(lambda: line(hub) == ["away", "third"], 60)
