@@ -167,8 +167,9 @@ def test_an_admin_sees_jobs_hold_and_wait_and_moves_and_cancels_them(hub, visit)
     first, second = submit(hub, "dan", **SMALL), submit(hub, "eve", **SMALL)
     page = visit("admin")
     expect(part(page, "Map")).to_contain_text(f"dan / job {holding}")
-    page.get_by_role("button", name=f"To front: eve’s job {second}").click()
-    wait_for(lambda: line(hub) == ["eve", "dan"])
+    wait_for(lambda: line(hub) == ["eve", "dan"])  # dan has had a turn
+    page.get_by_role("button", name=f"To front: dan’s job {first}").click()
+    wait_for(lambda: line(hub) == ["dan", "eve"])
     for section, job in [("Queue", first), ("Queue", second), ("Holders", holding)]:
         part(page, section).get_by_role("button", name=re.compile(f"Cancel .* {job}")).click()
         page.get_by_label("Reason").fill("Wrong data")

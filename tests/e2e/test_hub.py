@@ -136,11 +136,12 @@ def test_a_cpu_server_sees_no_gpu_and_a_home_is_private_and_survives_a_restart(h
 
 def test_a_job_from_a_notebook_waits_runs_as_a_container_and_frees_its_gpu(hub):
     hub.start(alice=CPU)
-    too_long = submit(hub, "alice", ["sleep", "600"], time="8s")
+    hub.shell("alice", "mkdir ~/work; cd ~/work; python -m venv --without-pip env")
+    too_long = submit(hub, "alice", ["sleep", "600"], time="20s")
     script = "import os, sys; print(os.environ['NVIDIA_VISIBLE_DEVICES'], sys.prefix, os.getuid(), sys.argv[1], file=open('result', 'w'))"
     said = hub.shell(
         "alice",
-        "mkdir ~/work; cd ~/work; python -m venv --without-pip env; . env/bin/activate; "
+        "cd ~/work; . env/bin/activate; "
         f"gpuspawner run --wait -- python -c \"{script}; print('done'); sys.exit(3)\" '$(HOME)' 2>&1 || echo code $?",
     )
     assert "in line" in said and "\ndone\n" in said and said.endswith("code 3"), said

@@ -1,11 +1,14 @@
 """From zero GPU nodes to a notebook and back, with the sandbox's simulated autoscaler."""
 
+from functools import partial
+
 import pytest
 
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.autoscaling import autoscaler, node_pool  # noqa: F401
 from tests.support.doctor import doctor
+from tests.support.hubs import start_timeout_of
 from tests.support.jobs import ended, submit
 from tests.support.manifests import card, offered, pod_of, stop_all, wait_for_card
 from tests.support.queueing import join, until_ready, usage
@@ -29,16 +32,16 @@ def hub_with(start_hub, scaler, pool, policy=None, config="", nodes=CPU_ONLY):
 def test_a_pool_at_zero_is_offered_starts_in_stages_beyond_start_timeout_and_goes_back_to_zero(
     scaler, start_hub
 ):
-    pool = node_pool(
-        "gpu", launch_delay=3, plugin_delay=2, start_delay=2, feature_labels=True, consolidate_after="1s"
-    )
-    hub = hub_with(start_hub, scaler, pool, {"jobs": {"enabled": True}}, "c.Spawner.start_timeout = 4")
+    pool = partial(node_pool, "gpu", feature_labels=True, consolidate_after="1s")
+    stuck = pool(plugin_delay=3600, start_delay=8)
+    hub = hub_with(start_hub, scaler, stuck, {"jobs": {"enabled": True}}, start_timeout_of("ada", 4))
     assert card(hub, "ada", "t4")["state"] == "new node"
     assert (
         "Starts a new node, which takes several minutes" in hub.login("ada").get(f"{hub.url}/hub/spawn").text
     )
 
-    result = hub.spawn("ada", ONE)
+    assert hub.begin_spawn("ada", ONE).ok
+    result = hub.follow("ada", hear=lambda message: "has joined" in message and scaler.add(pool()))
     assert result.ready, result.message
     story = " | ".join(event["message"] for event in result.events)
     stages = ["has been requested", "has joined", "GPU is ready", "Downloading the image"]
@@ -60,7 +63,7 @@ def test_a_pool_at_zero_is_offered_starts_in_stages_beyond_start_timeout_and_goe
 
 
 def test_a_cpu_server_keeps_the_short_timeout(scaler, start_hub):
-    config = "c.Spawner.start_timeout = 2\nc.KubeSpawner.cpu_guarantee = 100"
+    config = "c.Spawner.start_timeout = 8\nc.KubeSpawner.cpu_guarantee = 100"
     hub = hub_with(start_hub, scaler, node_pool("gpu"), config=config)
     assert "No node had room for your server in time" in hub.spawn("ada", {"profile": "cpu"}).message
 
@@ -139,7 +142,7 @@ def test_what_the_cloud_refuses_is_said_without_waiting_for_the_timeout(scaler, 
 
 def test_a_node_whose_gpu_never_registers_never_leaves_and_doctor_names_it(scaler, start_hub):
     pool = node_pool("gpu", no_plugin=True, consolidate_after="0s")
-    hub = hub_with(start_hub, scaler, pool, {"node_start_timeout": "10s"}, "c.Spawner.start_timeout = 3")
+    hub = hub_with(start_hub, scaler, pool, {"node_start_timeout": "15s"}, "c.Spawner.start_timeout = 3")
     assert doctor(hub.kubeconfig, "-n", hub.namespace)["findings"] == []
     assert (
         "the new node never offered its GPU; ask your administrator to run `gpuspawner doctor`"

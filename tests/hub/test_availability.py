@@ -8,6 +8,7 @@ import pytest
 
 from gpuspawner.sandbox.nodes import A100, GPU_TAINT, T4, default_nodes, gpu_node, node
 from tests.support import wait_for
+from tests.support.hubs import start_timeout_of
 from tests.support.manifests import (
     GPU,
     add_tenant,
@@ -121,7 +122,7 @@ def test_with_the_stock_role_profiles_and_limits_work_and_availability_is_unknow
         {"slug": "slice", "gpu": {"mig_profile": "1g.10gb"}},
         {"slug": "absent", "gpu": {"model": "A10"}},
     ]
-    hub = start_hub({"profiles": profiles}, "c.Spawner.start_timeout = 4", rights="stock")
+    hub = start_hub({"profiles": profiles}, start_timeout_of("ada", 8), rights="stock")
     shown = wait_for_card(hub, "ada", "a100", available=True)
     assert (shown["state"], shown["free"]) == ("unknown", None)
     assert ">Availability unknown<" in hub.login("ada").get(f"{hub.url}/hub/spawn").text

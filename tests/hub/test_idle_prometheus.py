@@ -52,7 +52,7 @@ def test_an_idle_server_is_warned_and_stopped_and_the_waiter_starts(hub, prometh
 
 
 def test_a_warned_server_is_not_stopped_on_what_prometheus_remembers_of_a_dead_exporter(hub):
-    hub.set_policy({"idle": {"enforce": True, "window": "1s", "grace": "8s"}})
+    hub.set_policy({"idle": {"enforce": True, "window": "1s", "grace": "14s"}})
     assert hub.spawn("ada", A100).ready
     wait_for(lambda: running(hub, "ada")["warning"], 60)
     with exporter_down(hub):

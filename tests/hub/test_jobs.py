@@ -23,7 +23,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.manifests import add_tenant, card, env_of, mounts_of, pod_of, remove_pod
+from tests.support.manifests import add_tenant, card, env_of, mounts_of, pod_of, remove_pod, wait_for_card
 from tests.support.queueing import cli, join, queue, until_ready, usage
 
 NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
@@ -224,6 +224,7 @@ def test_a_job_that_a_node_turns_away_goes_to_another(hub, cluster):
         [*NODES, gpu_node("broken", T4, 1, annotations={REJECT_ANNOTATION: "it has no driver"})]
     )
     try:
+        wait_for_card(hub, "lee", "t4", free=2)
         job_id = submit(hub, "lee", profile="t4")
         assert finish(hub, cluster, job_id)["node"] == "t4"
         assert "broken" in {row["node"] for row in usage(hub, by="lease", user="lee")}

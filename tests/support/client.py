@@ -1,6 +1,7 @@
 """Use a hub as its users and its admin do: over HTTP."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -83,8 +84,10 @@ class HubClient:
         self.add_user(user)
         return self.api("POST", _server(user, server), token, json=options)
 
-    def follow(self, user: str, server: str = "", status: int = 202) -> Spawn:
-        """Read a spawn's progress to its end."""
+    def follow(
+        self, user: str, server: str = "", status: int = 202, hear: Callable[[str], object] = str
+    ) -> Spawn:
+        """Read a spawn's progress to its end. `hear` gets each message as it comes."""
 
         def progress() -> list[requests.Response]:
             response = self.api("GET", f"{_server(user, server)}/progress", stream=True)
@@ -94,7 +97,11 @@ class HubClient:
         with wait_for(progress, 10, f"a spawn of {user}'s to follow")[0] as response:
             if not response.ok:
                 return Spawn(False, _message(response), status)
-            events = [json.loads(line[5:]) for line in response.iter_lines() if line.startswith(b"data:")]
+            events = []
+            for line in response.iter_lines(chunk_size=None):
+                if line.startswith(b"data:"):
+                    events.append(json.loads(line[5:]))
+                    hear(events[-1].get("message", ""))
         last = events[-1] if events else {}
         if last.get("failed"):
             # The hub reports a failure a moment before it accepts the next spawn.

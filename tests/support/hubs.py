@@ -19,6 +19,12 @@ Policy = dict[str, Any] | str
 _numbers = itertools.count(1)
 
 
+def start_timeout_of(user: str, seconds: int) -> str:
+    """Configuration for one user alone, since on a busy machine the others might not start in time."""
+    hook = f"lambda s: s.user.name == {user!r} and setattr(s, 'start_timeout', {seconds})"
+    return f"c.Spawner.pre_spawn_hook = {hook}"
+
+
 class RunningHub(HubClient):
     def __init__(
         self,
