@@ -122,3 +122,21 @@ def test_events_of_one_second_are_read_in_the_order_that_they_were_written():
         event(10, lastTimestamp="2026-01-01T00:00:01Z"),
     ]
     assert scale_up.in_order(reversed(events)) == events
+
+
+def newest_first(*events):
+    """Written in the order given, within one second."""
+    second = {"lastTimestamp": "2026-01-01T00:00:00Z"}
+    return [{**e, **second, "metadata": {"resourceVersion": str(n)}} for n, e in enumerate(events)][::-1]
+
+
+def test_the_last_word_of_one_second_decides_however_the_events_are_listed():
+    refused, planned = karpenter(SOLD_OUT), nominated("a")
+    assert "no such GPU" in scale_up.verdict(POOL, Snapshot(), newest_first(planned, refused)).sentence
+    assert scale_up.verdict(POOL, Snapshot(), newest_first(refused, planned)) is None
+
+
+def test_a_pod_follows_the_claim_that_it_was_last_nominated_for():
+    launches = scale_up.Launches(POOL, Snapshot.of([claim("a"), claim("b", "VCPULimitExceeded")]))
+    assert "VCPULimitExceeded" in launches.error(newest_first(nominated("a"), nominated("b")))
+    assert launches.error(newest_first(nominated("b"), nominated("a"))) is None
