@@ -8,7 +8,6 @@ from typing import Any
 
 from jupyterhub import orm
 
-from ..cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ..rules.admission.budgets import group_budget, personal_budget
 from ..rules.admission.limits import Person
 from ..rules.inventory.scheduling import Json
@@ -120,10 +119,4 @@ class Duties:
         for uid, key in found.items():
             if now - self._orphaned_at.get(uid, now) >= runtime.policy.orphan_grace:
                 runtime.log.warning("Stopping the pod %s, for which the hub has no server", key[1])
-                runtime.books.explain(key, "orphan")
-                try:
-                    await runtime.api.call(
-                        "DELETE", path_of("pods", *key), body={"preconditions": {"uid": uid}}
-                    )
-                except (ApiError, *NETWORK_ERRORS) as error:
-                    runtime.log.warning("Cannot stop the pod %s: %r", key[1], error)
+                await runtime.stop_orphan(key, uid, "orphan")

@@ -9,7 +9,7 @@ from typing import Any
 from jupyterhub.app import JupyterHub
 
 from ..allocator import Allocator
-from ..cluster.api import Api
+from ..cluster.api import NETWORK_ERRORS, Api, ApiError, path_of
 from ..cluster.view import View
 from ..ledger.store import Store
 from ..ledger.writer import Ledger
@@ -28,6 +28,11 @@ from .spawning.tickets import Resumption
 KEEPER = "gpuspawner-keeper"
 
 _by_loop: dict[asyncio.AbstractEventLoop, "Runtime"] = {}
+
+
+async def until_the_hub_is_up() -> None:
+    while getattr(JupyterHub.instance(), "tornado_application", None) is None:
+        await asyncio.sleep(0.05)
 
 
 class Runtime:
@@ -108,6 +113,16 @@ class Runtime:
             timer = asyncio.get_running_loop().call_later(due - time.time(), self._room.set) if due else None
             # However busy the cluster, the queue takes no more than a fifth of the hub's time.
             await asyncio.sleep(4 * (time.perf_counter() - began))
+
+    async def stop_orphan(self, key: Key, uid: str, reason: str) -> bool:
+        """Whether the cluster agreed. `reason` goes in the ledger."""
+        self.books.explain(key, reason)
+        try:
+            await self.api.call("DELETE", path_of("pods", *key), body={"preconditions": {"uid": uid}})
+        except (ApiError, *NETWORK_ERRORS) as error:
+            self.log.warning("Cannot stop the pod %s: %r", key[1], error)
+            return False
+        return True
 
     def warn_once(self, sentence: str) -> None:
         if sentence not in self._said:

@@ -17,6 +17,7 @@ from ..rules.admission.request import Request
 from ..rules.inventory.stamps import Owner
 from .accounts import orphans
 from .problems import orphan_text
+from .runtime import until_the_hub_is_up
 from .spawner import GPUSpawner
 from .spawning.drafts import as_list
 from .spawning.menu import Menu
@@ -37,8 +38,7 @@ def start_with_hub() -> None:
 
 
 async def _attend(app: Any) -> None:
-    while getattr(app, "tornado_application", None) is None:
-        await asyncio.sleep(0.05)
+    await until_the_hub_is_up()
     if not issubclass(app.spawner_class, GPUSpawner):
         return
     # A full garbage collection walks all that the hub has imported, for a tenth of a second or more,

@@ -13,6 +13,7 @@ from ...rules.inventory.objects import Key, Pod
 from ...rules.inventory.stamps import Owner
 from ...rules.jobs.endings import Ending
 from ...rules.jobs.records import OUTPUT_BYTES, JobRecord
+from ..outages import is_outage
 from ..runtime import Runtime
 from .launch import JobLaunch
 
@@ -97,7 +98,7 @@ class Job:
             try:
                 return await request()
             except (ApiError, *NETWORK_ERRORS) as error:
-                if gives_up and isinstance(error, ApiError) and error.status < 500 and error.status != 429:
+                if gives_up and not is_outage(error):
                     raise
                 level = logging.WARNING if failures == 3 else logging.DEBUG
                 self.runtime.log.log(level, "Job %s keeps trying a request: %r", self.record.id, error)

@@ -21,7 +21,7 @@ from ...rules.jobs.orders import Order
 from ...rules.jobs.records import JobRecord, read_record
 from ...rules.wording import Refusal
 from ..accounts import account_of, holder_of
-from ..runtime import Runtime
+from ..runtime import Runtime, until_the_hub_is_up
 from .job import Job
 from .life import Life, clear_away
 
@@ -166,8 +166,7 @@ class Jobs:
 
     async def _load(self) -> None:
         await self._runtime.view.settled(None)
-        while getattr(JupyterHub.instance(), "tornado_application", None) is None:
-            await asyncio.sleep(0.05)
+        await until_the_hub_is_up()
         while True:
             try:
                 config_maps = [found async for found in self._objects.records()]

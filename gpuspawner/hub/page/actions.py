@@ -8,7 +8,6 @@ from jupyterhub.apihandlers.users import UserServerAPIHandler
 from tornado.web import HTTPError
 
 from ...allocator import Place
-from ...cluster.api import NETWORK_ERRORS, ApiError, path_of
 from ...rules.jobs.endings import Ending
 from ...rules.usage.deadlines import Deadline
 from ...rules.wording import Refusal
@@ -118,12 +117,8 @@ class ActionsHandler(_Handler):
         if not keys or not self.has_scope(MANAGE):
             raise HTTPError(409, "That server is not running; it may have just stopped.")
         uid = runtime.view.snapshot.notebooks[keys[0]].uid
-        try:
-            runtime.books.explain(keys[0], _BY_ADMIN)
-            await runtime.api.call("DELETE", path_of("pods", *keys[0]), body={"preconditions": {"uid": uid}})
-        except (ApiError, *NETWORK_ERRORS) as error:
-            self.log.warning("Cannot stop the pod %s: %r", keys[0][1], error)
-            raise HTTPError(503, "The cluster did not remove that pod; try again shortly.") from None
+        if not await runtime.stop_orphan(keys[0], uid, _BY_ADMIN):
+            raise HTTPError(503, "The cluster did not remove that pod; try again shortly.")
         self._journal.add(self, action)
 
     def _tell(self, action: Action, spawner: Any, news: str, sentence: str) -> None:
