@@ -85,7 +85,8 @@ class Bookkeeper:
             return
         known = self.usage.records.get(pod.uid)
         if not pod.requests:  # it has finished, and may stay in the cluster for long
-            if (last := known or record) and last.end is None:
+            # A terminating pod's lease has an end already, but only the latest that it could be.
+            if (last := known or record) and (last.end is None or (earlier and earlier.uid == pod.uid)):
                 self._close(last, pod, now)
         elif record:
             self._last_seen[key] = pod
@@ -99,7 +100,7 @@ class Bookkeeper:
         assert pod.notebook
         failure = pod.notebook.failure
         reason = self._reasons.pop(record.id, None) or (
-            f"pod ended: {failure.reason}" if failure else "pod removed"
+            f"pod ended: {failure.reason}" if failure and not pod.notebook.terminating else "pod removed"
         )
         if pod.notebook.job and not pod.notebook.terminating and (ending := ending_of(pod.notebook, None)):
             reason = reason if ending.cause == "removed" else f"job: {ending.cause}"

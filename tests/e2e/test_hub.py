@@ -6,6 +6,7 @@ One hub serves all the tests, and the last of them removes it.
 import re
 import secrets
 from copy import deepcopy
+from datetime import UTC, datetime
 
 import pytest
 
@@ -19,6 +20,7 @@ from tests.support import wait_for
 from tests.support.doctor import doctor
 from tests.support.jobs import ended, submit
 from tests.support.manifests import claims_of, home_of, offered, pod_of
+from tests.support.queueing import usage
 
 CPU, GPU, TWO_GPUS = {"profile": "cpu"}, {"profile": "gpu"}, {"profile": "gpu", "gpus": 2}
 VALUES = {
@@ -118,6 +120,18 @@ def test_two_users_get_different_gpus_and_a_third_gets_no_pod(hub):
     assert pod_of(hub, "carol") is None
     assert "Creating pod jupyter-alice" in hub.log()
     assert "Creating pod jupyter-carol" not in hub.log()
+
+
+def test_a_lease_ends_when_its_containers_do_and_not_with_their_grace(hub):
+    """A kubelet reports the pod as finished before it removes it, which the sandbox's nodes do not."""
+    hub.start(erin=GPU)
+    hub.core.delete_namespaced_pod("jupyter-erin", hub.namespace, grace_period_seconds=3600)
+
+    def ended_by_now():
+        rows = usage(hub, by="lease", user="erin") or []
+        return [row for row in rows if row["end"] and datetime.fromisoformat(row["end"]) <= datetime.now(UTC)]
+
+    assert [row["reason"] for row in wait_for(ended_by_now, 60)] == ["pod removed"]
 
 
 def test_a_cpu_server_sees_no_gpu_and_a_home_is_private_and_survives_a_restart(hub):
