@@ -14,7 +14,7 @@ from ...rules.jobs.orders import Order
 from ...rules.pods import failures
 from ...rules.wording import Refusal
 from ..accounts import holder_of
-from ..outages import unreachable
+from ..outages import is_outage, unreachable
 from .following import Following
 from .job import Job
 from .launch import JobLaunch
@@ -91,9 +91,9 @@ class Life:
         job = self._job
         try:
             job.uid = await job.objects.add_record(job.record.config_map(job.owner))
-        except ApiError as error:
-            raise failures.rejection("job", error.message) from None
-        except NETWORK_ERRORS:
+        except (ApiError, *NETWORK_ERRORS) as error:
+            if isinstance(error, ApiError) and not is_outage(error):
+                raise failures.rejection("job", error.message) from None
             # It may have arrived, and would then be run after the next restart.
             self._runtime.in_background(job.insist(lambda: job.objects.remove_record(job.record.id)))
             raise unreachable() from None
