@@ -17,5 +17,6 @@ def test_the_promises_hold_through_every_kind_of_fault(cluster, start_hub):
 
 def test_a_planted_bug_is_caught(cluster, start_hub):
     bug = Path(benchmarks.soak.__file__).with_name("planted_bug.py").read_text()
-    plan = Plan(seed=2, operations=20, rate=20, fault_every=0, config=bug, **SHORT)
+    # Several users pass their limits with this seed, so no one interleaving decides it.
+    plan = Plan(seed=6, operations=100, rate=20, fault_every=0, config=bug, **SHORT | {"users": 40})
     assert soak(cluster, start_hub, plan).findings["limits"]
