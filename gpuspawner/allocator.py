@@ -102,7 +102,7 @@ class Allocator:
         for held in sorted(self._reservations.values(), key=lambda held: held.grant.pool is not None):
             if held.lease.id not in seen:
                 leases.append(held.lease)
-            if where := landing(held.grant, self._snapshot, reserved):
+            if where := landing(held.request, held.grant, self._snapshot, reserved):
                 reserved[where].update(held.grant.needs)
             limit = held.request.time_limit
             by_pod[held.request.pod].append(
@@ -133,7 +133,7 @@ class Allocator:
         )
         for held in self._reservations.values():
             lapsed = held.lapses_at is not None and held.lapses_at <= self._clock()
-            if not lapsed and (where := landing(held.grant, self._snapshot, room)):
+            if not lapsed and (where := landing(held.request, held.grant, self._snapshot, room)):
                 room[where].update(held.grant.needs)
         return dict(room)
 

@@ -40,7 +40,8 @@ def run_smoke(core: Any, evidence: Evidence, timeout: int, new_nodes: bool) -> l
         try:
             trial = smoke.plan(gpu, evidence, reserved, name, check_command(), timeout + _REMOVAL, new_nodes)
             trials.append(trial)
-            reserved[landing(trial.grant, evidence.snapshot, reserved) or ""].update(trial.grant.needs)
+            where = landing(trial.request, trial.grant, evidence.snapshot, reserved)
+            reserved[where or ""].update(trial.grant.needs)
         except NotChecked as gap:
             outcomes.append(gap)
     if not trials:

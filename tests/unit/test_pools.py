@@ -1,5 +1,7 @@
 """Pools and their ceilings, as pure rules."""
 
+from dataclasses import replace
+
 import pytest
 from click.testing import CliRunner
 
@@ -8,7 +10,7 @@ from gpuspawner.cli import main
 from gpuspawner.rules.admission.availability import ask, availability
 from gpuspawner.rules.admission.decision import Situation
 from gpuspawner.rules.admission.pools import pool_types
-from gpuspawner.rules.admission.request import Grant
+from gpuspawner.rules.admission.request import Grant, Reach
 from gpuspawner.rules.inventory.snapshot import Snapshot
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support.autoscaling import node_pool
@@ -116,13 +118,13 @@ def test_check_warns_that_a_time_sliced_profile_never_scales_up(tmp_path):
     assert output.count("never starts a node") == 1 and "The profile shared" in output
 
 
-def held_for_four(four_gpus, ceiling):
+def held_for_four(four_gpus, ceiling, reach=()):
     """One of its GPUs is taken, and the pool may start a node of one GPU, but none of four."""
     snapshot = Snapshot.of([four_gpus, node_pool("gpu", gpus=ceiling), pod("other", "held", {GPU: 1})])
     allocator = Allocator(snapshot, HUB, lambda: (ROOMY, None), lambda: 100)
     allocator.join(request(person("large"), 4), lambda: None, 0)
     assert allocator.held_nodes == ["held"]
-    return allocator, allocator.join(request(person("small")), lambda: None, 1)
+    return allocator, allocator.join(replace(request(person("small")), reach=reach), lambda: None, 1)
 
 
 def test_a_grant_of_a_new_node_is_not_moved_to_a_held_one():
@@ -131,9 +133,19 @@ def test_a_grant_of_a_new_node_is_not_moved_to_a_held_one():
     assert (grant.node, grant.pool.name) == (None, "gpu")
 
 
-def test_no_node_is_started_for_a_pod_that_the_scheduler_would_put_on_a_held_one():
+def pools_own_node():
     alone = ask(request(), Situation(ROOMY, Snapshot.of([node_pool("gpu")])))
     member = gpu_node("held", T4, 4)
-    member["metadata"]["labels"] |= dict(alone.offer.selector)
-    _, small = held_for_four(member, ceiling=6)
+    member["metadata"]["labels"] |= dict(alone.offer.selector) | {ZONE: "a"}
+    return member
+
+
+def test_a_home_in_another_zone_gets_a_new_node_and_takes_no_room_on_the_held_one():
+    home = Reach(({"matchExpressions": [rule(ZONE, "b")]},), "your home is in zone b", "ask")
+    allocator, small = held_for_four(pools_own_node(), ceiling=6, reach=(home,))
+    assert list(allocator.granted().reserved) == [small.outcome.grant.pool.key]
+
+
+def test_no_node_is_started_for_a_pod_that_the_scheduler_would_put_on_a_held_one():
+    _, small = held_for_four(pools_own_node(), ceiling=6)
     assert small.outcome is None and "are held for an earlier request" in small.standing.refusal.sentence

@@ -193,7 +193,7 @@ def _on_a_new_node(request: Request, now: Situation, sizer: Sizer, otherwise: Re
             too_many = too_many or refusal
         elif not under_ceiling(opening, request.count, now.snapshot, now.reserved):
             full = full or f"Every GPU that the pool {opening.pool.name} may have is in use"
-        elif would_take_held_room(grant, now.snapshot, now.reserved, now.held_room):
+        elif would_take_held_room(request, grant, now.snapshot, now.reserved, now.held_room):
             full = full or f"The free GPUs of the pool {opening.pool.name} are held for an earlier request"
         else:
             return grant

@@ -11,7 +11,7 @@ from ..inventory.labels import MACHINE, Offer
 from ..inventory.machines import Machine
 from ..inventory.models import known_model, nominal_gb
 from ..inventory.objects import Node
-from ..inventory.scheduling import required_terms, selects
+from ..inventory.scheduling import matches_any, required_terms, selects
 from ..inventory.snapshot import Snapshot
 from ..inventory.spot import SPOT_TOLERATIONS, suits
 from ..policy.model import Policy
@@ -185,28 +185,37 @@ def under_ceiling(opening: Opening, count: int, snapshot: Snapshot, reserved: Re
     return not more or all(after[name] <= limit for name, limit in pool.limits.items() if name in after)
 
 
-def landing(grant: Grant, snapshot: Snapshot, reserved: Reserved) -> str | None:
+def landing(request: Request, grant: Grant, snapshot: Snapshot, reserved: Reserved) -> str | None:
     """Where a grant takes room: its node, the node that has arrived for it, or else its pool."""
     if grant.pool is None or grant.offer is None:
         return grant.node
-    arrived = (n for n in members(grant.pool, snapshot) if _takes(n, grant, free_on(n, snapshot, reserved)))
-    return next((node.name for node in arrived), grant.pool.key)
+    for node in members(grant.pool, snapshot):
+        if _takes(node, request, grant, free_on(node, snapshot, reserved)):
+            return node.name
+    return grant.pool.key
 
 
-def would_take_held_room(grant: Grant, snapshot: Snapshot, reserved: Reserved, held: Reserved) -> bool:
+def would_take_held_room(
+    request: Request, grant: Grant, snapshot: Snapshot, reserved: Reserved, held: Reserved
+) -> bool:
     """A pod that is to start a node may name none to avoid, so the scheduler would put it on a held one."""
     for name in held.keys() & snapshot.nodes.keys():
         free = Counter(free_on(snapshot.nodes[name], snapshot, reserved))
         free.update(held[name])
-        if _takes(snapshot.nodes[name], grant, free):
+        if _takes(snapshot.nodes[name], request, grant, free):
             return True
     return False
 
 
-def _takes(node: Node, grant: Grant, free: Mapping[str, int]) -> bool:
+def _takes(node: Node, request: Request, grant: Grant, free: Mapping[str, int]) -> bool:
     assert grant.offer
     wanted: Mapping[str, str | None] = dict(grant.offer.selector)
-    return not node.closed and not lacking(grant.needs, free) and wanted.items() <= node.labels.items()
+    return (
+        not (node.closed or lacking(grant.needs, free))
+        and wanted.items() <= node.labels.items()
+        and selects(request.spec, node.name, node.labels)
+        and all(matches_any(reach.terms, node.name, node.labels) for reach in request.reach)
+    )
 
 
 def pool_warnings(policy: Policy, snapshot: Snapshot) -> list[str]:

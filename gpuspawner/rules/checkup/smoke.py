@@ -7,7 +7,7 @@ from ..admission.capacity import Reserved
 from ..admission.decision import Situation, decide
 from ..admission.pools import pool_types
 from ..admission.profiles import ANY_GPU, matches, matching_types
-from ..admission.request import Grant
+from ..admission.request import Grant, Request
 from ..inventory.gpu_types import GpuType, vendor
 from ..inventory.scheduling import Json
 from ..pods.placement import PROTECTION, place, sized
@@ -23,6 +23,7 @@ LABEL = "gpuspawner/smoke-test"
 @dataclass(frozen=True)
 class Trial:
     type: GpuType
+    request: Request
     grant: Grant
     pod: Json
 
@@ -95,7 +96,9 @@ def plan(
             "labels": {LABEL: "true"},
             "annotations": PROTECTION,
         }
-        return Trial(gpu, grant, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        return Trial(
+            gpu, request, grant, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        )
     raise NotChecked(f"{gpu.name} was skipped. {refusals[0]}")
 
 
