@@ -37,6 +37,7 @@ from .spawning.refusals import discount_failure, refusing
 from .spawning.tickets import STATE_KEY, Ticket, save_state
 
 _NO_TIMEOUT = 10**8
+_REMOVAL_SECONDS = 10
 
 
 class GPUSpawner(SourceSettings, KubeSpawner):
@@ -297,16 +298,27 @@ class GPUSpawner(SourceSettings, KubeSpawner):
         # Shielded, since all spawners share the first list, and a cancelled spawn would end it.
         return await asyncio.shield(super()._start_reflector(kind, patient(reflector_class), *args, **kwargs))
 
+    @property
+    def _has_run(self) -> bool:
+        return bool(self.pod_start and self.pod_start.running)
+
     async def poll(self) -> int | None:
         if self.launch is None and self.ticket:
             return await poll_interrupted(self)
-        if self.launch and not (self.pod_start and self.pod_start.running):
-            # With no pod of its own running, whatever has the pod's name is not for the hub to stop.
-            return None if self._spawn_pending and not self._stop_pending else 0
+        if self.launch and not self._has_run:
+            return None if self._spawn_pending or self._stop_pending else 0
         status: int | None = await super().poll()
         return status
 
     async def stop(self, now: bool = False) -> None:
+        if (launch := self.launch) and not self._has_run:
+            # Not KubeSpawner's way, since whatever has the pod's name may be someone else's.
+            attempt, self.pod_start = self.pod_start, None
+            if attempt:
+                await attempt.finish()
+            if launch.removals:  # before the hub forgets the server, or a kill would leave an orphan
+                await asyncio.wait(launch.removals, timeout=_REMOVAL_SECONDS)
+            return
         key, books = (self.namespace, self.pod_name), self.runtime.books
         if deadline := books.explain(key, "stopped"):
             self.last_stop = deadline.afterwards

@@ -13,7 +13,7 @@ from gpuspawner.cluster import api
 from gpuspawner.hub.spawning.tickets import STATE_KEY
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
-from tests.support.manifests import home_of
+from tests.support.manifests import home_of, pod_of
 
 ONE = {"profile": "t4"}
 FORBIDDEN = "/api/v1/namespaces/kube-system/configmaps"
@@ -41,12 +41,19 @@ class SlowToCleanUp(GPUSpawner):
             open(self.name, "w").close()
             await asyncio.sleep(0.05)
         return await super().poll()
+    async def run_post_stop_hook(self):
+        while self.user.name == "quitter" and not os.path.exists("finish-stopping"):
+            open("server-is-forgotten", "w").close()
+            await asyncio.sleep(0.05)
+        await super().run_post_stop_hook()
 c.JupyterHub.spawner_class = SlowToCleanUp
-def unpullable(spawner, pod):
+def never_starts(spawner, pod):
     if spawner.user.name == "refused":
         pod.spec.containers[0].image = "registry.invalid/none:1"
+    if spawner.user.name == "quitter":
+        pod.spec.scheduler_name = "nobody"
     return pod
-c.KubeSpawner.modify_pod_hook = unpullable
+c.KubeSpawner.modify_pod_hook = never_starts
 """
 
 
@@ -94,6 +101,20 @@ def test_a_refused_request_is_not_left_for_the_next_hub_to_resume(hub):
     wait_for(lambda: not hub.pods(), 60)
     # It names the hook's image, and not the profile's.
     wait_for(lambda: "The image registry.invalid/none:1 could not be downloaded" in hub.log())
+
+
+def test_a_cancelled_spawns_pod_goes_before_the_hub_forgets_the_server(hub):
+    """A hub that was killed in between would leave the GPU to an orphan."""
+    assert hub.begin_spawn("quitter", ONE).ok
+    wait_for(lambda: pod_of(hub, "quitter"), 60)
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(hub.stop, "quitter")
+        try:
+            wait_for((hub.folder / "server-is-forgotten").exists, 60)
+            assert pod_of(hub, "quitter") is None
+        finally:
+            (hub.folder / "finish-stopping").touch()
+    stopping.result()
 
 
 def test_an_api_server_that_will_not_say_that_it_is_ready_is_doubted_from_the_first(hub):

@@ -41,6 +41,7 @@ class Launch:
         self.keeps_ticket = False
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.steered: bool | None = None  # whether a CPU pod was sent near GPUs for its new home's sake
+        self.removals: list[asyncio.Task[None]] = []  # of its pods that never ran
         self._setbacks = 0
 
     def announce(self) -> None:

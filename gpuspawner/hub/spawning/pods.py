@@ -177,7 +177,7 @@ class PodStart:
             raise answer
 
     async def finish(self, patience: float = 0.5) -> None:
-        """Remove a pod that never ran: the hub skips `stop` for one that failed or is still unseen.
+        """Remove a pod that never ran, even one whose creation is still under way.
 
         Then wait for our watch to lose it, so that the user's very next request does not find it counted.
         """
@@ -185,7 +185,7 @@ class PodStart:
         if self._creating and not self.running:
             self._runtime.books.explain(key, "did not start")
             self._runtime.books.interrupted.pop(key, None)
-            self._runtime.in_background(self._remove_unwanted(self._creating))
+            self._launch.removals.append(self._runtime.in_background(self._remove_unwanted(self._creating)))
         if self.uid and self._launch.grant.count:
             await self._runtime.view.until(key, lambda pod: pod is None or pod.uid != self.uid, patience)
 
