@@ -29,6 +29,7 @@ class Bookkeeper:
         self._following = False
         self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
         self._reasons: dict[str, str] = {}
+        self._missed: asyncio.Queue[Record] = asyncio.Queue()  # as they were before their pods vanished
         self.usage = Usage()
         self.endings: Counter[str] = Counter()  # by reason, since the hub started
         self.loaded = asyncio.Event()
@@ -74,7 +75,9 @@ class Bookkeeper:
         earlier = self._last_seen.pop(key, None)
         if earlier and (pod is None or pod.uid != earlier.uid):
             self._note_interruption(key, earlier)
-            self._close(self.usage.records[earlier.uid], earlier, now)
+            if (open_record := self.usage.records[earlier.uid]).end is None:
+                self._missed.put_nowait(open_record)
+            self._close(open_record, earlier, now)
         if pod and (earlier is None or earlier.uid != pod.uid) and pod.requests:
             self.interrupted.pop(key, None)
         elif pod and earlier and pod.notebook and (pod.notebook.terminating or not pod.requests):
@@ -124,7 +127,7 @@ class Bookkeeper:
         for key, pod in list(self._view.snapshot.notebooks.items()):
             self.saw(key, pod)
         await self._close_unseen()  # those of the spool, which must not wait for the database
-        await asyncio.gather(self._keep_loaded(), self._keep_alive())
+        await asyncio.gather(self._keep_loaded(), self._keep_alive(), self._correct_missed())
 
     def _span(self) -> float:
         """How far back budgets and fair share look."""
@@ -159,15 +162,26 @@ class Bookkeeper:
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=_UNSEEN))
         for record in gone:
-            times = [record.seen]
-            path = path_of("events", record.pod.partition("/")[0])
-            with suppress(ApiError, *NETWORK_ERRORS):
-                async for page in self._api.pages(
-                    path, fields=f"involvedObject.uid={record.id},reason=Killing"
-                ):
-                    stamps = (parse_time(event.get("lastTimestamp")) for event in page.get("items") or ())
-                    times += [stamp.timestamp() for stamp in stamps if stamp]
-            self._put(replace(record, end=max(times), reason=_UNSEEN))
+            self._put(replace(record, end=max(record.seen, await self._killed_at(record)), reason=_UNSEEN))
+
+    async def _correct_missed(self) -> None:
+        """A broken watch shows late that a pod has gone, so the kubelet's time for that is better."""
+        while True:
+            before = await self._missed.get()
+            killed, record = await self._killed_at(before), self.usage.records.get(before.id)
+            # A much earlier event is that of a container's restart.
+            if record and record.end and before.seen - _HEARTBEAT_SECONDS <= killed < record.end:
+                end = max(record.start, killed)
+                self._put(replace(record, end=end, seen=end))
+
+    async def _killed_at(self, record: Record) -> float:
+        """When the kubelet last began to stop one of its containers, or 0 if that is not known."""
+        times, path = [0.0], path_of("events", record.pod.partition("/")[0])
+        with suppress(ApiError, *NETWORK_ERRORS):
+            async for page in self._api.pages(path, fields=f"involvedObject.uid={record.id},reason=Killing"):
+                stamps = (parse_time(event.get("lastTimestamp")) for event in page.get("items") or ())
+                times += [stamp.timestamp() for stamp in stamps if stamp]
+        return max(times)
 
     async def _keep_alive(self) -> None:
         while True:

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
+import psutil
 import pytest
 from aiohttp import ClientConnectorError
 from kubernetes_asyncio import config
@@ -14,6 +17,7 @@ from gpuspawner.hub.spawning.tickets import STATE_KEY
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.manifests import home_of, pod_of
+from tests.support.queueing import usage
 
 ONE = {"profile": "t4"}
 FORBIDDEN = "/api/v1/namespaces/kube-system/configmaps"
@@ -130,6 +134,30 @@ def test_an_api_server_that_will_not_say_that_it_is_ready_is_doubted_from_the_fi
             return refused.value.status
 
     assert (asyncio.run(status()), asyncio.run(status("unknown"))) == (403, 503)
+
+
+def test_a_lease_whose_pod_went_while_the_watch_was_broken_ends_when_the_pod_did(hub, cluster):
+    assert hub.spawn("missed", ONE).ready
+    process = psutil.Process(hub.hub.pid)
+    process.suspend()
+    try:
+        # A later change, so that the hub's watch cannot be resumed after the restart.
+        cluster.core.create_namespaced_config_map(hub.namespace, {"metadata": {"name": "later"}})
+        cluster.restart_api_server()
+        cluster.core.delete_namespaced_pod("jupyter-missed", hub.namespace)
+        wait_for(lambda: not hub.pods(), 60)
+        gone = datetime.now(UTC)
+        time.sleep(2)
+    finally:
+        process.resume()
+
+    def ends():
+        return [
+            datetime.fromisoformat(r["end"]) for r in usage(hub, by="lease", user="missed") or () if r["end"]
+        ]
+
+    wait_for(lambda: any(end <= gone for end in ends()), 60)
+    hub.stop("missed")
 
 
 def test_a_hub_that_starts_during_an_outage_keeps_its_servers_and_doubts_the_first_refusals(
