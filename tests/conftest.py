@@ -153,9 +153,11 @@ def inbox():
 # Playwright keeps an event loop running on this thread, which must not outlast its module.
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     from tests.support.chromium import launch
+    from tests.support.pages import PATIENCE
 
+    expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright, contextlib.closing(launch(playwright)) as chromium:
         yield chromium

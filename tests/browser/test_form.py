@@ -58,14 +58,14 @@ def test_it_refreshes_itself_and_keeps_what_the_user_chose(browser, hub, cluster
     count.focus()
     expect(page.get_by_role("radio", name="A100")).to_be_checked()
     add_tenant(cluster, "one", "a100-1", {GPU: 4})
-    expect(page.get_by_text("4 of 8 free")).to_be_visible(timeout=30_000)
+    expect(page.get_by_text("4 of 8 free")).to_be_visible()
     expect(count).to_have_value("2")
     expect(count).to_be_focused()
     expect(page.get_by_role("radio", name="A100")).to_be_checked()
 
     try:
         hub.set_policy({**POLICY, "limits": {"default": {"gpus": 0}}})
-        expect(page.get_by_role("radio", name="A100")).to_be_disabled(timeout=30_000)
+        expect(page.get_by_role("radio", name="A100")).to_be_disabled()
         expect(page.locator("[name=profile]:checked")).to_have_count(0)
     finally:
         hub.set_policy(POLICY)

@@ -15,7 +15,6 @@ from tests.support.client import new_session
 from tests.support.pages import log_in
 from tests.support.queueing import backdate, queue
 
-SLOW = 90_000
 GROUP = "<img src=x onerror=alert(1)>"
 POLICY = {
     "profiles": [{"slug": "a100", "gpu": {"model": "A100"}, "max_run_time": "8h"}],
@@ -97,8 +96,8 @@ def lab(hub, browser):
     # Time left must not depend on the researcher's clock.
     page.add_init_script("{ const now = Date.now; Date.now = () => now() + 3 * 3600e3; }")
     page.goto(f"{hub.url}/user/ada/thesis/lab")
-    expect(page.locator(".gpuspawner-item")).to_be_visible(timeout=SLOW)
-    expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=SLOW)
+    expect(page.locator(".gpuspawner-item")).to_be_visible()
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
     return page
 
 
@@ -107,8 +106,8 @@ def page(lab, hub, folder):
     yield lab
     assert [error for error in lab.errors if "gpuspawner" in error] == []
     set_policy(folder)
-    expect(warning(lab)).to_be_hidden(timeout=SLOW)
-    expect(lab).not_to_have_title(re.compile("⚠"), timeout=SLOW)
+    expect(warning(lab)).to_be_hidden()
+    expect(lab).not_to_have_title(re.compile("⚠"))
 
 
 def item(page):
@@ -127,7 +126,7 @@ def test_the_status_bar_shows_gpu_budget_and_time_left(page, hub):
     backdate(hub, "ada", 150, "thesis")
     set_load(hub, 87)
     text = r"^1 × A100 40 GB at 87% · budget 17\.[45] GPU-h · 5 h 2\d min left$"
-    expect(item(page)).to_have_text(re.compile(text), timeout=SLOW)
+    expect(item(page)).to_have_text(re.compile(text))
     details = item(page).get_attribute("title")
     assert "You hold 1 of the 1 GPU allowed." in details and "GPU memory: " in details
     expect(warning(page)).to_be_hidden()
@@ -142,24 +141,24 @@ def test_an_idle_server_is_warned_and_can_be_kept_as_often_as_the_policy_allows(
     set_load(hub, 0)
     set_policy(folder, idle=idle)
     keep = warning(page).get_by_role("button", name="Keep it")
-    expect(warning(page)).to_contain_text("You can keep it 2 more times.", timeout=SLOW)
+    expect(warning(page)).to_contain_text("You can keep it 2 more times.")
     expect(warning(page)).to_contain_text(re.compile("This server stops in 1[2-5] min.*idle"))
     if path := os.environ.get("SCREENSHOT"):
         page.get_by_role("button", name="No", exact=True).click()  # JupyterLab's question about its news
-        expect(page.get_by_text("Jupyter news")).to_be_hidden(timeout=SLOW)
+        expect(page.get_by_text("Jupyter news")).to_be_hidden()
         page.screenshot(path=path)
 
     page.route("**/gpuspawner/keep*", lambda route: route.fulfill(body="A proxy's error page"), times=1)
     keep.click()
-    expect(warning(page)).to_contain_text("Your server did not answer", timeout=SLOW)
+    expect(warning(page)).to_contain_text("Your server did not answer")
 
     keep.click()
-    expect(page.get_by_text("you can do that once more")).to_be_visible(timeout=SLOW)
-    expect(warning(page)).to_contain_text("You can keep it once more.", timeout=SLOW)
+    expect(page.get_by_text("you can do that once more")).to_be_visible()
+    expect(warning(page)).to_contain_text("You can keep it once more.")
     set_policy(folder, idle=idle | {"keep_for": "1h"})
-    with page.expect_response(re.compile("gpuspawner/keep"), timeout=SLOW):
+    with page.expect_response(re.compile("gpuspawner/keep")):
         keep.click()
-    expect(warning(page)).to_be_hidden(timeout=SLOW)
+    expect(warning(page)).to_be_hidden()
     (row,) = queue(hub)["running"]
     assert (row["warning"], row["keeps_left"]) == (None, 0) and row["kept_until"]
 
@@ -171,14 +170,14 @@ def test_an_idle_server_is_warned_and_can_be_kept_as_often_as_the_policy_allows(
 def test_a_time_limit_is_warned_of_and_cannot_be_kept(page, hub, folder):
     backdate(hub, "ada", 150, "thesis")
     set_policy(folder, profiles=[{**POLICY["profiles"][0], "max_run_time": "2h"}])
-    expect(warning(page)).to_contain_text("Its profile may run for 2 hours at most", timeout=SLOW)
+    expect(warning(page)).to_contain_text("Its profile may run for 2 hours at most")
     expect(item(page)).to_contain_text(re.compile(r"stops in (2\d|30) min"))
     expect(page).to_have_title(re.compile("^⚠ [^⚠]"))
     expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all"])
 
     warning(page).get_by_role("button", name="Dismiss").click()
     for _ in range(2):
-        with page.expect_response(re.compile("gpuspawner/status"), timeout=SLOW):
+        with page.expect_response(re.compile("gpuspawner/status")):
             pass
     expect(warning(page)).to_be_hidden()
     item(page).click()
@@ -188,7 +187,7 @@ def test_a_time_limit_is_warned_of_and_cannot_be_kept(page, hub, folder):
 def test_a_spent_budget_is_warned_of_with_markup_as_text(page, hub, folder):
     backdate(hub, "ada", 150, "thesis")
     set_policy(folder, limits={"groups": {GROUP: {"total_gpu_hours": 1}}})
-    expect(warning(page)).to_contain_text(f"The budget of your group {GROUP}", timeout=SLOW)
+    expect(warning(page)).to_contain_text(f"The budget of your group {GROUP}")
     expect(warning(page).locator("img")).to_have_count(0)
     expect(item(page)).to_contain_text("budget 0 GPU-h")
     expect(warning(page).get_by_role("button", name="Keep it")).to_be_hidden()
@@ -221,10 +220,10 @@ def test_it_is_quiet_while_the_hub_is_down_and_on_a_hub_without_gpuspawner(page,
     """Last, because the server takes a quarter of an hour to ask such a hub again."""
     (folder / "down").touch()
     os.kill(hub.details()["hub_pid"], signal.SIGKILL)
-    expect(item(page)).to_have_attribute("title", re.compile("The hub is not answering"), timeout=SLOW)
+    expect(item(page)).to_have_attribute("title", re.compile("The hub is not answering"))
     expect(item(page)).to_contain_text("A100")
     expect(warning(page)).to_be_hidden()
 
     (folder / "no-api").touch()
     (folder / "down").unlink()
-    expect(item(page)).to_be_hidden(timeout=SLOW)
+    expect(item(page)).to_be_hidden()

@@ -22,9 +22,7 @@ def hub(start_module_hub):
     assert hub.spawn(MARKUP, SMALL).ready and hub.spawn("member", BIG | {"gpus": 2}).ready
     make_busy(hub, "member", percent=80)
     until_state(hub, MARKUP, "idle")
-    expect.set_options(timeout=60_000)
-    yield hub
-    expect.set_options(timeout=None)
+    return hub
 
 
 @pytest.fixture

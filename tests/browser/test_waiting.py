@@ -8,7 +8,6 @@ from tests.support.pages import log_in
 from tests.support.queueing import join, line
 
 ONE = {"profile": "t4"}
-SLOW = 60_000
 
 
 def test_the_place_in_line_falls_and_the_server_starts_by_itself(start_hub, browser):
@@ -18,7 +17,7 @@ def test_the_place_in_line_falls_and_the_server_starts_by_itself(start_hub, brow
 
     leaver = log_in(browser, hub, "leaver")
     leaver.goto(f"{hub.url}/hub/spawn/leaver/named?profile=t4")
-    expect(leaver.locator("#progress-message")).to_contain_text("You are number 2 in line", timeout=SLOW)
+    expect(leaver.locator("#progress-message")).to_contain_text("You are number 2 in line")
 
     page = log_in(browser, hub, "ada")
     expect(page.get_by_text("2 requests are in line")).to_be_visible()
@@ -26,14 +25,14 @@ def test_the_place_in_line_falls_and_the_server_starts_by_itself(start_hub, brow
     page.get_by_role("radio", name="T4").check()
     page.get_by_role("button", name="Start").click()
     message = page.locator("#progress-message")
-    expect(message).to_contain_text("You are number 3 in line for T4 16 GB.", timeout=SLOW)
+    expect(message).to_contain_text("You are number 3 in line for T4 16 GB.")
     expect(message).to_contain_text("Estimated wait: unknown.")
 
     leaver.get_by_role("button", name="Leave the line").click()
     wait_for(lambda: line(hub) == ["ahead", "ada"], 30)
-    expect(message).to_contain_text("You are number 2 in line", timeout=SLOW)
+    expect(message).to_contain_text("You are number 2 in line")
     hub.stop("holder")
-    expect(message).to_contain_text("You are number 1 in line", timeout=SLOW)
+    expect(message).to_contain_text("You are number 1 in line")
     assert hub.follow("ahead").ready
     hub.stop("ahead")
-    page.wait_for_url("**/user/ada/**", timeout=SLOW)
+    page.wait_for_url("**/user/ada/**")

@@ -1,9 +1,13 @@
 """Use a hub's pages in a browser."""
 
+# In milliseconds. Beside the other workers, a browser can be six times slower than alone.
+PATIENCE = 180_000
+
 
 def log_in(browser, hub, user, landing=None, **context):
     """A page in a browser profile of its own, just after logging in."""
     page = browser.new_context(**context).new_page()
+    page.set_default_timeout(PATIENCE)
     page.goto(f"{hub.url}/hub/login" + (f"?next=/hub/{landing}" if landing else ""))
     page.get_by_label("Username").fill(user)
     page.get_by_label("Password").fill(hub.password)
