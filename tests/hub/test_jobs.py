@@ -210,12 +210,11 @@ def test_a_full_quota_and_a_node_that_turns_pods_away_fail_no_job_of_a_sweep(hub
         wait_for(lambda: any("turned your job away" in (job(hub, x)["message"] or "") for x in sweep), 60)
     finally:
         reject(None)
-    for _ in sweep:
-        finish(
-            hub,
-            cluster,
-            wait_for(lambda: next((x for x in sweep if job(hub, x)["state"] == "running"), None), 60),
-        )
+    # All may end at once, since which of them gets the GPU next is open.
+    for job_id in sweep:
+        (home(hub, cluster, "big") / job_id).touch()
+    for job_id in sweep:
+        until(hub, job_id, "succeeded")
     assert sorted(runs(hub, cluster, "big")) == sorted([first, *sweep])
 
 

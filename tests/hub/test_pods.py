@@ -208,7 +208,8 @@ def test_a_quota_rejection_is_one_sentence_with_resource_use_and_limit(hub, clus
 def test_progress_is_in_plain_words(hub, cluster):
     cluster.set_nodes([gpu_node("slow", T4, 1, annotations={"sandbox.gpuspawner/start-delay": "8"})])
     wait_for_card(hub, "ada", "t4", total=1)
-    messages = [event["message"] for event in hub.spawn("ada", {"profile": "t4"}).events]
+    # A new user, as KubeSpawner can drop an event from the second in which an earlier pod had its last.
+    messages = [event["message"] for event in hub.spawn("reader", {"profile": "t4"}).events]
     assert {"Reserved 1 x T4 16 GB.", "Starting on node slow."} <= set(messages)
     assert not any("[Normal]" in message for message in messages)
 
