@@ -13,9 +13,12 @@ COMMANDS = {
     "jobs": "List your jobs, read their output, or cancel them.",
     "keep": "Keep a server that is about to be stopped for being idle.",
     "maintenance": "Clear a node of GPU work for a time.",
+    "pause": "Save your notebooks' variables, and stop the server.",
     "reserve": "Reserve GPUs for a time, or list and cancel reservations.",
+    "resume": "Start a paused server, with its variables.",
     "run": "Run a command or a notebook on a GPU, as a job.",
     "status": "Show your GPUs, your place in line and your budget.",
+    "switch": "Move a server to other GPUs, with its variables.",
     "usage": "Report GPU-hours.",
 }
 

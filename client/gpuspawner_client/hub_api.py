@@ -73,9 +73,16 @@ class HubApi:
     def text(self, method: str, path: str, query: dict[str, str] | None = None, **options: Any) -> str:
         return self.content(method, path, query, **options).decode()
 
-    def json(self, method: str, path: str, query: dict[str, str] | None = None, body: Any = None) -> Any:
+    def json(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None = None,
+        body: Any = None,
+        timeout: float = 30,
+    ) -> Any:
         try:
-            return json.loads(self.text(method, path, query, body=body))
+            return json.loads(self.text(method, path, query, body=body, timeout=timeout))
         except ValueError:
             raise HubError(f"{self._url} is not a hub's API; it should end in /hub/api.") from None
 

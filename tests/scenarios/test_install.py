@@ -14,7 +14,20 @@ import pytest
 from tests.support.client import new_session
 
 CHECKOUT = Path(__file__).parents[2]
-RESEARCHERS = {"gpu-check", "grant", "jobs", "keep", "maintenance", "reserve", "run", "status", "usage"}
+RESEARCHERS = {
+    "gpu-check",
+    "grant",
+    "jobs",
+    "keep",
+    "maintenance",
+    "pause",
+    "reserve",
+    "resume",
+    "run",
+    "status",
+    "switch",
+    "usage",
+}
 FOR_JUPYTER = [
     "share/jupyter/labextensions/jupyterlab-gpuspawner/lib/plugin.js",
     "etc/jupyter/jupyter_server_config.d/jupyterlab_gpuspawner.json",

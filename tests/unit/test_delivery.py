@@ -102,7 +102,10 @@ def test_every_command_needs_only_python_and_ignores_the_users_packages(root, pa
 
     names = [line.split()[0] for line in run("--help").stdout.partition("Commands:\n")[2].splitlines()]
 
-    assert names == ["gpu-check", "grant", "jobs", "keep", "maintenance", "reserve", "run", "status", "usage"]
+    assert (
+        " ".join(names)
+        == "gpu-check grant jobs keep maintenance pause reserve resume run status switch usage"
+    )
     for name in names:
         done = run(name, "--help")
         assert done.stdout.startswith(f"Usage: gpuspawner {name}"), done.stderr

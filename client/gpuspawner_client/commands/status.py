@@ -8,6 +8,7 @@ import click
 from ..bookings import print_entries
 from ..clock import Clock
 from ..hub_api import HubApi, HubError
+from ..servers import loss_lines
 from ..tables import print_table, printable
 
 _SOONEST = 5
@@ -26,6 +27,16 @@ def _use(row: dict[str, Any]) -> str:
     return text + (", borrowed" if row.get("borrowed") else "")
 
 
+def _print_pausing(entry: dict[str, Any]) -> None:
+    """A server's pause, its switch, and why the last of either came to nothing."""
+    name = f"Server {entry['server']}" if entry["server"] else "Default server"
+    parts = {"paused": "paused", "switch": "switching", "problem": "last problem"}
+    for part, label in ((entry[key], label) for key, label in parts.items() if entry[key]):
+        click.echo(printable(f"{name}, {label}: {part['message']}"))
+        for line in loss_lines(part["losses"]):
+            click.echo(line)
+
+
 def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
     """The caller's own. None if the hub does not say, which must not hide the rest."""
     try:
@@ -37,9 +48,9 @@ def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(as_json: bool) -> None:
-    """Show your GPUs, place in line, budget and reservations. An admin's token shows everyone's servers.
+    """Show your GPUs, paused servers, place in line, budget and reservations.
 
-    Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
+    An admin's token shows everyone's GPUs. Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
     """
     try:
         hub = HubApi()
@@ -66,6 +77,12 @@ def command(as_json: bool) -> None:
             click.echo(printable(f"{row['user']}/{name}: {text}"))
         if row["can_keep"]:
             click.echo(f"`gpuspawner keep` keeps it too (extensions left: {row['keeps_left']}).")
+    if pausing := [
+        one for one in status.get("servers", ()) if one["paused"] or one["switch"] or one["problem"]
+    ]:
+        click.echo()
+        for entry in pausing:
+            _print_pausing(entry)
     if reservations := status["reservations"]:
         click.echo("\nReserved for you:")
         print_entries(reservations[:_SOONEST], Clock())

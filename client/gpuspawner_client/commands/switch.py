@@ -1,0 +1,44 @@
+"""`gpuspawner switch`."""
+
+from typing import Any
+
+import click
+
+from ..servers import Server, place_in_line, server_options
+from ..tables import printable
+
+
+@click.command("switch")
+@click.option("--profile", help="The profile to move to. By default, the present one.")
+@click.option("--gpus", type=int, help="How many. By default, the profile's first choice.")
+@click.option("--image", help="One of the profile's images.")
+@click.option("--force", is_flag=True, help="Switch even if something cannot be saved.")
+@click.option("--cancel", is_flag=True, help="Call off a switch, and stay as you are.")
+@server_options
+def command(force: bool, cancel: bool, server: str | None, user: str | None, **chosen: Any) -> None:
+    """Move a server to other GPUs, or to none, with its variables. It returns at once.
+
+    The server stays usable while the request waits, and moves when no cell is running.
+
+    \b
+      gpuspawner switch --profile a100 --gpus 2
+      gpuspawner switch --cancel
+    """
+    target = Server.named(server, user)
+    options = {key: value for key, value in chosen.items() if value is not None}
+    if cancel and (options or force):
+        raise click.UsageError("--cancel takes only --server and --user.")
+    if cancel:
+        target.ask("DELETE", "switch")
+        click.echo("The switch is cancelled, and the server runs on.")
+        return
+    if not options:
+        raise click.UsageError("Say what to switch to, with --profile, --gpus or --image.")
+    if "profile" not in options:
+        options = target.ask("GET", "pause")["options"] | options
+    entry = target.ask("POST", "switch", options | {"force": force})
+    if entry["switch"]:
+        click.echo(printable(entry["switch"]["message"]))
+    if entry["waiting"]:
+        click.echo(place_in_line(entry["waiting"]))
+    click.echo("`gpuspawner status` shows how far it is, and `gpuspawner switch --cancel` calls it off.")
