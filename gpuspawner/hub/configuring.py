@@ -2,6 +2,7 @@
 
 Any later line could replace a list in `c`, so `configure` only leaves a mark there, and our entries are added
 to a hub that has loaded a marked configuration. JupyterHub has no hook for that, so two methods are wrapped.
+A third is wrapped to tell a spawner who is stopping it.
 """
 
 import logging
@@ -14,7 +15,10 @@ from functools import cache, wraps
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from jupyterhub.apihandlers.users import UserAPIHandler
 from jupyterhub.app import JupyterHub
+from jupyterhub.handlers.base import BaseHandler
+from jupyterhub.user import User
 from jupyterhub.utils import url_path_join
 from kubespawner import KubeSpawner
 from tornado.log import access_log
@@ -28,6 +32,7 @@ from .web.bookings.routes import routes as booking_routes
 from .web.jobs import routes as job_routes
 from .web.page.navigation import Navigation
 from .web.page.routes import routes as page_routes
+from .web.pausing import routes as pausing_routes
 
 _MARK = "GPUSpawnerHub"
 _EXTENDED = {"services": list, "load_roles": list, "extra_handlers": list, "jinja_environment_options": dict}
@@ -68,12 +73,22 @@ def _wrap_the_hub() -> None:
             start_with_hub()
         init_services(app)
 
+    stop_single_user = BaseHandler.stop_single_user
+
+    @wraps(stop_single_user)
+    async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
+        if (spawner := user.spawners.get(server_name)) and not spawner.pending:
+            deletes_user = isinstance(handler, UserAPIHandler)
+            spawner.is_stopped_by_other = handler.current_user is not user and not deletes_user
+        return await stop_single_user(handler, user, server_name)
+
     JupyterHub.update_config, JupyterHub.init_services = update_and_extend, init_with_keeper
+    BaseHandler.stop_single_user = stop_and_say_who
 
 
 def _extend(app: JupyterHub) -> None:
     app.spawner_class = _spawner_class(app)
-    handlers = [*routes(), *job_routes(), *booking_routes(), *page_routes()]
+    handlers = [*routes(), *job_routes(), *booking_routes(), *pausing_routes(), *page_routes()]
     app.extra_handlers = _joined(app.extra_handlers, handlers, lambda route: route[0])
     role = {"name": KEEPER, "scopes": ["servers"], "services": [KEEPER]}
     app.load_roles = _joined(app.load_roles, [role], lambda entry: entry.get("name"))
@@ -127,5 +142,5 @@ def _is_news(record: logging.LogRecord) -> bool:
     """The keeper and every open form or page ask every few seconds, which would drown the hub's log."""
     message = record.getMessage()
     polled = "/api/gpu/duties" in message or ("/api/gpu/" in message and re.search("(html|live)=1", message))
-    polled = polled or ("/api/gpu/jobs" in message and " GET " in message)
+    polled = polled or re.search(" GET .*/api/gpu/(jobs|pause)", message)
     return not (polled and message.startswith("200 "))

@@ -14,13 +14,17 @@ from traitlets import default
 from ..lifecycle import events
 from ..lifecycle.transitions import NEVER_RAN
 from ..lifecycle.workload import Phase, Workload
+from ..model.pausing import PauseMarks
 from ..model.reasons import Reason, Refused
 from ..model.scheduling import Json
 from ..scheduler.admission.profiles import options_from_fields
+from ..scheduler.deadlines import Deadline
 from .accounts import is_keeper
 from .enforcement.presence import marks_at_start
 from .homes.claims import Homes
 from .jobs.spawning import SettingsAreReady
+from .pausing import logins
+from .pausing.saver import PAUSED, note_problem
 from .pods import site_code
 from .pods.spawner import PodSpawner
 from .servers.driver import ServerDriver
@@ -33,6 +37,7 @@ from .wiring import services_for
 
 _REMOVAL_SECONDS = 10
 _STOPPED = "stopped"  # in the ledger
+_YES = (True, "true", "1", "on")  # in JSON, a link or a form
 
 
 class GPUSpawner(PodSpawner):
@@ -40,6 +45,7 @@ class GPUSpawner(PodSpawner):
 
     driver: ServerDriver | None = None  # from a request until the hub has stopped the server
     last_stop_shown: str | None = None
+    is_stopped_by_other = False  # such as an admin or the idle culler, and then it is saved first
 
     @default("options_form")
     def _default_gpu_form(self) -> Any:
@@ -91,6 +97,7 @@ class GPUSpawner(PodSpawner):
     def _begin(self) -> ServerDriver:
         """A ticket from before a restart keeps its place, if the same profile is asked for."""
         services, old = self.services, self.ticket
+        self._read_fresh(is_new=old is None)
         asked = self.user_options.get("profile") if isinstance(self.user_options, dict) else None
         ticket = Ticket(uuid.uuid4().hex, asked if isinstance(asked, str) else None, time.time())
         resumed = bool(old and old.profile == ticket.profile)
@@ -104,12 +111,25 @@ class GPUSpawner(PodSpawner):
             workload, self, services.admission, services.tasks, services.resumption, services.client
         )
         services.workloads.add(driver)
+        if self.orm_spawner:
+            services.switches.hand_over(self.orm_spawner.id, driver)
         self.builder, self.ticket, self.last_stop_shown = driver.builder, ticket, self.last_stop
         self.save_state()
         self._has_driver.set()
         if self.spawning:
             services.tasks.start(f"stop {self.full_name}", self._stop_if_cancelled(driver, self.spawning))
         return driver
+
+    def _read_fresh(self, is_new: bool) -> None:
+        """It is taken out of the options, since the hub uses those again for a start that names none."""
+        marks, options = self.pause_marks, self.user_options
+        is_given = isinstance(options, dict) and "fresh" in options
+        if is_given or is_new:
+            marks.fresh = is_given and options["fresh"] in _YES
+        if is_given:
+            self.user_options = {name: value for name, value in options.items() if name != "fresh"}
+            self.orm_spawner.user_options = self.user_options
+        marks.switch = marks.problem = None
 
     async def _stop_if_cancelled(self, driver: ServerDriver, spawn: "asyncio.Future[None]") -> None:
         """The hub gives a cancelled spawn one second to end. If it takes longer, the hub never stops it."""
@@ -135,13 +155,25 @@ class GPUSpawner(PodSpawner):
             raise
         workload = driver.workload
         if outcome := workload.outcome:
+            reason = outcome.refusal or Reason("hub_error")
+            if self.pause_marks.paused and reason.code != "left_queue":
+                note_problem(self, reason)  # for an open tab, which cannot see the hub's page
             with refusing(self, self.services.metrics):
                 raise outcome.error or Refused(outcome.refusal or Reason("request_withdrawn"))
         self.ticket = self.last_stop = None
+        if self.spawning and self.pause_marks != PauseMarks():
+            self.spawning.add_done_callback(self._forget_pause)
         self.idle_marks = marks_at_start(self, workload.has_waited)
         if workload.has_waited and workload.assignment.count:
             self.services.tasks.start(f"tell {self.full_name} of its start", self._say_it_is_ready())
         return driver.url
+
+    def _forget_pause(self, spawn: "asyncio.Future[None]") -> None:
+        """Only once the server has answered, since until then its saved state is untouched."""
+        if not spawn.cancelled() and spawn.exception() is None and self.server:
+            logins.bring_back(self)
+            self.pause_marks = PauseMarks()
+            self.save_state()
 
     async def _say_it_is_ready(self) -> None:
         if self.spawning:
@@ -179,11 +211,26 @@ class GPUSpawner(PodSpawner):
                     await asyncio.wait(driver.removals, timeout=_REMOVAL_SECONDS)
             return
         key, workloads = (self.namespace, self.pod_name), self.services.workloads
-        if workload := workloads.at(key):
-            workloads.stop(workload.pod_uid or "", _STOPPED)
-            self._note_last_stop()
         # No kubelet is left to confirm that a stranded pod has ended.
-        await super().stop(now or workloads.is_stranded(key))
+        now, saved = now or workloads.is_stranded(key), self.services.saver.saved(self)
+        if workload := workloads.at(key):
+            workloads.stop(workload.pod_uid or "", saved.stop.reason if saved and saved.stop else _STOPPED)
+            self._note_last_stop()
+        if not now:
+            await self._save_first(saved.stop if saved else None)
+        await super().stop(now)
+
+    async def _save_first(self, asked: Deadline | None) -> None:
+        """Unless its owner simply stops it. `asked` is the pause or the switch for which it was saved."""
+        workload, stop = self.services.workloads.at((self.namespace, self.pod_name)), asked
+        is_due = bool(workload and workload.deadline and workload.stop == workload.deadline)
+        if stop is None and workload and is_due:
+            stop = workload.stop
+        elif stop is None and self.is_stopped_by_other:
+            stop = Deadline(time.time(), _STOPPED, "an administrator or the hub stopped it")
+        if order := self.pause_marks.switch:
+            order.keeps_place |= is_due or (asked is not None and asked.reason != PAUSED)
+        await self.services.saver.before_stop(self, stop)
 
     def _note_last_stop(self) -> None:
         workload = self.services.workloads.at((self.namespace, self.pod_name))
@@ -205,6 +252,10 @@ class GPUSpawner(PodSpawner):
             self._note_last_stop()
         await self._let_go()
         self.services.workloads.forget((self.namespace, self.pod_name))
+        if self.orm_spawner:
+            self.services.switches.after_stop(self)
+        self.services.saver.forget(self)
+        self.is_stopped_by_other = False
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

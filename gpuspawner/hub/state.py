@@ -8,6 +8,7 @@ from jupyterhub.user import User
 from sqlalchemy import ColumnElement, Text, literal_column
 
 from ..model.jobs.records import JobRecord
+from ..model.pausing import PauseMarks
 from ..model.scheduling import Json
 from ..model.usage.idleness import Marks
 from .compat import KubeSpawnerAdapter
@@ -16,6 +17,7 @@ from .settings import Settings
 TICKET_KEY = "gpuspawner_request"
 HAS_JOBS_KEY = "gpuspawner_has_jobs"
 LAST_STOP_KEY = "gpuspawner_last_stop"
+PAUSE_KEY = "gpuspawner_pause"
 _IDLE_KEY = "gpuspawner_idle"
 STATE_TEXT = literal_column(
     "spawners.state", Text
@@ -48,13 +50,13 @@ class Spawner(Settings, KubeSpawnerAdapter):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.idle_marks = Marks()
+        self.idle_marks, self.pause_marks = Marks(), PauseMarks()
         self.foreseen_gpus: dict[str, int] = {}  # those in the settings that the form showed
 
     def load_state(self, state: Json) -> None:
         super().load_state(state)
         self.ticket, self.last_stop = Ticket.in_state(state), state.get(LAST_STOP_KEY)
-        self.idle_marks = Marks(**state.get(_IDLE_KEY, {}))
+        self.idle_marks, self.pause_marks = Marks(**state.get(_IDLE_KEY, {})), pause_marks_in(state)
 
     def get_state(self) -> Json:
         stored = (self.orm_spawner and self.orm_spawner.state) or {}
@@ -62,15 +64,26 @@ class Spawner(Settings, KubeSpawnerAdapter):
             HAS_JOBS_KEY: stored.get(HAS_JOBS_KEY),
             LAST_STOP_KEY: self.last_stop,
             _IDLE_KEY: self.idle_marks != Marks() and asdict(self.idle_marks),
+            PAUSE_KEY: self.pause_marks.model_dump(exclude_defaults=True),
             TICKET_KEY: self.ticket and asdict(self.ticket),
         }
         return with_values(super().get_state(), ours)
+
+    @property
+    def current_pod(self) -> Json | None:
+        """As KubeSpawner last saw it."""
+        reflector = self.pod_reflector
+        return reflector.pods.get(f"{self.namespace}/{self.pod_name}") if reflector else None
 
     def save_state(self) -> None:
         """The hub itself saves it only once the server has started."""
         if self.orm_spawner:
             self.orm_spawner.state = self.get_state()
             self.user.db.commit()
+
+
+def pause_marks_in(state: Json | None) -> PauseMarks:
+    return PauseMarks.model_validate((state or {}).get(PAUSE_KEY, {}))
 
 
 def with_values(state: Json, changes: Json) -> Json:

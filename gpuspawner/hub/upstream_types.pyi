@@ -19,6 +19,7 @@ class KubeSpawnerTypes(LoggingConfigurable):
     api: Any
     pod_reflector: Any
 
+    api_token: str
     name: str
     namespace: str
     pod_name: str

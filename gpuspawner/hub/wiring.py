@@ -38,6 +38,10 @@ from .enforcement.duties import Duties
 from .homes.folders import Folders
 from .homes.kept import KeptHomes
 from .jobs.registry import Jobs
+from .pausing.countdown import Countdown
+from .pausing.saver import Saver
+from .pausing.server_api import ServerApi
+from .pausing.switches import Switches
 from .pods.catalogue import configured_slugs, site_of
 from .servers.resumption import Resumption
 from .state import Spawner
@@ -65,6 +69,8 @@ class Services:
     kept_homes: KeptHomes
     resumption: Resumption
     jobs: Jobs
+    saver: Saver
+    switches: Switches
     duties: Duties
     status: Status
     form: Form
@@ -118,10 +124,16 @@ def _wire(settings: Spawner) -> Services:
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)
     jobs = Jobs(admission, workloads, api, client, notices, metrics, tasks, keeper.interval)
     problems.others += [lambda: jobs.problem_text, lambda: client.problem, lambda: bookkeeper.problem]
-    duties = Duties(
-        admission, workloads, accountant, activity, resumption, notices, ledger.notes, bookkeeper, api, log
+    saver = Saver(ServerApi(log), admission, log)
+    switches = Switches(
+        app.db if app and has_keeper else None, saver, resumption, client, admission, notices, tasks
     )
-    status = Status(admission, workloads, accountant, activity, queue, resumption)
+    countdown = Countdown(saver, admission, workloads, activity, tasks)
+    duties = Duties(
+        admission, workloads, accountant, activity, resumption, saver, switches, countdown, notices,
+        ledger.notes, bookkeeper, api, log,
+    )  # fmt: skip
+    status = Status(admission, workloads, accountant, activity, queue, resumption, saver, switches)
     form = Form(admission, workloads, problems, is_live=has_keeper)
 
     admission.allocator.idle_since, admission.allocator.calendars.site = (
@@ -150,5 +162,5 @@ def _wire(settings: Spawner) -> Services:
         jobs.start()
     return Services(
         tasks, api, ledger, admission, workloads, activity, notices, keeper, problems, metrics, queue,
-        client, folders, kept_homes, resumption, jobs, duties, status, form, bookkeeper,
+        client, folders, kept_homes, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
     )  # fmt: skip

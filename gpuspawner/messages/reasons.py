@@ -9,6 +9,7 @@ from string import Formatter
 from typing import Any
 
 from ..model.devices.models import version_text
+from ..model.pausing import losses_text
 from ..model.policy.schema import GpuMatch
 from ..model.quantities import cards_text, number_text, size_text
 from ..model.reasons import Reason
@@ -71,6 +72,30 @@ TEMPLATES = {
     "keep_not_warned": "That server is not about to be stopped; you can keep it once it is",
     "keep_not_idle": "That server cannot be kept, because {cause}; save your work",
     "keep_used_up": "That server has no extensions left; use the GPU or save your work",
+    # Pausing and switching.
+    "pause_too_large": "The request may be at most 16 KiB; send fewer options",
+    "pause_not_object": 'The request must be a JSON object; send one such as {{"force": true}}',
+    "bad_flag": "{field} cannot be that; send true or false",
+    "unknown_flag": "This request has no field {value:quoted}; use {fields:every_or}",
+    "switch_needs_options": 'A switch needs spawn options; send some such as {{"profile": "cpu"}}',
+    "pause_off": "This hub does not save variables; save your work in files, and stop the server",
+    "pause_not_running": "That server is not running; start it first",
+    "pause_unsupported": "That server cannot save its variables, as it lacks a lasting home or the hub's "
+    "extension; save your work in files, and stop it",
+    "pause_failed": "Your variables could not be saved and the server runs on, because {problem}; "
+    "delete large variables or files, and try again",
+    "pause_would_lose": "This cannot be saved: {losses:losses}; deal with it first, or use force to go ahead",
+    "pause_under_way": "That server is being saved or stopped; try again in a moment",
+    "still_busy": "A cell was still running after {waited:duration}, so the server stays as it is; "
+    "ask again when the cell has ended",
+    "stopped_unsaved": "The variables could not be saved before the stop, because {problem}; "
+    "run your cells again",
+    "not_paused": "That server is not paused; start it from the hub",
+    "not_resuming": "That server is not being resumed; stop it from the hub if it runs",
+    "no_switch": "That server is not waiting for a switch; ask for one first",
+    "switch_other_home": "That profile has another home, where your variables would not be found; "
+    "choose another profile",
+    "switch_stalled": f"The hub did not manage to move your server in time; try again, or {_ADMIN}",
     # Reservations, maintenance and grants.
     "order_too_large": "The request may be at most 32 KiB; name a group in place of its members",
     "order_not_object": "The request must be a JSON object; send one with {fields:and}",
@@ -338,6 +363,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "release": lambda holder: (
         "let your jobs end, or cancel them on the GPUs page" if holder[0] == "job" else "stop it first"
     ),
+    "losses": losses_text,
     "note": lambda note: f" (“{note}”)" if note else "",
     "quota": lambda rows: listing("{} ({} of {} in use, and this needs {})".format(*row) for row in rows),
 }

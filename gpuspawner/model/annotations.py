@@ -148,6 +148,7 @@ class Lease:
     charged_group: str | None = None
     job: str | None = None  # the id of the job that holds it, in place of a server
     terms: Terms = Terms()
+    replaces: str | None = None  # for a switch, which has no pod: the lease that its server now holds
 
     def annotation(self) -> str:
         return json.dumps(

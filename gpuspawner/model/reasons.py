@@ -26,10 +26,13 @@ _TABLE = {
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
         bad_report_date profile_for_nobody profile_over_limits pool_cannot_share pool_lacks_label
         order_too_large order_not_object order_lacks_field bad_field no_such_name time_in_past ends_too_soon
-        order_too_long order_too_far_ahead""",
+        order_too_long order_too_far_ahead
+        pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
-        record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked""",
+        record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
+        pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
+        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
     Category("options", 404): "no_such_booking no_such_grant",
     Category("unknown", 503): "record_denied record_damaged record_unreachable",
     Category("access", 403): """

@@ -90,7 +90,7 @@ class Allocator(Holdings):
         return replace(
             snapshot,
             held_cards=dict(self._last_cycle.held_cards),
-            waiting=self._waiting_servers(self._nominations()),
+            waiting=self._waiting_servers(self._nominations(), replacing),
         )
 
     def promised(self) -> Reserved:
@@ -114,12 +114,12 @@ class Allocator(Holdings):
         nomination = self._last_cycle.nominations.get(place.waiter.id)
         return nomination.due if nomination else None
 
-    def _waiting_servers(self, but: Container[str] = ()) -> list[Lease]:
+    def _waiting_servers(self, but: Container[str] = (), replacing: Key | None = None) -> list[Lease]:
         """The least leases of the waiting servers. A job counts towards no limit until it is granted."""
         return [
             place.waiter.least
             for i, place in self.places.items()
-            if not (place.waiter.request.job or i in but)
+            if not (place.waiter.request.job or i in but or place.waiter.request.pod == replacing)
         ]
 
     def line_for(self, placements: frozenset[Placement]) -> list[Waiter]:
@@ -331,7 +331,7 @@ class Allocator(Holdings):
         One that was granted a pool may move to any node that is not held.
         """
         snapshot = self.granted().replacing(request.pod, request.person)
-        snapshot.waiting = self._waiting_servers()
+        snapshot.waiting = self._waiting_servers(replacing=request.pod)
         node, pool = (earlier.assignment.node, earlier.assignment.pool) if earlier else (None, None)
         # The node's other kinds of GPU may be reserved, so the granted one comes first.
         there = filter_nodes(request, snapshot, [node]) if node else []

@@ -22,7 +22,7 @@ class Deadline:
     reason: str  # for the ledger
     cause: str = ""  # completes "because ...", if its owner is to be told
     advice: str = "save your work"
-    grace: float = 0  # how long before the stop a job that is taken back gets SIGTERM
+    grace: float = 0  # the notice that it gives; a job that is taken back gets SIGTERM so long before
 
     def warning(self, now: float, job: str | None = None, server: str = "This server") -> str:
         left = duration_text(self.at - now)
@@ -41,6 +41,11 @@ def run_time_limit(record: Record, policy: Policy) -> float | None:
     return next((profile.max_run_time for profile in policy.profiles if profile.slug == record.profile), None)
 
 
+def time_to_save(deadline: Deadline, policy: Policy) -> float:
+    """The longest before a deadline that its server's kernels may be interrupted, and saved."""
+    return min(policy.pause.save_time, max(deadline.grace / 2, min(deadline.grace, 10), 1))
+
+
 def deadline_for(
     record: Record,
     budgets: Iterable[Budget],
@@ -52,7 +57,7 @@ def deadline_for(
 ) -> Deadline | None:
     """The earliest deadline to warn of, if any. The last one, `warned`, stands while its cause does."""
     found = [
-        Deadline(now + policy.stop_grace, "budget", f"{budget.name} is used up")
+        Deadline(now + policy.stop_grace, "budget", f"{budget.name} is used up", grace=policy.stop_grace)
         for budget in budgets
         if not budget.left
     ]
@@ -61,9 +66,8 @@ def deadline_for(
         if now >= record.start + limit - notice:
             # A limit that has just been lowered gives the same notice as any other.
             at = max(record.start + limit, now + notice)
-            found.append(
-                Deadline(at, "time limit", f"its profile may run for {duration_text(limit)} at most")
-            )
+            cause = f"its profile may run for {duration_text(limit)} at most"
+            found.append(Deadline(at, "time limit", cause, grace=notice))
     if taken_back:
         found.append(taken_back)
     # An idle warning offers to keep the server, which would hide that it is being taken anyway.

@@ -130,7 +130,8 @@ def caps(
 
     def used(held: list[Lease], model: str | None) -> Fraction:
         # Adding fractions is slow, and there are few different ones.
-        sizes = Counter(x.cards.as_integer_ratio() for x in held if _counts_as(x.type, model, blind))
+        counted = _larger_of_each_switch([x for x in held if _counts_as(x.type, model, blind)])
+        sizes = Counter(x.cards.as_integer_ratio() for x in counted)
         return sum((Fraction(n * top, bottom) for (top, bottom), n in sizes.items()), Fraction())
 
     held = [lease for lease in leases if person.holds(lease)]
@@ -145,6 +146,20 @@ def caps(
         for model, total in [(None, entry.total_gpus), *entry.total_gpus_by_model.items()]:
             if total is not None:
                 yield Cap(total, used(held, model) + held_cards.get((group, model), 0), group, model)
+
+
+def _larger_of_each_switch(leases: list[Lease]) -> list[Lease]:
+    """A server and the one that is to replace it never run at once, so they count as one."""
+    largest = {x.replaces: x for x in leases if x.replaces}
+    if not largest:
+        return leases
+    others = []
+    for lease in leases:
+        if (server := lease.replaces or lease.id) not in largest:
+            others.append(lease)
+        elif lease.cards > largest[server].cards:
+            largest[server] = lease
+    return [*others, *largest.values()]
 
 
 def in_group(lease: Lease, group: str, members: frozenset[str]) -> bool:

@@ -50,6 +50,7 @@ class Request:
     job_time: float | None = None
     may_scale_up: bool = False  # whether to try an autoscaler that nobody has declared, before it waits
     preemptible: bool = False  # a job that may pass its owner's limit, and is the first to go
+    replaces: str | None = None  # for a switch: the id of the running server's lease, or "" if it has none
     requeued_at: float = 0  # when a job last came back to the queue after being preempted
 
     @property

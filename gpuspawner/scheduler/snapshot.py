@@ -44,7 +44,17 @@ class Allocation:
         assert assignment.type
         owner, groups, limit = request.person.owner, request.person.groups, request.time_limit
         gpu, slug, terms = assignment.type, request.profile.slug, assignment.terms
-        lease = Lease("", owner, assignment.cards, gpu, slug, groups, job=request.job, terms=terms)
+        lease = Lease(
+            "",
+            owner,
+            assignment.cards,
+            gpu,
+            slug,
+            groups,
+            job=request.job,
+            terms=terms,
+            replaces=request.replaces,
+        )
         node = assignment.pool.key if assignment.pool else assignment.node
         new = cls(lease, node, assignment.needs, now, limit and now + limit)
         if home := request.home:

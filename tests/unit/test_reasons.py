@@ -9,6 +9,7 @@ import pytest
 
 import gpuspawner
 from gpuspawner.messages.reasons import TEMPLATES, advice, fact, sentence
+from gpuspawner.model.pausing import Loss
 from gpuspawner.model.policy.schema import GpuMatch
 from gpuspawner.model.reasons import CODES, LABELS, Reason
 
@@ -24,6 +25,7 @@ SAMPLES = {
     "place": "zone",
     "hours": 2,
     "instead": (None, ["a", "b"]),
+    "losses": [Loss(name="rows", kind="variable", why="a generator")],
     "quota": [("cpu", 1, 2, 3)],
 }
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cache
 
@@ -27,6 +27,9 @@ from ...scheduler.quota import Person
 from ..accounts import has_server, holder_of, orphans, owner_of, user_of
 from ..compat import until_the_hub_is_up
 from ..jobs.driver import Job
+from ..pausing.countdown import Countdown
+from ..pausing.saver import Saver
+from ..pausing.switches import Switches
 from ..servers.resumption import Resumption
 from ..state import Spawner
 from .reclaiming import Reclaimer
@@ -42,6 +45,9 @@ class Duties:
         accountant: Accountant,
         activity: Activity,
         resumption: Resumption,
+        saver: Saver,
+        switches: Switches,
+        countdown: Countdown,
         notices: Notices,
         notes: Notes,
         bookkeeper: Bookkeeper,
@@ -51,7 +57,12 @@ class Duties:
         self._admission, self._workloads, self._accountant = admission, workloads, accountant
         self._activity, self._resumption, self._notices = activity, resumption, notices
         self._notes, self._api, self._log = notes, api, log
-        self._bookkeeper = bookkeeper
+        self._bookkeeper, self._saver, self._switches, self._countdown = (
+            bookkeeper,
+            saver,
+            switches,
+            countdown,
+        )
         self._stored: Container[str] = ()  # the leases whose preemption a restarted hub would know of
         self._orphaned_at: dict[str, float] = {}
         self._earlier = EarlierWarnings(notes, activity)
@@ -70,6 +81,8 @@ class Duties:
         await admission.history.settled()
         if self._is_in_doubt:
             return {"resume": [], "stop": []}
+        if not admission.not_ready:
+            self._switches.restore(users)
         resume = [] if admission.not_ready else self._resumption.due(users, admission.policy.queue.max_wait)
         await self._stop_orphans(users)
         await self._warn(users)
@@ -110,6 +123,8 @@ class Duties:
             await self._bookkeeper.caught_up()
             self._stored = self._admission.allocator.preemptions
             await self._give_warnings(users)
+        warned = self._servers(users, lambda workload: workload.deadline is not None)
+        self._countdown.follow(warned.items(), lambda: self._is_in_doubt)
 
     async def _give_warnings(self, users: UserDict) -> None:
         admission, workloads = self._admission, self._workloads
@@ -194,14 +209,18 @@ class Duties:
         return True
 
     def servers_to_stop(self, users: UserDict) -> dict[str, Spawner]:
-        """By lease, the servers whose deadline has come, or whose node has gone, which the hub would miss."""
+        """By pod, those that are saved for it, past their deadline, or on a node that has gone."""
+        saved = {pod["metadata"]["uid"]: one for one in self._saver.to_stop() if (pod := one.current_pod)}
+        return saved | self._servers(users, self._is_due)
+
+    def _servers(self, users: UserDict, wanted: Callable[[Workload], bool]) -> dict[str, Spawner]:
         return {
             workload.pod.uid: spawner
             for workload in (() if self._is_in_doubt else self._workloads)
             if workload.kind == "server"
             and workload.pod
             and workload.pod.notebook
-            and self._is_due(workload)
+            and wanted(workload)
             and (user := holder_of(users.db, workload.pod.notebook.owner))
             and (spawner := users[user].spawners.get(workload.pod.notebook.owner.server))
             and spawner.ready

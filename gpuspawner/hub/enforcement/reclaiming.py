@@ -60,7 +60,9 @@ class Reclaimer:
         advice = "use the GPU or save your work"
         if marks.keeps < rule.max_keeps:
             advice = "use the GPU, choose Keep it on the hub's GPU page, or save your work"
-        return Deadline(now + rule.grace, IDLE, cause_of(choice.verdict, rule, record.units), advice)
+        return Deadline(
+            now + rule.grace, IDLE, cause_of(choice.verdict, rule, record.units), advice, rule.grace
+        )
 
     async def review(self, users: UserDict) -> None:
         activity, accountant, now = self._activity, self._accountant, time.time()

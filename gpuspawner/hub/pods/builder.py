@@ -37,8 +37,10 @@ class PodBuilder:
         client: ClientSupply,
         driver: Driver,
         check: Callable[[Selection], None] = lambda selection: None,
+        replaces: str | None = None,
     ) -> None:
-        """`check` may refuse a selection that the user could otherwise have."""
+        """`check` may refuse a selection that the user could otherwise have. `replaces` is a switch's."""
+        self._replaces = replaces
         self.spawner, self.homes, self.client, self.driver = spawner, homes, client, driver
         self.admission, self._check = driver.admission, check
         self.home: Home | None = None
@@ -104,7 +106,7 @@ class PodBuilder:
             raise Refused(not_ready)
         self.home = await self._find_home() if self.selection.has_home else None
         self.is_changed_by_site = False
-        return self.catalogue.request(self.selection, self.home)
+        return replace(self.catalogue.request(self.selection, self.home), replaces=self._replaces)
 
     async def _find_home(self) -> Home:
         try:
@@ -159,4 +161,4 @@ class PodBuilder:
             request = replace(self.request, person=request.person)
         if request.count and request.person.out_of_budget:
             raise Refused(request.person.out_of_budget)
-        return request if request.count else None
+        return replace(request, replaces=self._replaces) if request.count else None

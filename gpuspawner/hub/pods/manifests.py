@@ -12,6 +12,7 @@ from ...controller.notices import warn_once
 from ...model.annotations import LEASE, TICKET
 from ...model.cluster.objects import Claim
 from ...model.devices.gpu_types import is_unknown_gpu
+from ...model.homes.mounts import FRESH, storage_variables
 from ...model.homes.ownership import Home, check_mountable
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, claim_names, pod_requests
@@ -99,6 +100,8 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
             await _make_home(builder, builder.home)
     await builder.homes.point_at_folders(spec, builder.home)
     builder.catalogue.add_volumes(spec, builder.selection, builder.home)
+    if not spawner.job:
+        _add_saving_variables(builder, spec)
     if spawner.deliver_client:
         await builder.client.deliver(manifest, spawner.namespace)
     claims = await _checked_claims(builder, spec)
@@ -130,6 +133,14 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     if assumption := builder.driver.workload.assumption:
         notes[LEASE] = assumption.lease.annotation()
     return manifest
+
+
+def _add_saving_variables(builder: PodBuilder, spec: Json) -> None:
+    found = storage_variables(spec, builder.home.name if builder.home else None)
+    found |= {FRESH: "1"} if builder.spawner.pause_marks.fresh else {}
+    env = spec["containers"][0].setdefault("env", [])
+    present = {entry["name"] for entry in env}
+    env += [{"name": name, "value": value} for name, value in found.items() if name not in present]
 
 
 async def _checked_claims(builder: PodBuilder, spec: Json) -> list[Claim]:

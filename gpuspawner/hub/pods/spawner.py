@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...model.homes.mounts import HOME
 from ...model.scheduling import Json
 from ..homes.claims import Homes
 from ..state import Spawner, with_values
@@ -57,6 +58,13 @@ class PodSpawner(Spawner):
             await super().load_user_options()
         finally:
             self.user_options = options
+
+    @property
+    def home_claim(self) -> str | None:
+        """The name of the user's own claim, if the running pod has one."""
+        pod = self.current_pod
+        has_own = pod and any(entry["name"] == HOME for entry in pod["spec"]["containers"][0].get("env", ()))
+        return self.pvc_name if has_own else None
 
     def makes_claim_itself(self, name: str) -> bool:
         return bool(self.builder and self.builder.home and self.builder.home.name == name)

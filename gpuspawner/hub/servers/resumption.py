@@ -8,7 +8,7 @@ from contextlib import suppress
 from urllib.parse import urlparse
 
 from jupyterhub import orm
-from jupyterhub.user import UserDict
+from jupyterhub.user import User, UserDict
 from sqlalchemy.orm import Session
 
 from ...model.annotations import TICKET
@@ -30,9 +30,13 @@ class Resumption:
         self._asked_at = {spawner_id: 0.0 for (spawner_id,) in rows}
         self._tries: Counter[int] = Counter()
         self._awaited: set[int] = set()
-        self._await(*self._asked_at)
+        self.wait_for(*self._asked_at)
 
-    def _await(self, *spawner_ids: int) -> None:
+    def expect(self, spawner_id: int) -> None:
+        """A server that was running has been given a ticket. The queue does not wait for it."""
+        self._asked_at[spawner_id], self._tries[spawner_id] = time.time(), 0
+
+    def wait_for(self, *spawner_ids: int) -> None:
         self._awaited.update(spawner_ids)
         self._allocator.restoring = bool(self._awaited)
         asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self.settle, *spawner_ids)
@@ -75,7 +79,7 @@ class Resumption:
             is_blocked = record.user.name in users.settings["authenticator"].blocked_users
             if is_blocked or time.time() - ticket.arrived > max_wait:
                 forget_ticket(users[record.user], record)
-            elif self._is_due(record):
+            elif not _is_stopping(users[record.user], record) and self._is_due(record):
                 found.append({"user": record.user.name, "server": record.name})
         return found
 
@@ -87,10 +91,14 @@ class Resumption:
         if now - asked_at < min(self._retry_seconds * self._tries[record.id], _SLOWEST_RETRY):
             return False
         if not asked_at and record.id not in self._awaited:  # the hub was in doubt for all of the pause
-            self._await(record.id)
+            self.wait_for(record.id)
         self._tries[record.id] += 1
         self._asked_at[record.id] = now
         return True
+
+
+def _is_stopping(user: User, record: orm.Spawner) -> bool:
+    return record.name in user.spawners and user.spawners[record.name].pending == "stop"
 
 
 async def poll_interrupted(spawner: Spawner, ticket: Ticket) -> int | None:
@@ -100,7 +108,7 @@ async def poll_interrupted(spawner: Spawner, ticket: Ticket) -> int | None:
     the keeper starts the spawn again.
     """
     await spawner.watch_pods()
-    pod = spawner.pod_reflector.pods.get(f"{spawner.namespace}/{spawner.pod_name}")
+    pod = spawner.current_pod
     if pod is None or pod["metadata"].get("annotations", {}).get(TICKET) != ticket.id:
         return 0
     if spawner.server and spawner.is_pod_running(pod):

@@ -30,8 +30,11 @@ from ...scheduler.snapshot import Snapshot
 from ..accounts import owner_of, person_of
 from ..bookings.entries import grant_entry
 from ..enforcement.presence import server_of
+from ..pausing.saver import Saver
+from ..pausing.switches import Switches
 from ..servers.resumption import Resumption
 from ..state import Ticket
+from . import pausing
 
 
 def allowances(person: Person, snapshot: Snapshot, admission: Admission) -> Json:
@@ -91,6 +94,7 @@ def _kept(record: orm.Spawner, ticket: Ticket) -> Json:
         "user": record.user.name,
         "server": record.name,
         "profile": ticket.profile,
+        "switch": False,
         **dict.fromkeys(["job", "units", "gpu_type", "place", "hold"]),
         "since": iso(ticket.arrived),
         "reason": "The hub has restarted, and keeps this place until it can ask for this server again; "
@@ -115,7 +119,10 @@ class Status:
         activity: Activity,
         queue: QueueReports,
         resumption: Resumption,
+        saver: Saver,
+        switches: Switches,
     ) -> None:
+        self._saver, self._switches = saver, switches
         self._admission, self._workloads, self._accountant = admission, workloads, accountant
         self._activity, self._queue, self._resumption = activity, queue, resumption
 
@@ -148,10 +155,16 @@ class Status:
             "limits": [],
             "budgets": [],
             "grant": None,
+            "servers": [],
         }
         if caller is not None and visible((person := person_of(caller, "", self._admission)).owner):
             content |= allowances(person, self._admission.allocator.snapshot(person, None), self._admission)
+            servers = (self.server(caller, record) for record in caller.orm_spawners.values())
+            content["servers"] = [one for one in servers if one["state"] != "stopped" or one["problem"]]
         return content
+
+    def server(self, user: User, record: orm.Spawner) -> Json:
+        return pausing.entry(user, record, self._saver, self._switches, self._waiter)
 
     def _waiter(self, place: Place) -> Json:
         waiter, found = place.waiter, self._queue.report(place)
@@ -159,6 +172,7 @@ class Status:
             "user": waiter.least.owner.user,
             "server": None if waiter.request.job else waiter.least.owner.server,
             "job": waiter.request.job,
+            "switch": waiter.request.replaces is not None,
             "profile": waiter.request.profile.slug,
             "units": waiter.request.count,
             "gpu_type": waiter.least.type.name,

@@ -19,6 +19,8 @@ from ..state import Ticket, forget_ticket
 from ..views.form import PROFILES_PATH, render_parts
 from .base import Handler
 
+_HURRIED_SECONDS = 0.25
+
 
 class ProfilesHandler(Handler):
     async def get(self) -> None:
@@ -107,9 +109,10 @@ class DutiesHandler(_KeepersHandler):
     async def post(self) -> None:
         self.gpu.keeper.seen_at = time.time()
         await note_activity(self.gpu.activity.presumed_at_work(), self.users)
-        self.finish(
-            json.dumps(await self.gpu.duties.due(self.users) | {"interval": self.gpu.keeper.interval})
-        )
+        duties, interval = await self.gpu.duties.due(self.users), self.gpu.keeper.interval
+        if self.gpu.switches.is_any_moving:  # its user is watching
+            interval = min(interval, _HURRIED_SECONDS)
+        self.finish(json.dumps(duties | {"interval": interval}))
 
 
 class LeaseHandler(_KeepersHandler):

@@ -7,6 +7,10 @@ from collections.abc import Collection, Sequence
 from ..policy.schema import Mount
 from ..scheduling import Json
 
+# Variables of a server's pod, which tell it where its kernels can be saved.
+LASTING, HOME, FRESH = "GPUSPAWNER_LASTING", "GPUSPAWNER_HOME", "GPUSPAWNER_FRESH"
+_PASSING = {"emptyDir", "ephemeral", "configMap", "secret", "downwardAPI", "projected", "image", "gitRepo"}
+
 
 def folder_name(group: str) -> str:
     """A folder for a group: safe as one part of a path, and different for different groups."""
@@ -44,6 +48,23 @@ def _volume_for(spec: Json, mount: Mount) -> str:
     name = f"gpuspawner-mount-{len(volumes)}"
     volumes.append({"name": name, kind: {key: source} | ({} if mount.claim else {"type": "Directory"})})
     return name
+
+
+def storage_variables(spec: Json, home: str | None) -> dict[str, str]:
+    """Where the notebook can write files that outlast its pod, and where its own claim is among those."""
+    volumes = {volume["name"]: volume for volume in spec.get("volumes") or () if _PASSING.isdisjoint(volume)}
+    mounts = [
+        mount
+        for mount in spec["containers"][0].get("volumeMounts") or ()
+        if len(volumes.get(mount["name"], ())) > 1 and not mount.get("readOnly")  # a bare name is an emptyDir
+    ]
+    own = (
+        mount["mountPath"]
+        for mount in mounts
+        if home and (volumes[mount["name"]].get("persistentVolumeClaim") or {}).get("claimName") == home
+    )
+    found = {LASTING: ":".join(mount["mountPath"] for mount in mounts), HOME: next(own, "")}
+    return {name: value for name, value in found.items() if value}
 
 
 def point_at_home(spec: Json, home: str, other_names: Collection[str]) -> None:

@@ -94,6 +94,8 @@ class Idle(Section):
     """How long all of a server's GPUs may be idle before it is warned. Unset, 2h."""
     window_when_wanted: Seconds = HOUR / 2
     """The shorter window that applies while someone waits for those GPUs. Unset, 30m."""
+    pause_after: Seconds = HOUR / 6
+    """After how long a server that can be saved whole is paused, while someone waits for it. Unset, 10m."""
     grace: Seconds = HOUR / 4
     """The time between the warning and the stop. Unset, 15m."""
     keep_for: Seconds = HOUR
@@ -267,6 +269,21 @@ class Preemption(Section):
     """Whether preemptible jobs may use spare GPUs beyond their owner's limit."""
 
 
+class Pause(Section):
+    """How the variables of a server's kernels are saved in its home when it stops."""
+
+    enabled: bool = True
+    """Whether servers can be paused and switched, and are saved before a stop."""
+    save_time: Seconds = HOUR / 12
+    """The longest that saving may take. Before a deadline, it is also at most half the grace. Unset, 5m."""
+    busy_wait: Seconds = HOUR / 12
+    """How long a switch keeps its new GPUs while a cell is still running. Unset, 5m."""
+    max_size: Size = 64 * 2**30
+    """The most that is saved for one server. Unset, 64Gi."""
+    keep_for: Seconds = 30 * DAY
+    """After how long a saved state that was not restored may be cleared. Unset, 30d."""
+
+
 class Repeating(Section):
     """GPUs that are kept for some users at the same hours every week."""
 
@@ -385,6 +402,8 @@ class Policy(Section):
     """How GPU-hours are counted."""
     idle: Idle = Idle()
     """When idle GPUs are taken back."""
+    pause: Pause = Pause()
+    """How variables outlast a stop."""
     stop_grace: Seconds = HOUR / 4
     """The time between a warning and the stop, for budgets and time limits. Unset, 15m."""
     orphan_grace: Seconds = HOUR

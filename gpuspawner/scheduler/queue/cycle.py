@@ -65,7 +65,8 @@ def least_lease(request: Request, snapshot: Snapshot) -> Lease:
     binding = snapshot.with_quota_free().caps(request.person)
     gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
     cards = gpu.cards * request.count
-    return Lease("", request.person.owner, cards, gpu, request.profile.slug, job=request.job)
+    owner, slug = request.person.owner, request.profile.slug
+    return Lease("", owner, cards, gpu, slug, job=request.job, replaces=request.replaces)
 
 
 def serve(
@@ -271,7 +272,8 @@ class _Cycle:
 
     def _ahead(self, waiter: Waiter) -> list[Lease]:
         """A request must leave room in its user's limit for their waiting servers and their next job."""
-        waiting = [other.least for other in self._other_servers(waiter)]
+        others = self._other_servers(waiter)
+        waiting = [other.least for other in others if other.request.pod != waiter.request.pod]
         next_job = self._next_job.get(waiter.user) if waiter.request.job else None
         return [*waiting, next_job] if next_job else waiting
 
@@ -313,7 +315,12 @@ class _Cycle:
 
     def _decide(self, waiter: Waiter, waiting: Sequence[Lease]) -> Answer:
         request, snapshot = waiter.request, self._snapshot
-        with snapshot.simulate(snapshot.replaced_by(request.pod, request.person), waiting):
+        earlier_pods = snapshot.replaced_by(request.pod, request.person)
+        with snapshot.simulate(earlier_pods, waiting):
+            # Or a switch would renew its server's lease for ever, ahead of those who wait for its GPUs.
+            for one in earlier_pods if request.replaces else ():
+                if one.node and any((one.node, one.lease.type.resource) in theirs for theirs in self._wanted):
+                    snapshot.hold(one.node, one.needs)
             answer = decide(request, snapshot)
             if isinstance(answer, Reason) and answer.label == "limit" and not request.job:
                 # The limit has been lowered, and it is the user's later requests that must go.

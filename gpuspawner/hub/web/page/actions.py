@@ -58,7 +58,9 @@ class ActionsHandler(Handler):
 
     def _place(self, action: Action) -> Place:
         spawner = None if action.job else self._spawner(action)
-        driver = spawner.driver if spawner else self._job(action)
+        driver = (
+            (self.gpu.switches.of(spawner.orm_spawner) or spawner.driver) if spawner else self._job(action)
+        )
         place = driver.place if driver else None
         if place is None or place.outcome is not None:
             raise HTTPError(409, "That request is not in line; it may have just started or left.")
@@ -88,7 +90,8 @@ class ActionsHandler(Handler):
         else:
             self.gpu.admission.allocator.dismiss(self._place(action), reason)
         record_action(self, action)
-        self._tell(action, spawner, "is out of the queue", sentence(reason))
+        if not (spawner and spawner.ready):  # a switch tells its user by itself
+            self._tell(action, spawner, "is out of the queue", sentence(reason))
 
     async def _stop(self, action: Action) -> None:
         spawner = self._spawner(action)

@@ -1,0 +1,185 @@
+"""Have a server save its kernels, and remember that until it has stopped."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ...controller.admission import Admission
+from ...messages.pausing import paused_text
+from ...messages.reasons import sentence
+from ...model.pausing import STORED_LOSSES, Loss, Paused, Problem, Report
+from ...model.reasons import Reason, Refused
+from ...model.scheduling import Json
+from ...scheduler.deadlines import Deadline
+from ..state import Spawner
+from . import logins
+from .server_api import ServerApi
+
+PAUSED, SWITCHED = "paused", "switched"  # in the ledger
+_HOLD_SECONDS = 120  # for which saved kernels wait for the stop, before they run on
+_CHECK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A save that stands, because the kernels are held, or one that a stop must not try again."""
+
+    report: Report | None
+    expires: float
+    stop: Deadline | None = None  # if the keeper is now to stop the server
+
+
+def refusal(report: Report | None) -> Reason:
+    """Why a save that a user asked for did not happen."""
+    if report is None:
+        return Reason("pause_unsupported")
+    if report.outcome == "failed":
+        return Reason("pause_failed", problem=report.problem or "of an error in the server")
+    return Reason("pause_would_lose", losses=report.losses)
+
+
+def note_problem(spawner: Spawner, reason: Reason) -> None:
+    losses: list[Loss] = reason.params.get("losses", [])[:STORED_LOSSES]
+    spawner.pause_marks.problem = Problem(
+        at=time.time(), code=reason.code, message=sentence(reason), losses=losses
+    )
+    spawner.save_state()
+
+
+class Saver:
+    def __init__(self, api: ServerApi, admission: Admission, log: logging.Logger) -> None:
+        self.api, self._admission, self._log = api, admission, log
+        # Both until the server has stopped.
+        self._saved: dict[Spawner, Saved] = {}
+        self._turns: dict[Spawner, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def can_pause(self, spawner: Spawner) -> bool:
+        return self._admission.policy.pause.enabled and self.api.can_save(spawner)
+
+    def require(self, spawner: Spawner | None) -> None:
+        """Raises Refused, unless a user may ask to pause this server or to switch it."""
+        if not self._admission.policy.pause.enabled:
+            raise Refused(Reason("pause_off"))
+        if spawner is None or not spawner.ready:
+            raise Refused(Reason("pause_not_running"))
+        if not self.api.can_save(spawner):
+            raise Refused(Reason("pause_unsupported"))
+
+    def saved(self, spawner: Spawner) -> Saved | None:
+        found = self._saved.get(spawner)
+        return found if found and time.time() < found.expires else None
+
+    def is_at_work_on(self, spawner: Spawner) -> bool:
+        """Whether the server is being saved, or has been and is about to stop."""
+        return bool(self.saved(spawner) or (spawner in self._turns and self._turns[spawner].locked()))
+
+    def to_stop(self) -> list[Spawner]:
+        return [one for one in self._saved if one.ready and (saved := self.saved(one)) and saved.stop]
+
+    async def check(self, spawner: Spawner) -> Report | None:
+        """What a save would lose. None if the server cannot be paused at all."""
+        if not self.can_pause(spawner):
+            return None
+        request = {"seconds": _CHECK_SECONDS, "max_bytes": self._admission.policy.pause.max_size}
+        return await self.api.report(spawner, "check", request)
+
+    async def save(
+        self,
+        spawner: Spawner,
+        stop: Deadline,
+        *,
+        interrupt: bool = False,
+        accept_losses: bool = False,
+        quiet_seconds: float = 0,
+    ) -> Report | None:
+        """All or nothing. If the outcome is "saved", the keeper stops the server, unless the caller does."""
+        terms = {"interrupt": interrupt, "accept_losses": accept_losses, "quiet_seconds": quiet_seconds}
+        async with self._turns[spawner]:
+            seconds = self._admission.policy.pause.save_time
+            asking = asyncio.ensure_future(self._ask(spawner, seconds, stop.cause, terms))
+            try:
+                report = await asyncio.shield(asking)
+            except asyncio.CancelledError:  # the server saves on, and would then hold its kernels
+                await asyncio.wait([asking])
+                await self.api.release(spawner)
+                raise
+            if report and report.outcome == "saved":
+                self._saved[spawner] = Saved(report, time.time() + _HOLD_SECONDS - 10, stop)
+            return report
+
+    async def pause_if_whole(self, spawner: Spawner, quiet_seconds: float, stop: Deadline) -> bool:
+        """Only if nothing at all has run for that long, and nothing would be lost."""
+        report = await self.save(spawner, stop, quiet_seconds=quiet_seconds)
+        return bool(report and report.outcome == "saved")
+
+    async def save_for_stop(self, spawner: Spawner, cause: str, seconds: float) -> None:
+        """Save what can be saved in that time, for a stop that happens anyway."""
+        ends, terms = time.time() + seconds, {"interrupt": True, "accept_losses": True, "forced_stop": True}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds + 2), self._turns[spawner]:
+                if not self.saved(spawner):
+                    report = await self._ask(spawner, max(1, ends - time.time()), cause, terms)
+                    self._saved[spawner] = Saved(report, ends + _HOLD_SECONDS - 10)
+        if not self.saved(spawner):
+            report = Report(outcome="failed", problem="there was too little time")
+            self._saved[spawner] = Saved(report, time.time() + _HOLD_SECONDS)
+
+    async def _ask(self, spawner: Spawner, seconds: float, cause: str, terms: Json) -> Report | None:
+        rules = self._admission.policy.pause
+        if not rules.enabled:
+            return None
+        request = {
+            "seconds": seconds,
+            "hold_seconds": _HOLD_SECONDS + (seconds if terms.get("forced_stop") else 0),
+            "cause": cause,
+            "max_bytes": rules.max_size,
+            "keep_seconds": rules.keep_for,
+            "quiet_seconds": 0,
+        }
+        return await self.api.report(spawner, "save", request | terms)
+
+    async def release(self, spawner: Spawner) -> None:
+        """The stop is off, so its kernels run on."""
+        async with self._turns[spawner]:
+            if spawner.ready and spawner in self._saved:
+                del self._saved[spawner]
+                await self.api.release(spawner)
+
+    async def before_stop(self, spawner: Spawner, stop: Deadline | None) -> None:
+        """Comes just before its pod is deleted. `stop` is None if its owner simply stops it."""
+        marks, rules = spawner.pause_marks, self._admission.policy.pause
+        if stop:
+            await self.save_for_stop(spawner, stop.cause, min(rules.save_time, stop.grace or rules.save_time))
+        if not ((saved := self.saved(spawner)) and (report := saved.report)):
+            return
+        if report.outcome == "saved":
+            stop = replace(saved.stop or stop or Deadline(0, PAUSED), at=time.time())
+            marks.problem, marks.paused = (
+                None,
+                Paused(
+                    at=stop.at,
+                    message=paused_text(stop, report),
+                    kernels=report.kernels,
+                    bytes=report.bytes,
+                    losses=report.losses[:STORED_LOSSES],
+                    options=spawner.user_options,
+                ),
+            )
+            logins.park(spawner)
+            spawner.save_state()
+            self._log.info(
+                "Saved %d kernels of %s, in %d bytes", report.kernels, spawner.full_name, report.bytes
+            )
+        else:
+            note_problem(spawner, Reason("stopped_unsaved", problem=report.problem or "of an error"))
+
+    def finish_stop(self, spawner: Spawner) -> None:
+        """For a server that the last hub had saved and begun to stop."""
+        self._saved[spawner] = Saved(None, time.time() + _HOLD_SECONDS, Deadline(time.time(), PAUSED))
+
+    def forget(self, spawner: Spawner) -> None:
+        self._saved.pop(spawner, None)
+        self._turns.pop(spawner, None)
