@@ -12,3 +12,19 @@ export function update(node, properties) {
     if (node[name] !== value) node[name] = value;
   }
 }
+
+// `style` is one of JupyterLab's: accept, reject or warn.
+export function button(textContent, style, onclick) {
+  const className = `jp-mod-styled jp-mod-${style}`;
+  return element("button", { type: "button", textContent, className, onclick });
+}
+
+// A line is a string, { alarm: string }, or { items: [[name, text], ...] } for a list.
+export function blocks(lines) {
+  return lines.filter(Boolean).map((line) => {
+    if (typeof line === "string") return element("p", {}, line);
+    if (line.alarm) return element("p", { className: "gpuspawner-refusal" }, line.alarm);
+    const items = line.items.map(([name, text]) => element("li", {}, element("code", {}, name), text));
+    return element("ul", { tabIndex: items.length > 5 ? 0 : -1 }, ...items); // a long one scrolls
+  });
+}

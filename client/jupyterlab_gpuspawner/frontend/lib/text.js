@@ -1,4 +1,4 @@
-// What the status item says. Pure functions of the hub's answer and the seconds left.
+// Wording. Pure functions of the hub's answers and the seconds left.
 
 // Rounded down, so that nobody counts on time that they do not have.
 export function durationText(seconds) {
@@ -19,7 +19,7 @@ export function isUrgent(server, seconds) {
 }
 
 // The hub does not know this browser's time zone, and writes UTC.
-function localTimes(text) {
+export function localTimes(text) {
   const style = { weekday: "short", month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
   return text.replace(/\w{3} (\d{4}-\d\d-\d\d) (\d\d:\d\d) UTC/g, (_, day, time) =>
     new Date(`${day}T${time}Z`).toLocaleString(undefined, style),
@@ -66,4 +66,21 @@ export function details({ server, budgets, limits }, stale) {
     if (server.stops_at) lines.push(`Stops at ${new Date(server.stops_at).toLocaleString()}.`);
   }
   return [...lines, ...[...limits, ...budgets].map((entry) => entry.text)].join("\n");
+}
+
+export function listing(names, most = 8) {
+  const shown = names.length > most ? [...names.slice(0, most - 1), `${names.length - most + 1} more`] : names;
+  return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : (shown[0] ?? "");
+}
+
+export function counted(count, noun) {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+// A list for `blocks`, or null for no losses.
+export function lossList(losses) {
+  const items = (losses ?? []).map(({ name, notebook, why }) => {
+    return [name, `${notebook && notebook !== name ? ` in ${notebook}` : ""}: ${why}`];
+  });
+  return items.length ? { items } : null;
 }
