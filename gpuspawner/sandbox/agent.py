@@ -18,6 +18,7 @@ from .processes import Process
 from .stand_ins import PLACEHOLDER_LABEL
 
 DELAY_ANNOTATION = "sandbox.gpuspawner/start-delay"
+REAL_SERVER_ANNOTATION = "sandbox.gpuspawner/real-server"  # on a pod, where the others get stubs
 PULL_ERROR_ANNOTATION = "sandbox.gpuspawner/pull-error"
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,7 @@ class Agent:
         output = self._logs / f"{metadata['name'][:200]}.log"
         return await stack.enter_async_context(
             servers.stub(address, servers.port_of(container))
-            if self._stub_servers
+            if self._stub_servers and REAL_SERVER_ANNOTATION not in metadata.get("annotations", {})
             else servers.jupyterlab(container, address, gpus, home, scratch, output)
         )
 

@@ -25,14 +25,16 @@ class Plan:
         # The nodes for which that may be out of date.
         self._changed = {one.node for one in snapshot.allocations.by("withheld", True)}
         self._hopeless: set[str] = set()
+        self._is_anyone_left = False  # of the waiters so far
         self.chosen: set[str] = set()
 
     def serve(self, waiter: Waiter, held_node: str | None = None) -> None:
         """Add to `chosen` the candidates that have to stop for this waiter to start, if any would do."""
         if not self._left or waiter.request.preemptible:
             return
-        found = None if waiter.scheduling_hash in self._hopeless else self._cheapest(waiter)
-        if found is None:
+        is_hopeless = waiter.scheduling_hash in self._hopeless and not waiter.request.replaces
+        if (found := None if is_hopeless else self._cheapest(waiter)) is None:
+            self._is_anyone_left = True
             # What comes free there is kept for this waiter, so it is of no use to later ones.
             self._left = {c: one for c, one in self._left.items() if not held_node or one.node != held_node}
             return
@@ -49,14 +51,20 @@ class Plan:
         if key not in self._targets:
             targets = for_count(filter_nodes(request, snapshot), request)
             self._targets[key] = [target for target in targets if not target.obstacle]
-        search = Search(request, snapshot, self._left)
-        with opened_to(request, snapshot):
+        own = snapshot.replaced_by(request.pod, request.person)
+        self._changed.update(one.node for one in own)
+        others = {candidate: one for candidate, one in self._left.items() if one not in own} if own else None
+        search = Search(request, snapshot, self._left if others is None else others)
+        with (
+            snapshot.in_place_of_its_pod(request, None, lambda _: self._is_anyone_left),
+            opened_to(request, snapshot),
+        ):
             found = search.cheapest(
                 [
                     replace(one, free=snapshot.free_on(one.node)) if one.node.name in self._changed else one
                     for one in self._targets[key]
                 ]
             )
-        if not (search.found_room or snapshot.allocations.by("withheld", True)):
+        if not (search.found_room or own or snapshot.allocations.by("withheld", True)):
             self._hopeless.add(key)
         return found

@@ -260,6 +260,21 @@ class Snapshot:
             self.remove(allocation)
         return self
 
+    @contextmanager
+    def in_place_of_its_pod(
+        self, request: Request, waiting: Sequence[Lease] | None, is_wanted: Callable[[Allocation], bool]
+    ) -> Iterator[None]:
+        """Simulate that what `replaced_by` finds has gone. A switch gets none of its room that `is_wanted`.
+
+        Or a user could renew their lease for ever, ahead of those who wait for its GPUs.
+        """
+        earlier = self.replaced_by(request.pod, request.person)
+        with self.simulate(earlier, waiting):
+            for one in earlier if request.replaces else ():
+                if one.node and is_wanted(one):
+                    self.hold(one.node, one.needs)
+            yield
+
     def with_quota_free(self, but: Iterable[Allocation] = ()) -> "Snapshot":
         """A view for reading, with nodes as full as they are, where only `but` counts towards limits."""
         calendar = Calendar(grants=self.calendar.grants)

@@ -124,6 +124,23 @@ class Department:
         self.settle()
         return work
 
+    def switch(self, server, count=1, profile="a100"):
+        """Its place, which keeps any grant until `move` or `allocator.leave`."""
+        chosen = next(p for p in self.policy.profiles if p.slug == profile)
+        asked = replace(server.request, profile=chosen, count=count, replaces=server.pod.uid)
+        place = self.allocator.join(asked, lambda: None, self.now)
+        self.settle()
+        return place
+
+    def move(self, server, place):
+        """As the hub does: stop it, ask again from the front, and only then give the switch's grant up."""
+        self._set_pod(server, None)
+        self.settle()
+        server.request = replace(place.waiter.request, replaces=None)
+        server.place = self.allocator.join(server.request, lambda: None, self.now, True, front=True)
+        self.allocator.leave(place)
+        self.settle()
+
     def booking(self, start, length=2 * HOUR, **fields):
         fields = fields if "node" in fields else {"profile": "class", "groups": ["course"], **fields}
         return Booking(

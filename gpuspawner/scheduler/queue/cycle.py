@@ -245,7 +245,7 @@ class _Cycle:
         request, snapshot = waiter.request, self._snapshot
         if reason.label not in ("busy", "group") or not self._preemptions.may_help(waiter):
             return False
-        with snapshot.simulate(snapshot.replaced_by(request.pod, request.person), self._ahead(waiter)):
+        with snapshot.in_place_of_its_pod(request, self._ahead(waiter), self._is_wanted):
             earlier = self._before.nominations.get(waiter.id)
             is_as_before = earlier and earlier.request == request and reason.label == "busy"
             nomination = (
@@ -266,6 +266,10 @@ class _Cycle:
         self.outcome.nominations[waiter.id] = nomination
         self._wait(waiter, Reason("taking_back"), has_room=True)
         return True
+
+    def _is_wanted(self, held: Allocation) -> bool:
+        """Whether someone further ahead waits for its GPUs."""
+        return any((held.node, held.lease.type.resource) in theirs for theirs in self._wanted)
 
     def _other_servers(self, waiter: Waiter) -> list[Waiter]:
         return [other for other in self._servers[waiter.user] if other.id != waiter.id]
@@ -315,12 +319,7 @@ class _Cycle:
 
     def _decide(self, waiter: Waiter, waiting: Sequence[Lease]) -> Answer:
         request, snapshot = waiter.request, self._snapshot
-        earlier_pods = snapshot.replaced_by(request.pod, request.person)
-        with snapshot.simulate(earlier_pods, waiting):
-            # Or a switch would renew its server's lease for ever, ahead of those who wait for its GPUs.
-            for one in earlier_pods if request.replaces else ():
-                if one.node and any((one.node, one.lease.type.resource) in theirs for theirs in self._wanted):
-                    snapshot.hold(one.node, one.needs)
+        with snapshot.in_place_of_its_pod(request, waiting, self._is_wanted):
             answer = decide(request, snapshot)
             if isinstance(answer, Reason) and answer.label == "limit" and not request.job:
                 # The limit has been lowered, and it is the user's later requests that must go.

@@ -174,6 +174,8 @@ class Preemptions:
         snapshot, due, found = self._snapshot, rights.due, {}
         claimed = {gpu for claim in rights.claims for gpu in claim.types}
         for one in leases:
+            if one.pod == rights.request.pod and rights.request.person.holds(one.lease):
+                continue  # it is counted as gone already
             lease, is_going = one.lease, one.is_going(self._now, due)
             may_go = (
                 one in self._open_to_all
