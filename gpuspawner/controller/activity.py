@@ -1,11 +1,12 @@
-"""What the keeper last read of the GPUs, tied to the leases."""
+"""What the keeper last read of the GPUs, and what servers said of themselves, tied to the leases."""
 
 import asyncio
 import json
 import logging
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 from ..ledger.writer import Ledger
 from ..model.cluster.inventory import Inventory
@@ -16,16 +17,19 @@ from ..model.policy.schema import Policy
 from ..model.scheduling import Json
 from ..model.times import HOUR
 from ..model.usage.activity import Track, Use, follow, may_be_working, own_readings, use_of
-from ..model.usage.idleness import idle_rule
+from ..model.usage.idleness import idle_rule, shortest_wait
+from ..model.usage.quiet import Answer, follow_quiet
 from ..model.usage.records import Record
 from ..model.usage.stretches import Stretch, extended
-from ..scheduler.deadlines import IDLE
+from ..scheduler.deadlines import IDLE, PAUSED_IDLE
 from .accounting import Accountant
 from .sources import Sources, expects_gpus
 from .workloads import Workloads
 
 _UNKNOWN = Track()
-_NOTE = "activity"
+_NOTE, _QUIET_NOTE = "activity", "quiet"
+_ANSWER_MAX_AGE = 120
+_LONGEST_OUTAGE = 900  # for so long after its last reading a lease waits for the exporter to come back
 _PAUSE_SECONDS = 600  # a run may leave its GPU for so long, say to write a checkpoint, and still be at work
 
 
@@ -42,6 +46,10 @@ class Counts:
     def stopped(self) -> int:
         return self.accountant.endings[IDLE]
 
+    @property
+    def paused(self) -> int:
+        return self.accountant.endings[PAUSED_IDLE]
+
 
 class Activity:
     def __init__(
@@ -57,12 +65,14 @@ class Activity:
         self._workloads, self._log = workloads, log
         self._devices: list[Reading] = []
         self._tracks: dict[str, Track] = {}
+        self._quiet: dict[str, Track] = {}  # by the servers' own word
         self._stretches: dict[str, Stretch] = {}
         self._worked_at: dict[str, float] = {}  # by lease, until it is seen idle for longer than a pause
         self._presumed_at = 0.0
         self._problem: str | None = None
         self._began = time.time()
         self.read_at: float | None = None  # when the keeper last reported, with or without readings
+        self.heard_at: float | None = None  # when a server was last asked
         self.counts = Counts(accountant)
         self.would_stop: dict[str, float] = {}  # by lease, when; only where reclaim is not enforced
 
@@ -83,15 +93,47 @@ class Activity:
     def devices(self) -> list[Reading]:
         return self._devices if self._is_fresh else []
 
-    def track(self, record_id: str) -> Track:
-        return self._tracks.get(record_id, _UNKNOWN)
-
     def of(self, record_id: str) -> Use:
-        use = self.track(record_id).use
+        """The use of its GPUs, which only the exporter knows."""
+        use = self._tracks.get(record_id, _UNKNOWN).use
         return use if self._is_fresh and time.time() - use.at <= 2 * self.sources.max_age else _UNKNOWN.use
 
+    def is_measured(self, record_id: str) -> bool:
+        """Whether the exporter can tell this lease's work from others', or could until just now."""
+        age = time.time() - self._tracks.get(record_id, _UNKNOWN).known.at
+        return age <= _LONGEST_OUTAGE or self.of(record_id).state != "unknown"
+
+    def quiet(self, record_id: str) -> Track:
+        """By its server's word, which is idle while no cell, thread or program is at work."""
+        track = self._quiet.get(record_id, _UNKNOWN)
+        is_old = track.use.at and time.time() - track.use.at > _ANSWER_MAX_AGE
+        return replace(track, use=_UNKNOWN.use) if is_old else track
+
+    def track(self, record_id: str) -> Track:
+        """What the idle rules go by: the exporter where it can tell, and otherwise the server."""
+        if record_id in self._quiet and not self.is_measured(record_id):
+            return self.quiet(record_id)
+        track, use = self._tracks.get(record_id, _UNKNOWN), self.of(record_id)
+        return track if use is track.use else replace(track, use=use)
+
     def idle_since(self, record_id: str) -> float | None:
-        return self.track(record_id).idle_since if self.of(record_id).state == "idle" else None
+        track = self.track(record_id)
+        return track.idle_since if track.use.state == "idle" else None
+
+    def hear(self, record: Record, answer: Answer | None, policy: Policy) -> None:
+        """None is a server that did not answer."""
+        self._recall()
+        before, shortest = self.quiet(record.id), shortest_wait(idle_rule(record, policy))
+        track = follow_quiet(before, answer, record.start, shortest)
+        self._quiet[record.id], self.heard_at = track, time.time()
+        if track.idle_since != before.idle_since and not self.is_measured(record.id):
+            self._withdraw_warning(record)
+
+    def save_answers(self, leases: Container[str]) -> None:
+        """And forget those of all but these leases."""
+        self._quiet = {lease: track for lease, track in self._quiet.items() if lease in leases}
+        idle = {lease: track.saved() for lease, track in self._quiet.items() if track.idle_since}
+        self._ledger.notes.write(_QUIET_NOTE, idle)
 
     def orders(self) -> Json:
         sources = self.sources
@@ -123,7 +165,7 @@ class Activity:
         for count, (key, pod, record) in enumerate(running):
             threshold, gpu = idle_rule(record, policy).threshold, self._type_of(pod)
             own = own_readings(record, named[key], self._inventory.nodes)
-            before = self.track(record.id)
+            before = self._tracks.get(record.id, _UNKNOWN)
             track = follow(before, use_of(record, gpu, own, threshold), self.sources.max_age)
             self._tracks[record.id] = track
             self._record(record, before.known, track.known)
@@ -148,6 +190,8 @@ class Activity:
         if saved := self._ledger.notes.take(_NOTE):
             self._tracks = {lease: Track.recalled(track) for lease, track in saved["tracks"].items()}
             self._worked_at, self.would_stop = saved["worked_at"], saved["would_stop"]
+        if saved := self._ledger.notes.take(_QUIET_NOTE):
+            self._quiet = {lease: Track.recalled(track) for lease, track in saved.items()}
 
     def _is_at_work(self, record_id: str, works: bool | None) -> bool:
         """One that was at work when its readings stopped is taken to be so until they say otherwise."""
@@ -171,12 +215,15 @@ class Activity:
         offer, lease = node and node.offer(resource), pod.notebook and pod.notebook.lease
         return offer.type if offer else lease.type if lease else GpuType.of_resource(resource)
 
+    def _withdraw_warning(self, record: Record) -> None:
+        """Here, since deadlines are not worked out while the hub is in doubt about the cluster."""
+        if (deadline := self._workloads.deadline(record.id)) and deadline.reason == IDLE:
+            self._workloads.warn(record.id, None)
+
     def _record(self, record: Record, before: Use, use: Use) -> None:
         if use.state == "busy":
             self.would_stop.pop(record.id, None)
-            # Here, since deadlines are not worked out while the hub is in doubt about the cluster.
-            if (deadline := self._workloads.deadline(record.id)) and deadline.reason == IDLE:
-                self._workloads.warn(record.id, None)
+            self._withdraw_warning(record)
         if record.end or not 0 < use.at - before.at <= self.sources.max_age:
             return
         spare = self.would_stop.get(record.id, use.at) <= before.at

@@ -47,7 +47,8 @@ class EarlierWarnings:
             if lease in deadlines
             and deadlines[lease] is None
             and not (
-                waiters_are_back and (kept[0].reason != IDLE or self._activity.of(lease).state != "unknown")
+                waiters_are_back
+                and (kept[0].reason != IDLE or self._activity.track(lease).use.state != "unknown")
             )
         }
         warnings = dict(self._kept)

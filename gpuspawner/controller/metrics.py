@@ -183,6 +183,7 @@ class Metrics(Collector):
             "gpuspawner_reclaims", "What became of idle servers.", labels=["action"]
         )
         reclaims.add_metric(["warned"], counts.warned)
+        reclaims.add_metric(["paused"], counts.paused)
         reclaims.add_metric(["stopped"], counts.stopped)
         reclaims.add_metric(["would_have_stopped"], counts.would_have_stopped)
         yield reclaims

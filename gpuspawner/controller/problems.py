@@ -74,6 +74,8 @@ class Problems:
         return [policy_problem(*remark) for remark in islice(found, _MOST_WARNINGS)]
 
     def by_part(self) -> dict[str, str | None]:
+        # A hub that reads no GPUs on purpose goes by what its servers say.
+        needs_readings = is_enforced(self._admission.policy) and self._activity.sources.interval
         return {
             "keeper": self._keeper.problem,
             "policy": self._admission.source.problem,
@@ -81,7 +83,7 @@ class Problems:
             "rights": self._admission.view.missing_rights,
             "ledger": self._ledger.problem,
             "notices": self._notices.problem,
-            "utilisation": self._activity.problem if is_enforced(self._admission.policy) else None,
+            "utilisation": self._activity.problem if needs_readings else None,
         }
 
     def sentences(self) -> list[str]:

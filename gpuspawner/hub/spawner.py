@@ -33,6 +33,7 @@ from .servers.resumption import poll_interrupted
 from .servers.start_timeout import StartTimeout
 from .state import Ticket
 from .views import progress
+from .views.form import with_pause_note
 from .wiring import services_for
 
 _REMOVAL_SECONDS = 10
@@ -67,14 +68,21 @@ class GPUSpawner(PodSpawner):
     def read_form(self, fields: dict[str, list[str]]) -> Json:
         return options_from_fields(fields)
 
+    async def get_options_form(self) -> str:
+        return with_pause_note(await super().get_options_form(), self)
+
     def run_options_from_form(self, form_data: dict[str, list[str]]) -> Any:
         options = super().run_options_from_form(form_data)
-        if site_code.has_own_form(self) or not site_code.has_own_parser(self):
+        fresh = {"fresh": form_data["fresh"][0]} if self.pause_marks.paused and "fresh" in form_data else {}
+        # The site's parser does not know our form's fields, and would drop the GPU that was picked.
+        drops_ours = site_code.has_own_parser(self) and not site_code.has_own_form(self)
+        if not (drops_ours or fresh):
             return options
 
         async def with_our_fields() -> Json:
-            # The site's parser does not know our form's fields, and would drop the GPU that was picked.
-            return options_from_fields(form_data) | await maybe_future(options)
+            return (
+                (options_from_fields(form_data) if drops_ours else {}) | await maybe_future(options) | fresh
+            )
 
         return with_our_fields()
 

@@ -131,7 +131,7 @@ def _wire(settings: Spawner) -> Services:
     countdown = Countdown(saver, admission, workloads, activity, tasks)
     duties = Duties(
         admission, workloads, accountant, activity, resumption, saver, switches, countdown, notices,
-        ledger.notes, bookkeeper, api, log,
+        ledger.notes, bookkeeper, api, tasks, log,
     )  # fmt: skip
     status = Status(admission, workloads, accountant, activity, queue, resumption, saver, switches)
     form = Form(admission, workloads, problems, is_live=has_keeper)

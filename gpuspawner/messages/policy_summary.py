@@ -26,7 +26,7 @@ def _limit_text(limit: Limit) -> str:
     return "; ".join(texts) or "no limit of its own"
 
 
-def _idle_text(rule: Idle) -> str:
+def _idle_text(rule: Idle, can_pause: bool) -> str:
     when = (
         f"under {rule.threshold:g}% for {duration_text(rule.window)}, "
         f"or {duration_text(rule.window_when_wanted)} while someone waits"
@@ -34,7 +34,8 @@ def _idle_text(rule: Idle) -> str:
     if not rule.enforce:
         return f"only reported, when {when}"
     exempt = f"; not for {listing(rule.exempt_groups)}" if rule.exempt_groups else ""
-    return f"warned when {when}, and stopped {duration_text(rule.grace)} later{exempt}"
+    early = f"paused after {duration_text(rule.pause_after)} if someone waits and nothing is lost; otherwise "
+    return f"{early * can_pause}warned when {when}, and stopped {duration_text(rule.grace)} later{exempt}"
 
 
 def _preemption_text(rule: Preemption) -> str:
@@ -92,7 +93,7 @@ def summary(policy: Policy) -> list[tuple[str, str]]:
         *((f"Weekly {rule.name}", _reservation_text(rule)) for rule in policy.reservations[:_MOST]),
         ("More weekly", listing(rule.name for rule in policy.reservations[_MOST:])),
         ("Bookings", _bookings_text(policy.bookings)),
-        ("Idle GPUs", _idle_text(policy.idle)),
+        ("Idle GPUs", _idle_text(policy.idle, policy.pause.enabled)),
         ("Own idle rules", own_rules),
         ("Pools", listing(pool.name for pool in policy.pools)),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..model.annotations import Terms
 from ..model.devices.gpu_types import GpuType
-from ..model.policy.schema import Policy
+from ..model.policy.schema import Idle, Policy
 from ..model.quantities import cards_text, number_text
 from ..model.times import duration_text, moment_text
 from ..model.wording import listing
@@ -46,6 +46,20 @@ def terms_text(terms: Terms, user: str, node: str | None, calendar: Calendar, po
         ran = duration_text(terms.min_run_time)
         parts.append(f"After {ran} it may have to make way for a larger request, {warning}")
     return " ".join(parts) or None
+
+
+def idle_terms(rule: Idle, can_pause: bool) -> str:
+    """For a rule that is enforced."""
+    stop = f"After {duration_text(rule.window)} idle"
+    if rule.window_when_wanted < rule.window:
+        stop += f", or {duration_text(rule.window_when_wanted)} while someone waits"
+    stop += ", it is warned and then stopped."
+    if not can_pause or rule.pause_after >= rule.window + rule.grace:
+        return stop
+    return (
+        f"If it is idle for {duration_text(rule.pause_after)} while someone waits, it may be paused without "
+        f"a warning, and keeps its variables. {stop}"
+    )
 
 
 def terms_after_waiting(types: Iterable[GpuType], calendar: Calendar, policy: Policy) -> str | None:

@@ -9,6 +9,7 @@ from ..model.usage.records import Record
 from .admission.budgets import Budget
 
 IDLE = "idle"
+PAUSED_IDLE = "paused when idle"  # early and with no warning, since nothing was lost
 PREEMPTED = "preempted"
 MAINTENANCE = "maintenance"
 TAKEN_BACK = (PREEMPTED, MAINTENANCE)  # for these a job is signalled, and then requeued

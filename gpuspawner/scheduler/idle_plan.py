@@ -26,7 +26,11 @@ class Plan:
         self._changed = {one.node for one in snapshot.allocations.by("withheld", True)}
         self._hopeless: set[str] = set()
         self._is_anyone_left = False  # of the waiters so far
-        self.chosen: set[str] = set()
+        self.groups: list[set[str]] = []  # each starts one waiter, if all of it stops
+
+    @property
+    def chosen(self) -> set[str]:
+        return set().union(*self.groups)
 
     def serve(self, waiter: Waiter, held_node: str | None = None) -> None:
         """Add to `chosen` the candidates that have to stop for this waiter to start, if any would do."""
@@ -39,8 +43,9 @@ class Plan:
             self._left = {c: one for c, one in self._left.items() if not held_node or one.node != held_node}
             return
         victims, assignment = found
+        if victims:
+            self.groups.append({victim.id for victim in victims})
         for victim in victims:
-            self.chosen.add(victim.id)
             self._changed.add(self._left[victim].node)
             self._snapshot.remove(self._left.pop(victim))
         self._changed.add(assignment.node)

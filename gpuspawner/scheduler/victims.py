@@ -20,9 +20,10 @@ class Tier(IntEnum):
     """Any number of a lower tier go before one of a higher."""
 
     PREEMPTIBLE = 0
-    IDLE = 1
-    JOB = 2
-    SERVER = 3
+    PAUSABLE = 1  # idle, and expected to lose nothing
+    IDLE = 2
+    JOB = 3
+    SERVER = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,10 @@ limits:
     students: {gpus: 1/4}
     teachers: {gpus: 1}
 
+# While someone waits, a server in which nothing has run for 10 minutes is paused, and keeps its variables.
+idle:
+  enforce: true
+
 # To have the shares clear for each lesson, reserve them. Others can use them for the rest of the week.
 # reservations:
 #   - name: ml-course

@@ -29,8 +29,11 @@ preemption:
   # min_run_time: 4h
   # after_waiting: 1h
 
-# `gpuspawner usage` shows what these rules would have saved. To warn and stop, add `enforce: true`.
+# While someone waits, an idle server is paused and keeps its variables. One that would lose something
+# gets the longer windows, and a warning. Without `enforce`, `gpuspawner usage` shows what they would save.
 idle:
+  enforce: true
+  pause_after: 10m
   window: 4h
   window_when_wanted: 30m
 

@@ -10,5 +10,9 @@ profiles:
 limits:
   default: {gpus: 2}
 
+# While someone waits, a server that has been idle for 10 minutes is paused, and keeps its variables.
+idle:
+  enforce: true
+
 # On k3s, a pod sees its GPU only with this:
 # runtime_class: nvidia

@@ -13,6 +13,7 @@ from gpuspawner.controller.sources import Sources
 from gpuspawner.ledger.notes import Notes
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import Pod
+from gpuspawner.model.usage.quiet import Answer
 from gpuspawner.model.usage.records import Record
 from gpuspawner.scheduler.deadlines import IDLE, Deadline
 
@@ -53,6 +54,14 @@ class Scene:
             report = "\n".join(map(json.dumps, [{"problem": None}, reading])).encode()
             working = asyncio.run(self.activity.take(report, policy()))
         return working == [(KEY, POD)]
+
+    def hear(self, quiet_seconds):
+        """The server's answer, 30 seconds later. Returns since when the lease is idle."""
+        self.now += 30
+        answer = None if quiet_seconds is None else Answer(quiet_seconds, self.now, self.now)
+        self.activity.hear(LEASE, answer, policy(idle={"pause_after": "1m"}))
+        self.activity.save_answers({"uid"})
+        return self.activity.idle_since("uid")
 
 
 @pytest.fixture
@@ -118,3 +127,41 @@ def test_a_warning_outlasts_restarts_and_an_idle_one_keeps_the_grace_that_was_le
     scene.restart(down)
     scene.read(*loads)
     assert getattr(scene.warnings.get("uid"), "at", None) == expected
+
+
+def test_without_readings_the_server_says_whether_it_is_idle_but_its_use_stays_unknown(scene):
+    assert [scene.hear(seconds) for seconds in (30, 60, None, 120, 0)] == [None, 1000, None, 1000, None]
+    assert scene.hear(60) == 1120 and scene.activity.of("uid").state == "unknown"
+    scene.now += 121
+    assert scene.activity.idle_since("uid") is None  # nothing is idle on an old answer
+
+
+def test_the_exporter_has_the_last_word_until_it_has_long_been_away(scene):
+    scene.read(90)
+    assert scene.hear(160) is None
+    scene.read(*[None] * 27)
+    assert scene.hear(1000) is None
+    scene.read(None)
+    assert scene.hear(1060) == 900
+    scene.read(90)
+    assert scene.activity.idle_since("uid") is None
+
+
+@pytest.mark.parametrize(("quiet_seconds", "expected"), [(430, 2330), (100, None), (0, None)])
+def test_a_warning_by_the_servers_word_outlasts_a_restart_unless_it_has_worked(
+    scene, quiet_seconds, expected
+):
+    scene.hear(100)
+    scene.warnings.save({"uid": Deadline(2000, IDLE, "of that")}, True)
+    scene.restart(300)
+    scene.hear(quiet_seconds)
+    assert getattr(scene.warnings.get("uid"), "at", None) == expected
+
+
+def test_work_that_only_the_server_knows_of_cancels_its_warning(scene):
+    scene.hear(100)
+    scene.deadlines["uid"] = Deadline(2000, IDLE, "of that")
+    scene.hear(130)
+    assert scene.deadlines["uid"]
+    scene.hear(5)
+    assert not scene.deadlines["uid"]

@@ -20,7 +20,7 @@ from gpuspawner.scheduler.idle_plan import Plan
 from gpuspawner.scheduler.queue.cycle import least_lease, serve
 from gpuspawner.scheduler.queue.entries import Waiter
 from gpuspawner.scheduler.snapshot import Allocation, Allocations, Snapshot
-from gpuspawner.scheduler.victims import Candidate
+from gpuspawner.scheduler.victims import Candidate, Tier
 
 from .builders import GPU, person, pod, policy, request
 
@@ -49,10 +49,18 @@ class Lab:
         wanted = request(someone(name), count, model=model)
         return Waiter(name, wanted, least_lease(wanted, self.without()), 0)
 
-    def stops(self, idle, *waiters, leaving=(), unopened=(), warned=(), holds=None):
+    def stops(self, idle, *waiters, leaving=(), unopened=(), warned=(), holds=None, whole=()):
         """`idle` are in the order in which they became so."""
         candidates = [
-            Candidate(name, name, since, name in unopened, name in warned) for since, name in enumerate(idle)
+            Candidate(
+                name,
+                name,
+                since,
+                name in unopened,
+                name in warned,
+                Tier.PAUSABLE if name in whole else Tier.IDLE,
+            )
+            for since, name in enumerate(idle)
         ]
         plan = Plan(self.without(), set(leaving), candidates)
         for waiter in waiters:
@@ -76,6 +84,11 @@ def test_one_stop_for_each_waiter_and_the_longest_idle_first():
 def test_a_server_that_was_never_opened_goes_first_but_a_warning_is_not_moved():
     assert FULL.stops("cabd", FULL.waiter(), unopened="d") == {"d"}
     assert FULL.stops("cabd", FULL.waiter(), unopened="d", warned="b") == {"b"}
+
+
+def test_a_server_that_loses_nothing_goes_before_one_that_has_been_idle_longer():
+    assert FULL.stops("cabd", FULL.waiter(), unopened="a", whole="d") == {"d"}
+    assert FULL.stops("cdab", FULL.waiter(count=2), whole="b") == {"a", "b"}
 
 
 def test_nobody_is_stopped_for_a_waiter_whom_it_would_not_start():
@@ -116,7 +129,7 @@ def test_the_real_queue_starts_the_waiter_after_the_stops_and_needs_every_one(da
     def starts(gone):
         return bool(serve([waiter], {}, lab.without(*gone)).grants)
 
-    stops = lab.stops(idle, waiter)
+    stops = lab.stops(idle, waiter, whole=data.draw(st.sets(st.sampled_from(sorted(holders)))))
     assert starts(stops) == starts(idle) and (starts(stops) or not stops)
     assert not any(starts(stops - {spared}) for spared in stops)
 

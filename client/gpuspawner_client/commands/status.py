@@ -31,10 +31,11 @@ def _print_pausing(entry: dict[str, Any]) -> None:
     """A server's pause, its switch, and why the last of either came to nothing."""
     name = f"Server {entry['server']}" if entry["server"] else "Default server"
     parts = {"paused": "paused", "switch": "switching", "problem": "last problem"}
-    for part, label in ((entry[key], label) for key, label in parts.items() if entry[key]):
-        click.echo(printable(f"{name}, {label}: {part['message']}"))
-        for line in loss_lines(part["losses"]):
-            click.echo(line)
+    for key, label in parts.items():
+        if entry[key]:
+            click.echo(printable(f"{name}, {label}: {entry[key]['message']}"))
+    for line in loss_lines(entry["switch"]["losses"] if entry["switch"] else []):
+        click.echo(line)
 
 
 def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
@@ -50,7 +51,8 @@ def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
 def command(as_json: bool) -> None:
     """Show your GPUs, paused servers, place in line, budget and reservations.
 
-    An admin's token shows everyone's GPUs. Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
+    Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
+    An admin's token shows everyone's GPUs.
     """
     try:
         hub = HubApi()

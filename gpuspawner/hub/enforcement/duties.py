@@ -15,6 +15,7 @@ from ...controller.admission import Admission
 from ...controller.bookkeeper import Bookkeeper
 from ...controller.earlier_warnings import EarlierWarnings
 from ...controller.notices import Notices
+from ...controller.tasks import Supervisor
 from ...controller.workloads import Workloads
 from ...kube.api import NETWORK_ERRORS, Api, ApiError, path_of
 from ...ledger.notes import Notes
@@ -32,6 +33,8 @@ from ..pausing.saver import Saver
 from ..pausing.switches import Switches
 from ..servers.resumption import Resumption
 from ..state import Spawner
+from .asking import Asker
+from .early_pauses import EarlyPauses
 from .reclaiming import Reclaimer
 
 _ORPHANS = "orphans"
@@ -52,6 +55,7 @@ class Duties:
         notes: Notes,
         bookkeeper: Bookkeeper,
         api: Api,
+        tasks: Supervisor,
         log: logging.Logger,
     ) -> None:
         self._admission, self._workloads, self._accountant = admission, workloads, accountant
@@ -66,7 +70,11 @@ class Duties:
         self._stored: Container[str] = ()  # the leases whose preemption a restarted hub would know of
         self._orphaned_at: dict[str, float] = {}
         self._earlier = EarlierWarnings(notes, activity)
-        self._reclaimer = Reclaimer(admission, workloads, accountant, activity, self._earlier, log)
+        asker = Asker(admission, accountant, activity, saver.api, tasks)
+        pauses = EarlyPauses(saver, notices, tasks, log)
+        self._reclaimer = Reclaimer(
+            admission, workloads, accountant, activity, self._earlier, asker, pauses, log
+        )
         self._warning, self._preemptions_changed = asyncio.Lock(), asyncio.Event()
         admission.allocator.on_preemptions = self._preemptions_changed.set
 
@@ -235,5 +243,7 @@ class Duties:
         if not (deadline := self._workloads.deadline(workload.pod.uid)) or workload.pod.notebook.terminating:
             return False
         # An idle server goes only once a reading from after its deadline still shows it idle.
-        read_at = self._activity.of(workload.pod.uid).live_at if deadline.reason == IDLE else deadline.at
+        read_at = (
+            self._activity.track(workload.pod.uid).use.live_at if deadline.reason == IDLE else deadline.at
+        )
         return deadline.at <= min(time.time(), read_at)

@@ -10,6 +10,7 @@ from jupyterhub.user import UserDict
 from sqlalchemy.orm import Session
 
 from ...model.cluster.objects import Key, Pod
+from ...model.policy.schema import Idle
 from ...model.usage.idleness import Marks
 from ..state import Spawner
 
@@ -27,6 +28,11 @@ def server_of(key: Key, pod: Pod, users: UserDict) -> Spawner | None:
         return None
     spawner = users[known_as].spawners.get(owner.server)
     return spawner if spawner and spawner.ready and (spawner.namespace, spawner.pod_name) == key else None
+
+
+def groups_of(spawner: Spawner, rule: Idle) -> list[str]:
+    """They come from the database, so they are read only if the rule looks at them."""
+    return [group.name for group in spawner.user.groups] if rule.exempt_groups else []
 
 
 def touch(spawner: Spawner) -> None:

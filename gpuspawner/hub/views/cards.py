@@ -7,13 +7,14 @@ from typing import Any
 from ...controller.notices import warn_once
 from ...controller.workloads import Workloads
 from ...messages.reasons import fact, sentence
-from ...messages.terms import terms_after_waiting, terms_text
+from ...messages.terms import idle_terms, terms_after_waiting, terms_text
 from ...model.homes.ownership import Home
 from ...model.policy.schema import Profile
 from ...model.quantities import cards_text, cpu_text, size_text
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...model.times import duration_text
+from ...model.usage.idleness import rule_of_profile
 from ...model.wording import listing
 from ...scheduler.admission.availability import Availability, availability, best
 from ...scheduler.admission.decision import Answer
@@ -68,7 +69,7 @@ def describe(catalogue: Catalogue, workloads: Workloads) -> Json:
 
 def _notes(catalogue: Catalogue, workloads: Workloads, about_home: str | None) -> list[str]:
     spawner, now = catalogue.spawner, time.time()
-    notes = [spawner.last_stop, about_home]
+    notes = [None if spawner.pause_marks.paused else spawner.last_stop, about_home]  # a pause has its own
     if spawner.ticket and not spawner.active:
         notes.append(
             f"Your place in line is being kept; start {spawner.ticket.profile or 'your server'} to go on."
@@ -125,6 +126,13 @@ def _terms(assignment: Assignment, catalogue: Catalogue) -> str | None:
     )
 
 
+def _idle_terms(profile: Profile, catalogue: Catalogue) -> str | None:
+    policy = catalogue.admission.policy
+    rule = rule_of_profile(profile.slug, policy)
+    applies = rule.enforce and catalogue.person.groups.isdisjoint(rule.exempt_groups)
+    return idle_terms(rule, policy.pause.enabled) if applies else None
+
+
 def _line_length(request: Request, snapshot: Snapshot, catalogue: Catalogue) -> int:
     return len(catalogue.admission.allocator.line_for(find_placements(request, snapshot)))
 
@@ -143,7 +151,7 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
         "display_name": title(profile),
         "description": profile.description,
         "inherited": isinstance(profile, InheritedProfile),
-        **dict.fromkeys(["state", "free", "total", "size", "line", "new_node", "spot"]),
+        **dict.fromkeys(["state", "free", "total", "size", "line", "new_node", "spot", "idle_terms"]),
         **{"types": [], "counts": [], "images": [], "options": [], "has_home": False},
     }
     outcomes: list[tuple[Json, Availability | Reason | None]] = []
@@ -171,6 +179,7 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
     card |= _verdict(hopeful, catalogue)
     if isinstance(found := outcomes[shown][1], Availability):
         card |= _facts(found, card["inherited"], catalogue)
+        card["idle_terms"] = _idle_terms(profile, catalogue) if found.state else None
         for choice in (card, *card["counts"], *card["images"]):
             if choice["waits"] and choice["code"] != "taking_back":
                 choice["terms"] = terms_after_waiting(found.types, snapshot.calendar, snapshot.policy)

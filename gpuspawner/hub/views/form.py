@@ -36,6 +36,12 @@ def render_parts(content: Json) -> str:
     return templates.get_template("parts.html").render(content)
 
 
+def with_pause_note(form: str, spawner: PodSpawner) -> str:
+    """Above any form, the site's own too. Where there is no form, a start simply resumes."""
+    paused = None if spawner.active else spawner.pause_marks.paused
+    return templates.get_template("paused.html").render(paused=paused) + form if paused and form else form
+
+
 class Form:
     def __init__(self, admission: Admission, workloads: Workloads, problems: Problems, is_live: bool) -> None:
         """A form that `is_live` refreshes itself through the API."""

@@ -23,7 +23,11 @@ class MineHandler(Handler):
         admission = self.gpu.admission
         await admission.source.refresh()
         content = self.gpu.status.of(user, [owner_of(user, admission.hub)])
-        servers = [_server(user, name, record) for name, record in sorted(user.orm_spawners.items())]
+        entries = {entry["server"]: entry for entry in content["servers"]}
+        servers = [
+            _server(user, name, record) | {"pausing": entries.get(name)}
+            for name, record in sorted(user.orm_spawners.items())
+        ]
         doubt = admission.not_ready and sentence(admission.not_ready)
         self.finish(json.dumps(content | {"servers": servers, "doubt": doubt}))
 

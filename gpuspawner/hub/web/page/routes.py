@@ -34,6 +34,7 @@ class PageHandler(BaseHandler):
             "seesAll": self.has_scope(SEE),
             "manages": self.has_scope(MANAGE),
             "hasPreemptible": bool(services and services.admission.policy.preemption.over_limit),
+            "pauses": bool(services and services.admission.policy.pause.enabled),
             "maxName": MAX_NAME,
             "maxReason": MAX_REASON,
         }

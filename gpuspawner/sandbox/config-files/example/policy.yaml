@@ -5,6 +5,9 @@ limits:
 preemption:
   grace: 1m          # short, so that you can watch GPUs being taken back
   over_limit: true   # allows preemptible jobs
+idle:
+  enforce: true
+  pause_after: 1m    # short, so that you can watch an idle server being paused for someone who waits
 reservations:
   - name: ml-course
     groups: [course]

@@ -7,12 +7,12 @@ import { localTimes, noun, whose } from "./words.js";
 
 let fading;
 
-/** Only good news fades by itself. */
+/** Only good news fades by itself. With no text, it takes back what was said. */
 export function say(text, tone = "success") {
   const region = document.getElementById("gpu-said");
   const close = () => draw(region);
   const dismiss = h("button.btn-close", { type: "button", "aria-label": "Dismiss", onclick: close });
-  draw(region, h("p.alert", { class: `alert-${tone}` }, h("span", text), dismiss));
+  draw(region, text && h("p.alert", { class: `alert-${tone}` }, h("span", text), dismiss));
   clearTimeout(fading);
   if (tone === "success") fading = setTimeout(close, 8000);
 }
@@ -40,7 +40,7 @@ export function dialog(label, onclose) {
   return element;
 }
 
-/** Resolves to the reason given, which may be empty, or to null if the answer is no. */
+/** Resolves to the reason given, which may be empty, or to null if the answer is no. `effect` is a sentence, or elements. */
 export function confirm(question, effect, verb, reasonFor) {
   return new Promise((resolve) => {
     const box = dialog(question, () =>
@@ -54,7 +54,7 @@ export function confirm(question, effect, verb, reasonFor) {
         "form",
         { method: "dialog" },
         h("h2", question),
-        h("p", effect),
+        typeof effect === "string" ? h("p", effect) : effect,
         reasonFor && h("label.d-block.mb-3", `Reason, which ${reasonFor} will see (optional)`, reason),
         h(".gpu-buttons", no, h("button.btn.btn-danger", { value: "yes" }, verb)),
       ),
@@ -66,7 +66,8 @@ export function confirm(question, effect, verb, reasonFor) {
 const target = ({ user, server, job }) => (job ? { user, job } : { user, server });
 const act = (action, row, reason = "") => send("POST", "actions", {}, { action, ...target(row), reason });
 const isOwn = (row) => row.user === viewer.name;
-const nameOf = (row) => (isOwn(row) ? `your ${noun(row)}` : whose(row));
+export const nameOf = (row) => (isOwn(row) ? `your ${noun(row)}` : whose(row));
+const requestOf = (row) => (row.switch ? `the switch of ${nameOf(row)}` : nameOf(row));
 
 export function cancelButton(row) {
   async function cancel() {
@@ -80,7 +81,10 @@ export function cancelButton(row) {
 export function stopButton(row) {
   if (row.job) return cancelButton(row);
   async function stop() {
-    const effect = "Whatever it is running ends, and unsaved work is lost. Files in the home stay.";
+    const effect =
+      viewer.pauses && !isOwn(row)
+        ? "Its variables are saved first, where they can be, and come back at its next start. Whatever it is running ends. Files in the home stay."
+        : "Whatever it is running ends, and unsaved work and variables are lost. Files in the home stay.";
     const reason = await confirm(`Stop ${nameOf(row)}?`, effect, "Stop the server", !isOwn(row) && row.user);
     if (reason === null) return;
     say(`Stopping ${nameOf(row)}…`);
@@ -96,19 +100,19 @@ export function stopButton(row) {
 
 export function removeButton(row) {
   if (row.job) return cancelButton(row);
-  const verb = isOwn(row) ? "Leave the line" : "Remove";
+  const [verb, name] = [isOwn(row) ? "Leave the line" : "Remove", requestOf(row)];
   async function remove() {
-    const effect = "The place is lost, and a new request starts from the back.";
-    const reason = await confirm(`Take ${nameOf(row)} out of line?`, effect, verb, !isOwn(row) && row.user);
-    if (reason !== null) await attempt(() => act("remove", row, reason), `Took ${nameOf(row)} out of line.`);
+    const effect = `${row.switch ? "The server runs on as it is. " : ""}The place is lost, and a new request starts from the back.`;
+    const reason = await confirm(`Take ${name} out of line?`, effect, verb, !isOwn(row) && row.user);
+    if (reason !== null) await attempt(() => act("remove", row, reason), `Took ${name} out of line.`);
   }
-  return button(verb, `${verb}: ${nameOf(row)}`, remove, "gpu-danger");
+  return button(verb, `${verb}: ${name}`, remove, "gpu-danger");
 }
 
 export const moveButtons = (row) =>
   ["front", "back"].map((end) =>
-    button(`To ${end}`, `To ${end}: ${nameOf(row)}`, () =>
-      attempt(() => act(end, row), `Moved ${nameOf(row)} to the ${end}.`),
+    button(`To ${end}`, `To ${end}: ${requestOf(row)}`, () =>
+      attempt(() => act(end, row), `Moved ${requestOf(row)} to the ${end}.`),
     ),
   );
 

@@ -7,9 +7,9 @@ export const viewer = JSON.parse(document.getElementById("gpu-view").dataset.vie
 
 const SILENT = "The hub is not answering, so this page may be out of date.";
 
-export async function send(method, path, query = {}, body = undefined) {
+export async function send(method, path, query = {}, body = undefined, seconds = 30) {
   const headers = { "X-XSRFToken": window.jhdata.xsrf_token, "Content-Type": "application/json" };
-  const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(30000) };
+  const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(seconds * 1000) };
   const response = await fetch(`${base}api/gpu/${path}?${new URLSearchParams(query)}`, options).catch(() => {
     throw new Error(
       method === "GET" ? SILENT : "The hub did not answer; see whether it worked, then try again.",

@@ -17,6 +17,7 @@ import {
   table,
   terms,
 } from "./parts.js";
+import { freshButton, pauseButton, problemNote, resumeButton, savedText, switchNote } from "./pausing.js";
 import {
   count,
   duration,
@@ -44,6 +45,7 @@ function card(server, state, subtitle, body, buttons) {
     h(".gpu-card-top", h("h3", serverName(server.name)), state),
     quiet(subtitle),
     body,
+    problemNote(server.pausing),
     h(".gpu-buttons", buttons),
   );
 }
@@ -54,6 +56,7 @@ function waitingCard(server, row) {
     h("p", localTimes([row.reason, row.hold].filter(Boolean).join(" "))),
     row.place &&
       h("p", `Estimated wait: ${row.estimate.text}. It starts by itself, even if you close this tab.`),
+    server.pausing?.paused && quiet("Its variables are saved, and come back when it starts."),
   ];
   return card(
     server,
@@ -66,14 +69,18 @@ function waitingCard(server, row) {
 
 function activeCard(server, row) {
   const ready = server.state === "ready";
-  const phase = !ready && pill(server.state === "stop" ? "Stopping" : "Starting", "secondary");
+  const saving = server.pausing?.state === "saving";
+  const phase =
+    (saving || !ready) && pill(saving ? "Saving" : server.state === "stop" ? "Stopping" : "Starting", "secondary");
+  const switching = switchNote(server.pausing);
   const buttons = server.state !== "stop" && [
     ready
       ? link("Open", server.url, "btn-primary")
       : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
+    ready && !saving && server.pausing?.can_pause && pauseButton(server.pausing),
     stopButton({ user: viewer.name, server: server.name }),
   ];
-  if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", null, buttons);
+  if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", switching, buttons);
   const left =
     row.stops_at &&
     (Date.parse(row.stops_at) - Date.now()) / (Date.parse(row.stops_at) - Date.parse(row.since));
@@ -86,6 +93,7 @@ function activeCard(server, row) {
     gauge("GPU memory", memory(row), row.memory_total_mib && row.memory_used_mib / row.memory_total_mib),
     row.stops_at && gauge("Time left", until(row.stops_at), left, row.warning && "is-low"),
     row.terms && h("p", mark(row), terms(row)),
+    switching,
   ];
   return card(
     server,
@@ -96,19 +104,32 @@ function activeCard(server, row) {
   );
 }
 
+function pausedCard(server) {
+  const entry = server.pausing;
+  const buttons = [
+    resumeButton(entry),
+    link("Resume on other GPUs", `${base}spawn/${pathOf(server)}`),
+    entry.paused.kernels > 0 && freshButton(entry),
+  ];
+  const why = h("p", localTimes(entry.paused.message));
+  return card(server, pill("Paused", "info"), savedText(entry.paused), why, buttons);
+}
+
 function serverCard(server, own) {
   const [waiting, running] = [own.waiting, own.running].map((rows) =>
     rows.find((row) => !row.job && row.server === server.name),
   );
-  if (waiting) return waitingCard(server, waiting);
+  if (waiting && !waiting.switch) return waitingCard(server, waiting);
   if (server.state !== "stopped") return activeCard(server, running);
+  if (server.pausing?.paused) return pausedCard(server);
   const again = link("Start again", `${base}spawn/${pathOf(server)}`);
-  return server.last_stop && card(server, pill("Stopped", "secondary"), "", h("p", localTimes(server.last_stop)), again);
+  const why = server.last_stop && h("p", localTimes(server.last_stop));
+  return (why || server.pausing?.problem) && card(server, pill("Stopped", "secondary"), "", why, again);
 }
 
 function servers(own) {
   const cards = own.servers.map((server) => serverCard(server, own)).filter(Boolean);
-  const inUse = own.servers.some((server) => !server.name && server.state !== "stopped");
+  const inUse = own.servers.some((server) => !server.name && (server.state !== "stopped" || server.pausing?.paused));
   return section(
     "Your servers",
     inUse

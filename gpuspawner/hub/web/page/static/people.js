@@ -3,7 +3,7 @@
 import { moveButtons, removeButton, stopButton } from "./acting.js";
 import { h } from "./dom.js";
 import { viewer } from "./hub.js";
-import { bar, detail, empty, mark, section, stateLabel, stateOf, table, terms } from "./parts.js";
+import { bar, detail, empty, mark, pill, section, stateLabel, stateOf, table, terms } from "./parts.js";
 import { count, gpus, localTimes, memory, number, since, theirWarning, until, workOf } from "./words.js";
 
 const who = (row) => [h("strong", row.user), detail(workOf(row))];
@@ -12,6 +12,7 @@ const use = (row) =>
   row.utilisation == null
     ? "unknown"
     : h("span.gpu-inline", bar(row.utilisation / 100), `${number(row.utilisation, 0)}%`);
+const idleFor = (row) => `${row.state === "idle" ? "" : "nothing has run "}for ${since(row.idle_since)}`;
 const cause = (row) => theirWarning(row).replace(/^.*?, because/, "Warned, because");
 
 export function queue(data, rows, pages) {
@@ -23,6 +24,7 @@ export function queue(data, rows, pages) {
       "Wants",
       (row) => [
         gpus(row),
+        row.switch && [" ", pill("Switch", "info"), detail("Its server runs on until then.")],
         detail(localTimes([row.reason, row.hold?.replace("for you", "for it")].filter(Boolean).join(" "))),
       ],
       "gpu-wide",
@@ -53,7 +55,7 @@ export function holders(data, rows, pages) {
   const columns = [
     ["User", who],
     ["GPUs", (row) => [gpus(row), mark(row), detail(row.node), !row.warning && terms(row)]],
-    ["State", (row) => [stateLabel(stateOf(row)), row.idle_since && detail(`for ${since(row.idle_since)}`)]],
+    ["State", (row) => [stateLabel(stateOf(row)), row.idle_since && detail(idleFor(row))]],
     ["Utilisation", use],
     ["Memory", memory],
     ["Held for", (row) => since(row.since)],

@@ -72,6 +72,11 @@ export function memory(row) {
     : `${gb(row.memory_used_mib)} GB`;
 }
 
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${number(bytes / 1024 ** power, 1)} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
 /** KubeSpawner's own profile_list may hold HTML, of which only the words are wanted. */
 export const profileName = ({ inherited, display_name: name }) =>
   inherited ? new DOMParser().parseFromString(name, "text/html").body.textContent : name;
