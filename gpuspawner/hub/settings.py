@@ -40,6 +40,14 @@ class Settings(LoggingConfigurable):
 
         They come from a Secret that the hub keeps. A copy that is installed in the image is used instead.""",
     )
+    keep_packages = Bool(
+        None,
+        allow_none=True,
+        config=True,
+        help="""Whether `pip install` and named conda environments go into the home, out of the server's way.
+
+        By default they do on the default images, and on those that `make images` builds.""",
+    )
 
     ledger_url = Unicode(
         config=True,

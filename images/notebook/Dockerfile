@@ -5,8 +5,7 @@ FROM ${BASE_IMAGE}
 
 USER root
 COPY images/notebook/condarc /etc/conda/condarc
-COPY images/notebook/conda-activate.sh /etc/profile.d/conda-activate.sh
-RUN chmod a+rX /etc/conda /etc/conda/condarc /etc/profile.d/conda-activate.sh
+RUN chmod a+rX /etc/conda /etc/conda/condarc
 
 # A number, because Kubernetes cannot tell whether a name satisfies runAsNonRoot.
 USER 1000

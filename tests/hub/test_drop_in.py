@@ -93,6 +93,7 @@ def test_profiles_hooks_and_settings_apply_as_before(hub):
     assert hub.spawn("ada").ready
     container = pod_of(hub, "ada")["spec"]["containers"][0]
     assert (container["image"], env_of(container)["GREETING"]) == ("example.org/lab:1", "hello ada")
+    assert not {"CONDA_ENVS_DIRS", "PYTHONNOUSERSITE"} & env_of(container).keys()
     assert container["resources"]["limits"] == {"memory": "2147483648"}
     hub.stop("ada")
     assert "goodbye ada" in hub.log()

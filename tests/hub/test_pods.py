@@ -116,7 +116,8 @@ def test_a_gpu_pod_has_its_resource_runtime_class_share_and_only_gpu_tolerations
     assert visible(pod) == {"setup": "void", "notebook": None, "sidecar": "void"}
     assert mounts_of(pod)["/dev/shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "58982Mi"}
     assert pod["spec"]["containers"][0]["image"].startswith("quay.io/jupyter/pytorch-notebook:cuda12-")
-    assert env_of(pod["spec"]["containers"][0])["CONDA_ENVS_DIRS"] == "~/.conda/envs"
+    env = env_of(pod["spec"]["containers"][0])
+    assert (env["CONDA_ENVS_DIRS"], env["PYTHONNOUSERSITE"]) == ("~/.conda/envs", "gpuspawner")
     assert "NVIDIA_VISIBLE_DEVICES on the container notebook would expose other GPUs" in hub.log()
 
 

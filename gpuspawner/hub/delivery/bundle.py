@@ -23,6 +23,7 @@ class Bundle:
     digest: str
     command: str  # the shell script that runs the client from that folder
     jupyter_config: str  # the configuration file that loads the extension from it
+    profile: str  # what a login shell runs
 
 
 def pack() -> Bundle:
@@ -30,14 +31,14 @@ def pack() -> Bundle:
     frontend = _EXTENSION / "frontend"
     files = {
         "client.zip": _zipped(dict(_modules())),
-        "add_extension.py": (_SCRIPTS / "add_extension.py").read_bytes(),
+        **{name: (_SCRIPTS / name).read_bytes() for name in ("add_extension.py", "home_packages.py")},
         **{
             f"labextensions/jupyterlab-gpuspawner/{path.relative_to(frontend)}": path.read_bytes()
             for path in sorted(frontend.rglob("*.*"))
             if path.name != "install.json"  # which would tell users to uninstall it with pip
         },
     }
-    scripts = ((_SCRIPTS / name).read_text() for name in ("gpuspawner.sh", "jupyter_config.py"))
+    scripts = ((_SCRIPTS / name).read_text() for name in ("gpuspawner.sh", "jupyter_config.py", "profile.sh"))
     return Bundle(files, hashlib.sha256(repr(files).encode()).hexdigest(), *scripts)
 
 

@@ -1,12 +1,13 @@
 """The Secret that holds the client, and what a pod needs to use it.
 
-It is a Secret because a stock hub may create those, and no ConfigMaps. Two files have to lie among the
+It is a Secret because a stock hub may create those, and no ConfigMaps. A few files have to lie among the
 image's own, which takes a subPath mount, and such a mount can stop the container if its source is missing.
-So those two come from the pod's own annotations, and the pod starts whether or not the Secret exists.
+So those come from the pod's own annotations, and the pod starts whether or not the Secret exists.
 """
 
 import hashlib
 from base64 import b64encode
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ...model.scheduling import Json
@@ -20,8 +21,15 @@ FOLDER = "/run/gpuspawner"
 COMMAND = "/usr/bin/gpuspawner"
 # Images and z2jh's documentation use jupyter_server_config.py and /etc/jupyter, which must not be covered.
 JUPYTER_CONFIG = "/usr/local/etc/jupyter/jupyter_config.py"
+PROFILE = "/etc/profile.d/gpuspawner.sh"
 
 _FILES, _SCRIPTS = "gpuspawner-client", "gpuspawner-client-scripts"
+_PIP_VARIABLES = (
+    "PIP_USER",
+    "PIP_PREFIX",
+    "PIP_TARGET",
+    "PYTHONUSERBASE",
+)  # a site's own way to keep packages
 _LINKS = {"/var/run": "/run", "/bin": "/usr/bin"}  # in most images
 
 
@@ -43,8 +51,8 @@ def secret(bundle: Bundle, hub: str) -> Json:
     }
 
 
-def add_client(pod: Json, bundle: Bundle, hub: str) -> None:
-    """Leaves out whatever would meet one of the site's own mounts."""
+def add_client(pod: Json, bundle: Bundle, hub: str, keep_packages: bool = False) -> None:
+    """Leaves out whatever would meet one of the site's own mounts, or variables."""
     metadata, spec, name = pod["metadata"], pod["spec"], secret_name(bundle, hub)
     mounts = spec["containers"][0].setdefault("volumeMounts", [])
     scripts = {
@@ -52,11 +60,15 @@ def add_client(pod: Json, bundle: Bundle, hub: str) -> None:
         for key, path, text in [
             ("command", COMMAND, bundle.command),
             ("jupyter-config", JUPYTER_CONFIG, bundle.jupyter_config),
+            *[("profile", PROFILE, bundle.profile)] * keep_packages,
         ]
         if _is_free(path, spec)
     }
     if not (scripts and _is_free(FOLDER, spec)):
         return
+    if keep_packages and "jupyter-config" in scripts:
+        # That file and a job's runner know this value, and remove it. See scripts/home_packages.py.
+        add_variable(spec["containers"][0], "PYTHONNOUSERSITE", "gpuspawner", unless=_PIP_VARIABLES)
     metadata.setdefault("labels", {})[USES] = name
     fields = []
     for key, (path, text) in scripts.items():
@@ -70,6 +82,13 @@ def add_client(pod: Json, bundle: Bundle, hub: str) -> None:
         {"name": _FILES, "secret": {"secretName": name, "items": items, "optional": True}},
         {"name": _SCRIPTS, "downwardAPI": {"items": fields, "defaultMode": 0o555}},
     ]
+
+
+def add_variable(container: Json, name: str, value: str, unless: Iterable[str] = ()) -> None:
+    """Not if the container has it already, or has one of `unless`."""
+    env = container.setdefault("env", [])
+    if {name, *unless}.isdisjoint(variable["name"] for variable in env):
+        env.append({"name": name, "value": value})
 
 
 def _key(path: str) -> str:

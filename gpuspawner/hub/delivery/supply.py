@@ -28,7 +28,7 @@ class ClientSupply:
         self._checks: dict[str, asyncio.Task[None]] = {}
         self._trusted_until: dict[str, float] = {}
 
-    async def deliver(self, pod: Json, namespace: str) -> None:
+    async def deliver(self, pod: Json, namespace: str, keep_packages: bool = False) -> None:
         """Add the client to a pod's manifest. No failure here keeps the pod from starting."""
         self._packing = self._packing or asyncio.ensure_future(asyncio.to_thread(pack))
         try:
@@ -36,7 +36,7 @@ class ClientSupply:
         except (OSError, ImportError) as error:
             self._report(f"The hub cannot read its own copy ({error}); install gpuspawner again")
             return
-        add_client(pod, bundle, self._hub)
+        add_client(pod, bundle, self._hub, keep_packages)
         if self._clock() < self._trusted_until.get(namespace, float("-inf")):
             return
         if namespace not in self._checks:  # all who start at once share one

@@ -16,11 +16,12 @@ from ...model.homes.mounts import FRESH, storage_variables
 from ...model.homes.ownership import Home, check_mountable
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, claim_names, pod_requests
-from ...scheduler.admission.images import is_stock_image
+from ...scheduler.admission.images import is_default_image
 from ...scheduler.admission.profiles import asked_gpus, drop_unlisted_resources, with_gpus_of
 from ...scheduler.attachments import sole_home
 from ...scheduler.pods import placement, topology
 from ...scheduler.request import Request
+from ..delivery.manifests import add_variable
 from .builder import PodBuilder
 from .site_code import SavedSettings
 
@@ -44,12 +45,7 @@ def apply_overrides(builder: PodBuilder) -> None:
 
 def variables(builder: PodBuilder) -> dict[str, str]:
     """The environment that follows from the assignment."""
-    found = placement.size_variables(builder.profile_assignment.size)
-    image = builder.assignment.image
-    is_our_choice = image and not builder.selection.profile.images and not is_stock_image(image.name)
-    if is_our_choice and "CONDA_ENVS_PATH" not in builder.spawner.environment:
-        found["CONDA_ENVS_DIRS"] = "~/.conda/envs"  # Jupyter's images would put them outside the home
-    return found
+    return placement.size_variables(builder.profile_assignment.size)
 
 
 async def before_hook(builder: PodBuilder, pod: Any) -> None:
@@ -102,8 +98,7 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     builder.catalogue.add_volumes(spec, builder.selection, builder.home)
     if not spawner.job:
         _add_saving_variables(builder, spec)
-    if spawner.deliver_client:
-        await builder.client.deliver(manifest, spawner.namespace)
+    await _deliver(builder, manifest)
     claims = await _checked_claims(builder, spec)
     key = (spawner.namespace, manifest["metadata"]["name"])
     home = next((claim for claim in claims if builder.home and claim.name == builder.home.name), None)
@@ -138,9 +133,19 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
 def _add_saving_variables(builder: PodBuilder, spec: Json) -> None:
     found = storage_variables(spec, builder.home.name if builder.home else None)
     found |= {FRESH: "1"} if builder.spawner.pause_marks.fresh else {}
-    env = spec["containers"][0].setdefault("env", [])
-    present = {entry["name"] for entry in env}
-    env += [{"name": name, "value": value} for name, value in found.items() if name not in present]
+    for name, value in found.items():
+        add_variable(spec["containers"][0], name, value)
+
+
+async def _deliver(builder: PodBuilder, manifest: Json) -> None:
+    """Add the client, and what keeps the user's packages in their home."""
+    spawner, container = builder.spawner, manifest["spec"]["containers"][0]
+    if (keep_packages := spawner.keep_packages) is None:
+        keep_packages = not builder.is_inherited and is_default_image(container["image"])
+    if keep_packages:  # conda would put environments beside itself, and refuses to have both variables
+        add_variable(container, "CONDA_ENVS_DIRS", "~/.conda/envs", unless=["CONDA_ENVS_PATH"])
+    if spawner.deliver_client:
+        await builder.client.deliver(manifest, spawner.namespace, keep_packages)
 
 
 async def _checked_claims(builder: PodBuilder, spec: Json) -> list[Claim]:

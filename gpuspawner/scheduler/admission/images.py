@@ -1,5 +1,6 @@
 """Which CUDA images run on which GPUs."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -25,6 +26,7 @@ _FIRST_CUDA: tuple[tuple[Version, Version], ...] = (
 
 _STOCK_IMAGES = ("jupyterhub/k8s-singleuser-sample", "quay.io/jupyterhub/singleuser:latest")
 _PYTORCH = "quay.io/jupyter/pytorch-notebook"
+_BUILT = re.compile(r"/gpuspawner-(pytorch-\w+|tensorflow)[:@]")  # by images/build.py
 # By JupyterHub's major version. Not every release gets a tag, and `latest` follows the newest major.
 _CURRENT_TAGS = {"5": "hub-5.5.0"}
 
@@ -62,6 +64,12 @@ def presumed_image(images: Sequence[Image], gpu: GpuType) -> Image | None:
 def is_stock_image(name: str) -> bool:
     """Whether it is a default of KubeSpawner or zero-to-jupyterhub, which have no CUDA."""
     return any(stock in name for stock in _STOCK_IMAGES)
+
+
+def is_default_image(name: str) -> bool:
+    """Whether it is a stock image, one of `public_images`, or one of the project's own."""
+    public = (image.name for version in (*_CURRENT_TAGS, "") for image in public_images(version))
+    return is_stock_image(name) or name in public or bool(_BUILT.search(name))
 
 
 def public_images(hub_version: str) -> tuple[Image, ...]:

@@ -11,6 +11,7 @@ import contextlib
 import fcntl
 import json
 import os
+import runpy
 import signal
 import subprocess
 import threading
@@ -18,6 +19,7 @@ import time
 from typing import BinaryIO, NoReturn
 
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+HOME_PACKAGES = "/run/gpuspawner/home_packages.py"
 AFTER_SIGTERM = 143  # whatever the command's own code, so that the hub can tell that it was interrupted
 
 
@@ -72,6 +74,10 @@ def main() -> None:
     log, cwd = open_log(os.path.expanduser(plan["log"]), plan["attempt"]), os.path.expanduser(plan["cwd"])
     if not os.path.isdir(cwd):
         fail(125, f"The job has no folder {cwd}; run it from your home or a shared folder.", log)
+    if os.environ.get("PYTHONNOUSERSITE") == "gpuspawner":  # meant for the runner, and not for the command
+        del os.environ["PYTHONNOUSERSITE"]
+        if os.path.isfile(HOME_PACKAGES):
+            runpy.run_path(HOME_PACKAGES)
     env = {"PYTHONUNBUFFERED": "1", **os.environ, **plan["env"], "PWD": cwd}
     for name in SEARCH_PATHS:  # the job's image may keep things elsewhere than the notebook's
         folders = [f for source in (plan["env"], os.environ) for f in source.get(name, "").split(":") if f]
