@@ -88,6 +88,17 @@ def test_the_terms_follow_the_chosen_count_without_javascript(browser, hub):
         hub.set_policy(POLICY)
 
 
+def test_it_says_when_an_idle_gpu_is_taken_back_except_to_those_who_are_exempt(browser, hub):
+    hub.add_user("boss", ["staff"])
+    try:
+        hub.set_policy({**POLICY, "idle": {"enforce": True, "exempt_groups": ["staff"]}})
+        page = log_in(browser, hub, "idler")
+        expect(page.get_by_text("If it is idle for 10 minutes while someone waits")).to_have_count(1)
+        assert card(hub, "boss", "a100")["idle_terms"] is None
+    finally:
+        hub.set_policy(POLICY)
+
+
 def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
     hub.add_user("mobile", [MARKUP])
     page = log_in(browser, hub, "mobile", viewport={"width": 340, "height": 700}, color_scheme="dark")

@@ -80,7 +80,10 @@ def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit)
     wait_for(lambda: line(hub) == ["ahead"])
     hub.stop("ahead")
 
+    card.get_by_role("button", name="Pause").click()  # which a stub cannot do
+    expect(page.locator("#gpu-said .alert-danger")).to_contain_text("cannot save its variables")
     card.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("dialog")).to_contain_text("variables are lost")
     page.get_by_role("button", name="Stop the server").click()
     expect(page.get_by_text("You have no server running.")).to_be_visible()
     expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(re.compile("A100 40 GB.*stopped"))
@@ -133,6 +136,7 @@ def test_an_admin_moves_removes_and_stops_by_keyboard(hub, visit):
     hub.stop("second")
 
     page.get_by_role("button", name="Stop bob").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Its variables are saved first")
     page.keyboard.type(MARKUP)
     page.keyboard.press("Enter")
     expect(part(page, "Recent actions")).to_contain_text(f"admin stopped bob’s server, saying “{MARKUP}”")

@@ -9,15 +9,18 @@ from ...controller.accounting import Accountant
 from ...controller.activity import Activity
 from ...controller.admission import Admission
 from ...controller.tasks import Supervisor
+from ...controller.workloads import Workloads
 from ...model.usage.idleness import idle_rule, is_enforced, is_spared, quiet_that_matters
 from ...model.usage.quiet import Answer
 from ...model.usage.records import Record
+from ...scheduler.deadlines import IDLE
 from ..pausing.server_api import ServerApi
 from ..state import Spawner
 from .presence import groups_of, server_of
 
 _AT_ONCE = 16
 _REPEAT_SECONDS = 30
+_WARNED_SECONDS = 5  # so that a cell which has just begun calls off the stop in time
 
 
 class Asker:
@@ -25,12 +28,13 @@ class Asker:
         self,
         admission: Admission,
         accountant: Accountant,
+        workloads: Workloads,
         activity: Activity,
         api: ServerApi,
         tasks: Supervisor,
     ) -> None:
         self._admission, self._accountant, self._activity = admission, accountant, activity
-        self._api, self._tasks = api, tasks
+        self._workloads, self._api, self._tasks = workloads, api, tasks
         self._round: asyncio.Task[None] | None = None
         self._asked_at: dict[str, float] = {}
         self._worked_at: dict[str, float] = {}  # as each last said; it cannot have been quiet for longer
@@ -64,11 +68,13 @@ class Asker:
         policy, activity, now = self._admission.policy, self._activity, time.time()
         measured = activity.track(record.id).idle_for if activity.is_measured(record.id) else None
         seconds = quiet_that_matters(idle_rule(record, policy), policy.pause.enabled, is_wanted, measured)
+        deadline = self._workloads.deadline(record.id)
+        repeat = _WARNED_SECONDS if deadline and deadline.reason == IDLE else _REPEAT_SECONDS
         return (
             seconds is not None
             and not record.end
             and now >= self._worked_at.get(record.id, record.start) + seconds
-            and now >= self._asked_at.get(record.id, 0) + min(_REPEAT_SECONDS, seconds / 4)
+            and now >= self._asked_at.get(record.id, 0) + min(repeat, seconds / 4)
         )
 
     async def _ask(self, record: Record, spawner: Spawner, slots: asyncio.Semaphore) -> None:

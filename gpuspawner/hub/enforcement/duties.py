@@ -70,7 +70,7 @@ class Duties:
         self._stored: Container[str] = ()  # the leases whose preemption a restarted hub would know of
         self._orphaned_at: dict[str, float] = {}
         self._earlier = EarlierWarnings(notes, activity)
-        asker = Asker(admission, accountant, activity, saver.api, tasks)
+        asker = Asker(admission, accountant, workloads, activity, saver.api, tasks)
         pauses = EarlyPauses(saver, notices, tasks, log)
         self._reclaimer = Reclaimer(
             admission, workloads, accountant, activity, self._earlier, asker, pauses, log
