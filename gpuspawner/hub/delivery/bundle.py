@@ -9,11 +9,13 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import click
+import cloudpickle
 
 import gpuspawner_client
 
 _SCRIPTS = Path(__file__).parent / "scripts"
 _COMMAND = Path(gpuspawner_client.__file__).parent
+_KERNEL = _COMMAND.with_name("gpuspawner_kernel")
 _EXTENSION = _COMMAND.with_name("jupyterlab_gpuspawner")  # not imported, as a hub has no Jupyter Server
 
 
@@ -44,12 +46,14 @@ def pack() -> Bundle:
 
 def _modules() -> Iterator[tuple[str, bytes]]:
     yield "__main__.py", (_SCRIPTS / "run_command.py").read_bytes()
-    for package in (_COMMAND, _EXTENSION, Path(click.__file__).parent):
+    libraries = [Path(str(library.__file__)).parent for library in (click, cloudpickle)]
+    for package in (_COMMAND, _EXTENSION, _KERNEL, *libraries):
         for path in package.rglob("*.py"):
             yield str(path.relative_to(package.parent)), path.read_bytes()
-    for file in distribution("click").files or ():
-        if file.name.startswith("LICENSE"):
-            yield f"click/{file.name}", file.read_binary()
+    for library in libraries:
+        for file in distribution(library.name).files or ():
+            if file.name.startswith("LICENSE"):
+                yield f"{library.name}/{file.name}", file.read_binary()
 
 
 def _zipped(files: dict[str, bytes]) -> bytes:
