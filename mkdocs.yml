@@ -52,6 +52,7 @@ nav:
           - admin/guarantees.md
           - admin/reservations.md
           - admin/idle.md
+          - admin/pausing.md
           - admin/jobs.md
           - admin/homes.md
       - Keep it running:

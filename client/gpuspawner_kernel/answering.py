@@ -44,7 +44,7 @@ def answer(action: str, request: dict[str, Any]) -> None:
 def _problem(error: BaseException) -> dict[str, str]:
     if isinstance(error, Problem):
         return {"kind": error.kind, "text": str(error)}
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return {"kind": "no_room", "text": "the disk is full"}
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "error", "text": "the kernel was interrupted"}

@@ -19,6 +19,7 @@ Json = dict[str, Any]
 TIMEOUT = 20
 # A hub without gpuspawner logs each question as an error. It may get gpuspawner later, though.
 ABSENT_SECONDS = 900
+SWITCHING_SECONDS = 3
 
 
 class GPUStatus(LoggingConfigurable):
@@ -39,12 +40,14 @@ class GPUStatus(LoggingConfigurable):
         }
         self._lock = asyncio.Lock()
         self._answer: Json = {}
-        self._asked_at = -math.inf
+        self._began_at = self._asked_at = -math.inf
 
-    async def read(self) -> Json:
+    async def read(self, fresh: bool = False) -> Json:
         """`hub` is "ready", "silent" (down, for now) or "absent". All of a server's tabs share one answer."""
+        wanted_at = time.monotonic()
         async with self._lock:
-            if time.monotonic() - self._asked_at >= self._lifetime:
+            if time.monotonic() - self._asked_at >= self._lifetime or (fresh and self._began_at < wanted_at):
+                self._began_at = time.monotonic()
                 before, self._answer = self._answer.get("hub"), await self._ask()
                 self._asked_at = time.monotonic()
                 if self._answer["hub"] != before:
@@ -53,7 +56,7 @@ class GPUStatus(LoggingConfigurable):
         if (server := content.get("server")) and server["seconds_left"] is not None:
             content["server"] = {**server, "seconds_left": server["seconds_left"] - age}
         # Each tab comes back just as this answer runs out, so none shows one that is older.
-        return {**content, "refresh_seconds": max(1, self._lifetime - age + 0.1)}
+        return {"pausing": None, **content, "refresh_seconds": max(1, self._lifetime - age + 0.1)}
 
     async def keep(self) -> tuple[bool, str]:
         """Whether the hub keeps this server, and its sentence about that."""
@@ -67,8 +70,20 @@ class GPUStatus(LoggingConfigurable):
         except (ValueError, KeyError, TypeError):
             return False, f"The hub answered {response.code}; try again shortly."
 
+    async def profiles(self) -> tuple[int, Json]:
+        """The hub's status and its answer: what its form would offer for this server."""
+        response = await self._call("GET", f"gpu/profiles?{urlencode({'server': self._names['server']})}")
+        try:
+            if response is not None:
+                return response.code, json.loads(response.body)
+        except ValueError:
+            pass
+        return 503, {"message": "The hub did not answer; try again shortly."}
+
     @property
     def _lifetime(self) -> float:
+        if (self._answer.get("pausing") or {}).get("switch"):
+            return min(self.refresh_seconds, SWITCHING_SECONDS - 0.1)
         return ABSENT_SECONDS if self._answer.get("hub") == "absent" else self.refresh_seconds
 
     async def _ask(self) -> Json:
@@ -93,7 +108,9 @@ class GPUStatus(LoggingConfigurable):
         if server:
             stop = server["stops_at"] and datetime.fromisoformat(server["stops_at"].replace("Z", "+00:00"))
             server["seconds_left"] = stop.timestamp() - now if stop else None
-        return {"hub": "ready", "server": server, "limits": queue["limits"], "budgets": queue["budgets"]}
+        pausing = next((row for row in queue.get("servers", ()) if self._is_this_server(row)), None)
+        shares = {"limits": queue["limits"], "budgets": queue["budgets"]}
+        return {"hub": "ready", "server": server, "pausing": pausing, **shares}
 
     def _is_this_server(self, row: Json) -> bool:
         return all(row[key] == name for key, name in self._names.items())

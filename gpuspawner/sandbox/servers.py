@@ -9,7 +9,7 @@ import site
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -58,6 +58,12 @@ def local_environment(container: Object, devices: list[str], home: Path) -> dict
     }
 
 
+def _in_home(paths: str, home: Path) -> str:
+    """A pod's mount paths, as they are on this machine. Only those in the home are mounted here."""
+    mounted = (path for path in map(PurePosixPath, paths.split(":")) if path.is_relative_to(HOME))
+    return ":".join(str(home / path.relative_to(HOME)) for path in mounted)
+
+
 def port_of(container: Object) -> int:
     ports = [port["containerPort"] for port in container.get("ports", [])]
     return urlsplit(variables(container)["JUPYTERHUB_SERVICE_URL"]).port or next(iter(ports), 8888)
@@ -95,6 +101,11 @@ async def jupyterlab(
     env["JUPYTERHUB_SERVICE_URL"] = f"http://{address}:{port_of(container)}{prefix}"
     if "JUPYTERHUB_ROOT_DIR" in env:
         env["JUPYTERHUB_ROOT_DIR"] = env["JUPYTERHUB_ROOT_DIR"].replace(str(HOME), str(home), 1)
+    for name in {"GPUSPAWNER_LASTING", "GPUSPAWNER_HOME"} & env.keys():
+        env[name] = _in_home(env[name], home)
+    # All servers share this machine's /tmp, and a pause must not name one's files to another.
+    env["TMPDIR"] = str(scratch / "tmp")
+    (scratch / "tmp").mkdir(exist_ok=True)
     config = CONFIG_FILES / "jupyter_server_config.py"
     command = [sys.executable, "-P", "-m", LAUNCHER, "jupyterhub.singleuser", f"--config={config}"]
     process = Process("JupyterLab", command, env=env, log=log, cwd=home)

@@ -16,22 +16,28 @@ NAME = "jupyterlab_gpuspawner"
 HERE = os.path.dirname(__file__)
 
 
-def has_jupyterlab_4() -> bool:
+def major_version(package: str) -> int:
     try:
-        return version("jupyterlab").startswith("4.")
+        return int(version(package).partition(".")[0])
     except PackageNotFoundError:
-        return False
+        return 0
+
+
+def load(name: str) -> None:
+    spec = zipimporter(os.path.join(HERE, "client.zip")).find_spec(name)
+    assert spec and spec.loader
+    sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
 
 
 def add(app: Any) -> None:
-    if find_spec(NAME) or not app.jpserver_extensions.get(NAME, True) or not has_jupyterlab_4():
+    if find_spec(NAME) or not app.jpserver_extensions.get(NAME, True) or major_version("jupyter_server") < 2:
         return
-    spec = zipimporter(os.path.join(HERE, "client.zip")).find_spec(NAME)
-    assert spec and spec.loader
-    sys.modules[NAME] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[NAME])
+    load("gpuspawner_kernel")
+    load(NAME)
     app.jpserver_extensions[NAME] = True
-    app.config.LabServerApp.labextensions_path.append(os.path.join(HERE, "labextensions"))
+    if major_version("jupyterlab") == 4:
+        app.config.LabServerApp.labextensions_path.append(os.path.join(HERE, "labextensions"))
 
 
 def add_after_the_others(app: Any) -> None:
@@ -43,7 +49,7 @@ def add_after_the_others(app: Any) -> None:
         try:
             add(app)
         except Exception:
-            app.log.warning("gpuspawner's JupyterLab item could not be loaded", exc_info=True)
+            app.log.warning("gpuspawner's extension could not be loaded", exc_info=True)
 
     app.find_server_extensions = find_server_extensions
 

@@ -1,0 +1,1 @@
+"""Save a server's kernels before it stops, and restore them at its next start. Nothing is unpickled here."""
