@@ -1,12 +1,12 @@
 """The server's half of the extension: it asks the hub for the browser, and saves and restores kernels."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jupyter_server.utils import url_path_join
 
 from .handlers import ROUTES
 from .hub import GPUStatus
-from .pausing.service import Pausing
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
@@ -14,7 +14,19 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(app: Any) -> None:
-    prefix = url_path_join(app.base_url, "api/gpuspawner")
-    options = {"gpu": GPUStatus(parent=app), "pausing": Pausing(app)}
-    routes = [(f"{prefix}/{name}", handler, options) for name, handler in ROUTES.items()]
-    app.web_app.add_handlers(".*$", routes)
+    def add(routes: Mapping[str, type], **options: Any) -> None:
+        prefix = url_path_join(app.base_url, "api/gpuspawner")
+        app.web_app.add_handlers(
+            ".*$", [(f"{prefix}/{name}", each, options) for name, each in routes.items()]
+        )
+
+    pausing = None
+    # Under a hub, an extension that raises keeps the server from starting.
+    try:
+        from .pausing import handlers, service
+
+        pausing = service.Pausing(app)
+        add(handlers.ROUTES, pausing=pausing)
+    except Exception:
+        app.log.warning("gpuspawner cannot pause this server", exc_info=True)
+    add(ROUTES, gpu=GPUStatus(parent=app), pausing=pausing)

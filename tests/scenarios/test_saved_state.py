@@ -270,9 +270,9 @@ def test_a_hung_kernel_costs_only_itself_and_a_fresh_start_is_clean(pod):
     hung, well = pod.open("hung.ipynb"), pod.open("well.ipynb")
     well.run("x = 1")
     hung.begin("import signal, time; signal.signal(2, signal.SIG_IGN); print(flush=True); time.sleep(1000)")
-    began = time.monotonic()
-    report = pod.ask("save", **STOP, seconds=5)
-    assert time.monotonic() - began < 5
+    assert pod.ask("save", interrupt=True, accept_losses=True, seconds=1)["outcome"] == "failed"
+    report = pod.ask("save", **STOP)
+    assert report["losses"][-1]["why"] == "the kernel does not respond"
     assert (report["outcome"], report["kernels"], names(report, "kernel")) == ("saved", 1, ["hung.ipynb"])
     pod.stop()
     pod.start(GPUSPAWNER_FRESH="1")
@@ -371,19 +371,23 @@ def test_a_restore_that_kills_the_pod_or_the_kernel_is_not_tried_again_until_ask
 def test_a_state_that_does_not_load_here_is_kept_through_pauses_and_offered_after_later_work(pod):
     pod.add_kernelspec("mine", [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
     pod.start()
-    for name in ("left", "used"):
-        pod.open(f"{name}.ipynb", "mine").run("x = 'old'")
+    library = pod.home / "library.py"
+    library.write_text("class Model: pass")
+    pod.open("left.ipynb", "mine").run("x = 'old'")
+    pod.open("used.ipynb").run("import library; x = 'old'; model = library.Model()")
     pod.ask("save")
     pod.stop()
+    library.rename(pod.home / "away")
 
     other = {"JUPYTER_IMAGE": "lab/plain:2", "JUPYTER_PATH": os.devnull}
-    for entry in pod.start(**other).notice()["kernels"]:
-        assert (entry["outcome"], entry["can_restore"]) == ("kept", False) and "lab/torch:1" in entry[
-            "message"
-        ]
-    pod.open("used.ipynb").run("x = 'new'")
+    entries = by_notebook(pod.start(**other).notice())
+    assert (entries["left.ipynb"]["outcome"], entries["left.ipynb"]["can_restore"]) == ("kept", False)
+    assert entries["used.ipynb"]["outcome"] == "partly" and "model" in names(entries["used.ipynb"])
+    assert all("lab/torch:1" in entry["message"] for entry in entries.values())
+    assert pod.open("used.ipynb").run("print(x); x = 'new'; model") == "old\nNameError"
     assert pod.ask("save")["outcome"] == "saved"
     pod.stop()
+    (pod.home / "away").rename(library)
 
     found = [
         (each["notebook"], each["outcome"], each["can_restore"]) for each in pod.start().notice()["kernels"]
@@ -395,7 +399,7 @@ def test_a_state_that_does_not_load_here_is_kept_through_pauses_and_offered_afte
     ]
     assert [pod.open(f"{name}.ipynb").run("print(x)") for name in ("left", "used")] == ["old", "new"]
     pod.ask("restore", notebook="used.ipynb")
-    assert pod.open("used.ipynb").run("print(x)") == "old"
+    assert pod.open("used.ipynb").run("print(x, type(model).__name__)") == "old Model"
 
 
 def test_a_server_starts_whatever_has_become_of_the_store(pod):

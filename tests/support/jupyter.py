@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import websocket
+from jupyter_server.services.kernels.connection.base import deserialize_msg_from_ws_v1, serialize_msg_to_ws_v1
 
 from gpuspawner.sandbox.ports import LOOPBACK, free_port
 from gpuspawner.sandbox.processes import Process
@@ -16,6 +17,8 @@ from .client import TIMEOUT, new_session
 from .waiting import wait_for
 
 TOKEN = "the-servers-own-token"
+_BINARY = "v1.kernel.websocket.jupyter.org"
+_PARTS = ("header", "parent_header", "metadata", "content")
 _ROOT = Path(__file__).parents[2]
 
 
@@ -125,12 +128,14 @@ class Pod:
         return self.connect(session["kernel"]["id"], session["id"])
 
     def connect(self, kernel_id, session_id=None):
-        self._tabs.append(Tab(self.socket(f"{self.url}/kernels/{kernel_id}/channels"), kernel_id, session_id))
+        """A notebook's tab speaks the binary protocol, as JupyterLab does. Other clients send JSON."""
+        socket = self.socket(f"{self.url}/kernels/{kernel_id}/channels", [_BINARY] if session_id else None)
+        self._tabs.append(Tab(socket, kernel_id, session_id))
         return self._tabs[-1]
 
-    def socket(self, url):
-        headers = {"Authorization": f"Bearer {TOKEN}"}
-        return websocket.create_connection(f"ws{url[4:]}", TIMEOUT, header=headers, http_no_proxy=["*"])
+    def socket(self, url, protocols=None):
+        options = {"header": {"Authorization": f"Bearer {TOKEN}"}, "http_no_proxy": ["*"]}
+        return websocket.create_connection(f"ws{url[4:]}", TIMEOUT, subprotocols=protocols, **options)
 
     def saved_data(self):
         return sorted(self.home.glob(".gpuspawner/states/*/*/"))
@@ -150,7 +155,11 @@ class Tab:
             "content": content,
             "channel": channel,
         }
-        self._socket.send(json.dumps(message))
+        if self._socket.subprotocol:
+            parts = [json.dumps(message[part]).encode() for part in _PARTS]
+            self._socket.send_binary(serialize_msg_to_ws_v1(parts, channel))
+        else:
+            self._socket.send(json.dumps(message))
         return header["msg_id"]
 
     def send(self, code):
@@ -183,5 +192,12 @@ class Tab:
 
     def _until(self, request, is_wanted):
         while not (found := [each for each in self._of(request) if is_wanted(each)]):
-            self._heard.append(json.loads(self._socket.recv()))
+            self._heard.append(self._receive())
         return found[0]
+
+    def _receive(self):
+        if not self._socket.subprotocol:
+            return json.loads(self._socket.recv())
+        channel, parts = deserialize_msg_from_ws_v1(self._socket.recv())
+        message = dict(zip(_PARTS, map(json.loads, parts[:4]), strict=True))
+        return {**message, "channel": channel, "msg_type": message["header"]["msg_type"]}

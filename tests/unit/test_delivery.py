@@ -237,6 +237,7 @@ def test_a_server_loads_the_extension_whatever_else_is_configured(root, server, 
 
 
 def test_an_installed_extension_wins(root, packages, server):
+    # Without gpuspawner_kernel, so this also shows that a server starts although it cannot be paused.
     shutil.copytree(Path(__file__).parents[2] / "client" / EXTENSION, packages / EXTENSION)
     enable(root / "env/etc/jupyter", **{EXTENSION: True})
     module = str((packages / EXTENSION / "__init__.py").relative_to(root))

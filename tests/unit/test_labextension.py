@@ -18,8 +18,8 @@ ROWS = [
 ]
 
 
-def queue(rows=ROWS):
-    content = {"running": rows, "waiting": [{"user": "bob"}], "limits": [], "budgets": []}
+def queue(rows=ROWS, **more):
+    content = {"running": rows, "waiting": [{"user": "bob"}], "limits": [], "budgets": [], **more}
     return web.json_response(content, headers={"Date": "Mon, 01 Jan 2001 00:00:00 GMT"})
 
 
@@ -58,6 +58,21 @@ def test_only_this_server_is_passed_on_with_its_time_left_by_the_hubs_clock(ask)
 def test_a_server_without_a_gpu_has_no_row(ask):
     [status], _ = ask(lambda: queue(ROWS[:2]), "read")
     assert (status["hub"], status["server"]) == ("ready", None)
+
+
+def test_a_switch_is_passed_on_and_followed_closely(ask):
+    servers = [row | {"switch": {"phase": "waiting"}} for row in ROWS]
+    [status], _ = ask(lambda: queue(servers=servers), "read")
+    assert status["pausing"] == servers[2] and status["refresh_seconds"] <= 3
+    [status], _ = ask(lambda: queue(servers=servers[:2]), "read")
+    assert status["pausing"] is None and status["refresh_seconds"] > 3
+
+
+def test_the_hubs_profiles_for_this_server_are_passed_on(ask, monkeypatch):
+    monkeypatch.setenv("JUPYTERHUB_SERVER_NAME", "a&b")
+    answers, requests = ask(lambda: web.json_response({"profiles": []}), "profiles")
+    assert (answers, requests) == ([(200, {"profiles": []})], ["/hub/api/gpu/profiles?server=a%26b"])
+    assert ask(None, "profiles")[0][0][0] == 503
 
 
 def test_tabs_share_one_answer_until_the_server_is_kept(ask, monkeypatch):

@@ -43,10 +43,12 @@ class Checker:
         async with self._lock:
             await self.settle()
             kernels = self._kernels.all()
-            if not any(kernel.cells for kernel in kernels):
-                asked = [kernel for kernel in kernels if not self.unchanged_state(kernel)]
-                answers = await asyncio.gather(*(self._answer(kernel, terms) for kernel in asked))
             if any(kernel.cells for kernel in kernels):
+                return reports.busy(kernels, self._work.programs)
+            asked = [kernel for kernel in kernels if not self.unchanged_state(kernel)]
+            runs = [kernel.runs for kernel in kernels]
+            answers = await asyncio.gather(*(self._answer(kernel, terms) for kernel in asked))
+            if runs != [kernel.runs for kernel in kernels]:
                 return reports.busy(kernels, self._work.programs)
         losses, paths, needed, saved = [], [], 0, len(kernels)
         for kernel, answer in zip(asked, answers, strict=True):
@@ -87,6 +89,7 @@ class Checker:
 
     async def outside_kernels(self, paths: Iterable[str]) -> list[Json]:
         written = await asyncio.to_thread(lambda: files.written(self._folders(), paths, self._began))
+        await self._work.look_closely()  # a program may have begun while the kernels were answering
         return [*reports.of_programs(self._work.programs), *written]
 
     async def require_ipython(self, kernel: Kernel, is_late: Callable[[], bool], patience: float) -> None:

@@ -12,7 +12,7 @@ from jupyter_server.services.kernels.connection.base import (
 )
 from jupyter_server.utils import url_path_join
 
-from .kernels import CELL, Kernel, Kernels
+from .kernels import CELL, WIDGET, Kernel, Kernels
 from .losses import Json
 
 # A home that hangs must not keep everyone from starting a kernel.
@@ -25,6 +25,7 @@ class Gate:
         self._kernels, self._log = kernels, app.log
         self.closed = False  # to every kernel; one that is being restored is closed by itself
         self.kernels_are_back = asyncio.Event()
+        self.kernels_are_back.set()  # until there is something to wait for
         self.on_wait = lambda: None
         self._hold_requests(app)
         self._hold_messages(app.web_app.settings)
@@ -40,7 +41,7 @@ class Gate:
             try:
                 send()
             except Exception:
-                self._log.warning("A request that waited could not be sent to its kernel", exc_info=True)
+                self._log.warning("A request to a kernel could not be followed or sent", exc_info=True)
 
     def _hold_requests(self, app: Any) -> None:
         """Until the saved kernels exist again, a browser that asked for one would start another."""
@@ -83,14 +84,16 @@ class Gate:
         except Exception:  # Jupyter deals with a bad message, or a kernel that is gone, as it always does
             forward()
             return
-        if header["msg_type"] not in (CELL, "comm_open", "comm_msg", "comm_close"):
+        if header["msg_type"] not in (CELL, WIDGET, "comm_open", "comm_close"):
             forward()
             return
 
         def send() -> None:
-            if header["msg_type"] in (CELL, "comm_msg") and getattr(connection, "channels", True):
-                kernel.send(header, is_cell)
-            forward()
+            try:
+                if header["msg_type"] in (CELL, WIDGET) and getattr(connection, "channels", True):
+                    kernel.send(header, is_cell)
+            finally:
+                forward()
 
         kernel.waiting.append((is_cell, send))
         self.let_through(kernel)
@@ -99,7 +102,8 @@ class Gate:
 
     def _note_reply(self, kernel_id: str, parts: list[bytes]) -> None:
         if (kernel := self._kernels.known(kernel_id)) and kernel.is_watched:
-            kernel.end(kernel.parent_of(parts))
+            with contextlib.suppress(Exception):  # the reply must reach the browser, whatever its form
+                kernel.end(kernel.parent_of(parts))
 
 
 def _read(connection: Any, message: Any) -> tuple[Json, bool]:

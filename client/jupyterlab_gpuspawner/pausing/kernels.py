@@ -156,11 +156,9 @@ class Kernel:
         if kind not in ("status", "execute_input") or not (request := self._signer.unpack(request)):
             return
         id = request.get("msg_id", "")
-        if request.get("session") == OUR_SESSION:
-            return
         if kind == "status" and self._signer.unpack(content).get("execution_state") == "idle":
             self.end(request)
-        elif id not in self._ended:
+        elif request.get("session") != OUR_SESSION and id not in self._ended:
             self._begin(id, request)
             # From a client that talks to the kernel directly, such as `jupyter console --existing`.
             if id not in self._sent and request.get("msg_type") in (CELL, WIDGET):
@@ -223,7 +221,8 @@ class Kernels:
         return [dict(zip(("id", "path", "name", "type"), row, strict=True)) for row in rows]
 
     def _started(self, id: str) -> None:
-        kernel = self.get(id)
+        if not (kernel := self.get(id)).is_watched:
+            return
         # Our own calls are not the user's activity, which the hub and its culler go by.
         stream = kernel.manager._activity_stream
         record = stream._recv_callback

@@ -19,8 +19,8 @@ _MULTIPLEXER = re.compile(r"tmux\b.*|screen", re.IGNORECASE)
 _AGENT = re.compile(r"ssh-agent|gpg-agent|dirmngr|dbus-\w+|gitstatusd.*|git-credential-cache.*")
 _LANGUAGE_SERVER = re.compile(r"lsp\b|\bpyls\b|lang(uage)?[-_]?server|pyright|ruff server|texlab", re.I)
 _WORKER = re.compile(
-    r"multiprocessing\.|\bloky\b|torch_shm_manager|_inductor.compile_worker|debugpy|jedi.inference"
-    r"|wandb-core|wandb.* service"
+    r"-c .*from \S*(multiprocessing|loky)\.|-m \S*loky\.backend|torch_shm_manager|_inductor/compile_worker"
+    r"|debugpy/adapter|jedi/inference|wandb-core|wandb.* service"
 )
 _OUR_COMMAND = re.compile(r"(\S*(python[\d.]*|sh) (-\w+ )*)?(\S*/)?gpuspawner(_client\S*|/client\.zip)?( |$)")
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from typing import Any
 
 from jupyter_core.utils import ensure_async
@@ -18,8 +19,9 @@ from .store import Mark
 # A large conda environment on a network disk is slow to start.
 START_SECONDS = 180
 
-CRASHED = "the kernel or the server died while they were loading, perhaps for lack of memory"
+CRASHED = "the kernel or the server ended while they were loading, perhaps for lack of memory"
 OVERTAKEN = "cells have run in this notebook since they were saved"
+BUSY = "The kernels are being saved or restored; try again shortly."
 
 
 class Refused(Exception):
@@ -33,6 +35,7 @@ class Restorer:
         self._image = os.environ.get("JUPYTER_IMAGE", "")
         self._found = Found()
         self._loading: dict[str, State] = {}  # by kernel id
+        self._requested: set[str] = set()  # the notebooks that are being restored on request
         self._is_stopping = False
         self.notice = Notice(self._found)
 
@@ -60,6 +63,15 @@ class Restorer:
     async def restore(self, notebook: str) -> None:
         """Restart a notebook's kernel, and load the newest state that is kept for it."""
         await self._gate.kernels_are_back.wait()
+        if notebook in self._requested:
+            raise Refused(BUSY)
+        self._requested.add(notebook)
+        try:
+            await self._restore(notebook)
+        finally:
+            self._requested.remove(notebook)
+
+    async def _restore(self, notebook: str) -> None:
         offers = [
             state
             for state, _ in self._found.states
@@ -72,7 +84,7 @@ class Restorer:
         state = max(offers, key=lambda each: each.saved_at)
         kernel = self._kernel_of(state)
         if self._gate.closed or state in self._loading.values() or (kernel and kernel.restoring):
-            raise Refused("The kernels are being saved or restored; try again shortly.")
+            raise Refused(BUSY)
         self.notice.renew()
         if kernel and kernel.manager.kernel_name == state.kernelspec:
             self._states.overtake(kernel.id, kernel.notebook, is_cell=True)
@@ -93,10 +105,10 @@ class Restorer:
             await self._attach(state)
         await loading
 
-    def stop(self) -> None:
-        """A server that is told to stop was not ended by what it is restoring."""
+    def stop(self, is_planned: bool) -> None:
+        """A stop that the hub did not announce may be an eviction, for the memory that a restore took."""
         self._is_stopping = True
-        for state in self._loading.values():
+        for state in self._loading.values() if is_planned else ():
             self._states.mark(state, Mark.VALID)
 
     def _kernel_of(self, state: State) -> Kernel | None:
@@ -202,6 +214,7 @@ class Restorer:
         finally:
             del self._loading[kernel.id]
             kernel.restoring, kernel.changes = False, kernel.changes + 1
+            kernel.worked_at = time.monotonic()
             self.notice.restoring -= 1
             self._gate.let_through(kernel)
 

@@ -45,10 +45,10 @@ class Saver:
         return report
 
     def release(self) -> None:
-        if self._under_way:
-            self._under_way.withdrawn = True  # it lets go of the kernels as it ends
-        else:
+        if not self._under_way:
             self._let_go()
+        elif not self._under_way.forced_stop:
+            self._under_way.withdrawn = True  # it lets go of the kernels as it ends
 
     def stop(self) -> None:
         """From now on nothing is let go, as a cell that ran would void its kernel's state."""

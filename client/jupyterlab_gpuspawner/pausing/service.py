@@ -60,8 +60,7 @@ class Pausing(LoggingConfigurable):
             self._kernels.on_change, self._kernels.on_reset = self._changed, self._reset
             self._end_kernels_first(app)
             app.io_loop.add_callback(self._restorer.start)
-        else:
-            self._gate.kernels_are_back.set()
+            self._gate.kernels_are_back.clear()
         app.io_loop.add_callback(PeriodicCallback(self.work.look, 1000 * LOOK_SECONDS).start)
 
     async def status(self) -> Json:
@@ -121,9 +120,9 @@ class Pausing(LoggingConfigurable):
             assert self._saver and self._restorer
             self._is_stopping = True
             self._saver.stop()
-            with contextlib.suppress(OSError):
-                self._restorer.stop()
             was_closed, self._gate.closed = self._gate.closed, True
+            with contextlib.suppress(OSError):
+                self._restorer.stop(is_planned=was_closed)
             for kernel in self._kernels.all():
                 if kernel.pid and (was_closed or kernel.restoring):
                     kernel.manager.stop_restarter()

@@ -54,4 +54,4 @@ class Terms:
     def join(self, stop: "Terms") -> None:
         """The server is now to stop whatever comes of this save."""
         self.forced_stop = self.interrupt = self.accept_losses = True
-        self.deadline, self.cause = min(self.deadline, stop.deadline), self.cause or stop.cause
+        self.deadline, self.cause = stop.deadline, self.cause or stop.cause
