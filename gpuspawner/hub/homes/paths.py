@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
+from ...model.homes.mounts import LASTING_KINDS
 from ...model.homes.records import FOLDER
 from ...model.scheduling import Json, all_containers
 from ..state import Spawner
@@ -20,7 +21,6 @@ _FIELD = re.compile(r"\{(" + "|".join(_FIELDS) + r")\}")
 _VARIABLE = "$(JUPYTERHUB_USER)"  # which the kubelet fills in, in a subPathExpr
 _PATH_KEYS = ("subPath", "sub_path", "subPathExpr", "sub_path_expr", "path")
 _SETTINGS = ("volumes", "volume_mounts", "init_containers", "extra_containers")
-_LASTING = {"persistentVolumeClaim", "nfs", "hostPath", "csi", "cephfs", "glusterfs", "azureFile"}
 
 
 def _paths_in(value: Any) -> Iterator[tuple[str | None, str]]:
@@ -54,7 +54,7 @@ class PersonalPaths:
         shared = {
             volume["name"]: volume
             for volume in spec.get("volumes") or ()
-            if volume.keys() & _LASTING
+            if volume.keys() & LASTING_KINDS
             and (volume.get("persistentVolumeClaim") or {}).get("claimName") not in own_claims
         }
         places = [(v[kind], "path") for v in shared.values() for kind in ("nfs", "hostPath") if v.get(kind)]

@@ -9,7 +9,7 @@ from ..scheduling import Json
 
 # Variables of a server's pod, which tell it where its kernels can be saved.
 LASTING, HOME, FRESH = "GPUSPAWNER_LASTING", "GPUSPAWNER_HOME", "GPUSPAWNER_FRESH"
-_PASSING = {"emptyDir", "ephemeral", "configMap", "secret", "downwardAPI", "projected", "image", "gitRepo"}
+LASTING_KINDS = {"persistentVolumeClaim", "nfs", "hostPath", "csi", "cephfs", "glusterfs", "azureFile"}
 
 
 def folder_name(group: str) -> str:
@@ -52,11 +52,13 @@ def _volume_for(spec: Json, mount: Mount) -> str:
 
 def storage_variables(spec: Json, home: str | None) -> dict[str, str]:
     """Where the notebook can write files that outlast its pod, and where its own claim is among those."""
-    volumes = {volume["name"]: volume for volume in spec.get("volumes") or () if _PASSING.isdisjoint(volume)}
+    volumes = {
+        volume["name"]: volume for volume in spec.get("volumes") or () if volume.keys() & LASTING_KINDS
+    }
     mounts = [
         mount
         for mount in spec["containers"][0].get("volumeMounts") or ()
-        if len(volumes.get(mount["name"], ())) > 1 and not mount.get("readOnly")  # a bare name is an emptyDir
+        if mount["name"] in volumes and not mount.get("readOnly")
     ]
     own = (
         mount["mountPath"]
