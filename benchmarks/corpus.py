@@ -3,7 +3,6 @@
 import argparse
 import builtins
 import keyword
-import os
 import re
 import shutil
 import sys
@@ -119,7 +118,8 @@ def _summary(kernel: Kernel) -> dict[str, str]:
 
 def _difference(expected: object, found: object) -> str:
     before, after = repr(expected), repr(found)
-    start = max(0, len(os.path.commonprefix([before, after])) - 60)
+    same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), 0)
+    start = max(0, same - 60)
     return f"expected {before[start : start + 240]}, got {after[start : start + 240]}"
 
 
@@ -139,7 +139,9 @@ def main() -> None:
     verdicts, pauses = [], 0
     for name in chosen:
         try:
-            result = compare(cells_of(name), forgetting_random_states if options.planted_bug else calls.source)
+            result = compare(
+                cells_of(name), forgetting_random_states if options.planted_bug else calls.source
+            )
         except RuntimeError as error:
             result = Result(silent=[str(error)])
         verdicts.append(result.verdict)

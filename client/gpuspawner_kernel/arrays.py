@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from .problems import Unsaveable
+from .references import set_attributes
 
 
 def _reduce_array(pickler: Any, obj: Any) -> Any:
@@ -42,7 +43,7 @@ def _reduce_array(pickler: Any, obj: Any) -> Any:
         size = sum(map(abs, steps)) + plain.itemsize if plain.size else 0
         region = pickler.memory.claim(obj, _address(obj) + low, size, text=plain.dtype.kind in "SUV")
         how = _array, (pickler.memory, region, size, -low, _flat(obj) is not None, *layout)
-    return (*how, state, None, None, _set_attributes) if state else how
+    return (*how, state, None, None, set_attributes) if state else how
 
 
 def _reduce_memmap(pickler: Any, obj: Any) -> Any:
@@ -135,10 +136,6 @@ def _object_view(
     return result if type(result) is kind else result.view(kind)
 
 
-def _set_attributes(obj: Any, state: dict[str, Any]) -> None:
-    vars(obj).update(state)
-
-
 def _memmap(path: str, size: int, dtype: Any, mode: str, offset: int, shape: Any, fortran: bool) -> Any:
     if os.path.getsize(path) != size:
         raise ValueError(f"{path} has changed its size")
@@ -149,7 +146,8 @@ def _memmap(path: str, size: int, dtype: Any, mode: str, offset: int, shape: Any
 # does not pickle. With the memory shared and without that, a write to one frame would change the others.
 def _reduce_sharer(pickler: Any, obj: Any) -> Any:
     attribute = "refs" if hasattr(type(obj), "refs") else "_references"
-    refs, how = getattr(obj, attribute, None), obj.__reduce_ex__(pickler.proto)
+    refs = obj.refs if attribute == "refs" else getattr(obj, "__dict__", {}).get(attribute)
+    how = obj.__reduce_ex__(pickler.proto)
     if refs is None or any(how[2:]):
         return how
     return _sharer, (how[0], how[1], attribute, refs)
@@ -165,6 +163,7 @@ def _sharer(build: Any, args: Any, attribute: str, refs: Any) -> Any:
 REDUCERS = {
     "numpy.ndarray": _reduce_array,
     "pandas.Block": _reduce_sharer,
+    "pandas.SingleBlockManager": lambda pickler, obj: (type(obj), (obj.blocks[0], obj.axes[0])),
     "pandas.Index": _reduce_sharer,
     "pandas.BlockValuesRefs": lambda pickler, obj: (type(obj), ()),
 }

@@ -19,18 +19,36 @@ from typing import Any, Iterator
 
 from . import hub_token
 from .library import cloudpickle
+from .references import lookup
 
+_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _FUNCTION_ATTRIBUTES = (
     *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__"),
     "__annotate__" if sys.version_info >= (3, 14) else "__annotations__",
 )
 
 
+def _by_reference(pickler: Any, obj: Any) -> tuple[Any] | None:
+    """How to import it, if that can be done. A copy of a library's class would fail isinstance()."""
+    module = obj.__module__
+    if module == "__main__" or not isinstance(module, str):
+        return None
+    if module not in sys.modules and module.rpartition(".")[0] in sys.modules:
+        with contextlib.suppress(ImportError):  # a public home that loads lazily, such as numpy.rec
+            importlib.import_module(module)
+    if cloudpickle._should_pickle_by_reference(obj):
+        return (NotImplemented,)
+    place = pickler.known.find(obj, module)  # under a name other than its own
+    return ((lookup, place),) if place else None
+
+
 def _reduce_function(pickler: Any, obj: Any) -> Any:
     scope = obj.__globals__
     if scope is not pickler.namespace:
         module = sys.modules.get(scope.get("__name__"))
-        if cloudpickle._should_pickle_by_reference(obj) or getattr(module, "__dict__", None) is not scope:
+        if how := _by_reference(pickler, obj):
+            return how[0]
+        if getattr(module, "__dict__", None) is not scope:
             return NotImplemented
         scope = module
     state = {name: getattr(obj, name) for name in _FUNCTION_ATTRIBUTES}
@@ -80,8 +98,10 @@ def _code(compiled: bytes, source: tuple[str, int | None] | None, shell: Any) ->
 
 def _reduce_class(pickler: Any, obj: Any) -> Any:
     pickler.packages.add(str(obj.__module__).partition(".")[0])
-    if obj.__module__ == "builtins" or cloudpickle._should_pickle_by_reference(obj):
+    if obj.__module__ == "builtins" or not obj.__flags__ & _MADE_AT_RUN_TIME:
         return NotImplemented
+    if how := _by_reference(pickler, obj):
+        return how[0]
     tracker = cloudpickle._get_or_create_tracker_id(obj)
     attributes, _ = cloudpickle._class_getstate(obj)
     if issubclass(obj, enum.Enum):

@@ -50,7 +50,8 @@ def collect(shell: Any, facts: Facts, losses: list[dict[str, str]]) -> list[Entr
     ]
     entries.append(Entry("history", "In", inputs))
     entries += [Entry("module", f"{module}.{name}", value) for module, name, value in modules.own_variables()]
-    entries += [Entry("assignment", name, value) for name, value in modules.assignments(shell, facts)]
+    assigned = [*modules.patches(shell), *modules.assignments(shell, facts)]
+    entries += [Entry("assignment", name, value) for name, value in dict(assigned).items()]
     for name, setting in SETTINGS.items():
         if module := sys.modules.get(setting.module):
             try:

@@ -145,6 +145,40 @@ def assignments(shell: Any, facts: Facts) -> Iterator[tuple[str, Any]]:
             yield dotted, (owner, path, vars(parent)[path[-1]] if is_class else getattr(parent, path[-1]))
 
 
+def patches(shell: Any) -> Iterator[tuple[str, Any]]:
+    """Cells' functions and pandas accessors that a decorator or setattr() has put into a library."""
+    for module_name, module in list(sys.modules.items()):
+        attributes = _attributes(module)
+        if attributes is shell.user_ns or module_name in ("sys", "builtins"):
+            continue
+        for name, value in list(attributes.items()):
+            if type(value) is types.FunctionType and value.__globals__ is shell.user_ns:
+                yield f"{module_name}.{name}", (module, [name], value)
+    waiting: list[type] = [object]
+    seen: set[int] = set()
+    while waiting:
+        cls = waiting.pop()
+        found = {id(one): one for one in type.__subclasses__(cls) if id(one) not in seen}
+        seen.update(found)
+        waiting += found.values()
+        members = type.__getattribute__(cls, "__dict__")
+        home = members.get("__module__")
+        if type(home) is not str or home == "__main__":
+            continue
+        for name, value in list(members.items()):
+            if type(value) is types.FunctionType:
+                ours = value.__globals__ is shell.user_ns
+            elif type(value) is property:
+                ours = getattr(value.fget, "__globals__", None) is shell.user_ns
+            else:
+                is_accessor = type(value).__name__ in ("Accessor", "CachedAccessor")
+                ours = (
+                    is_accessor and getattr(getattr(value, "_accessor", None), "__module__", "") == "__main__"
+                )
+            if ours and _attributes(sys.modules.get(home)).get(cls.__name__) is cls:
+                yield f"{cls.__name__}.{name}", (cls, [name], value)
+
+
 _OF_THE_PROCESS = ("path", "modules", "stdin", "stdout", "stderr")
 
 

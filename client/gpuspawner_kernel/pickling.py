@@ -25,7 +25,7 @@ class Pickler(cloudpickle.Pickler):
     ) -> None:
         super().__init__(sink, protocol=5)
         self.shell, self.namespace, self.writing = shell, shell.user_ns, writing
-        self._known, self._check_time = known, check_time
+        self.known, self._check_time = known, check_time
         self._reducers: dict[type, Any] = {}
         self.memory = blocks.Writer()
         # The pickler asks no reducer about a dict or a list, but it does look in its memo.
@@ -48,12 +48,12 @@ class Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         self._check_time()
-        if place := self._known.singletons.get(id(obj)):
+        if place := self.known.singletons.get(id(obj)):
             return references.lookup, place
         kind = type(obj)
         if kind not in self._reducers:
             names = (f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}" for cls in kind.__mro__)
             self._reducers[kind] = next((_REDUCERS[name] for name in names if name in _REDUCERS), None)
         reducer = self._reducers[kind]
-        how = reducer(self, obj) if reducer else self._known.reduce(obj)
+        how = reducer(self, obj) if reducer else self.known.reduce(obj)
         return super().reducer_override(obj) if how is NotImplemented else how

@@ -37,20 +37,59 @@ class Globals:
         }
         self._by_module: dict[str, dict[int, tuple[str, str]]] = {}
 
+    def find(self, obj: Any, module: str) -> tuple[str, str] | None:
+        if module not in self._by_module:
+            self._by_module[module] = _index(module)
+        return self._by_module[module].get(id(obj))
+
     def reduce(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind.__module__ not in self._by_module:
-            self._by_module[kind.__module__] = _index(kind.__module__)
-        place = self._by_module[kind.__module__].get(id(obj))
-        if (
-            not place
-            or kind.__reduce_ex__ is not object.__reduce_ex__
-            or kind.__reduce__ is not object.__reduce__
-        ):
+        kind: Any = type(obj)
+        if kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not object.__reduce__:
             return NotImplemented
+        if not (place := self.find(obj, kind.__module__)):
+            is_own_dict = issubclass(kind, dict) and getattr(obj, "__dict__", None) is obj
+            return _reduce_forwarder(obj) if is_own_dict or hasattr(kind, "__getattr__") else NotImplemented
         if is_own(sys.modules[place[0]]) and kind is not object:
             return (lookup, (*place, kind), vars(obj)) if hasattr(obj, "__dict__") else NotImplemented
         return lookup, (*place, kind)
+
+
+def _reduce_forwarder(obj: Any) -> Any:
+    """Pickle asks a blank object for __setstate__, which most __getattr__ methods mishandle."""
+    kind = type(obj)
+    *own, last, _ = kind.__mro__
+    base: Any = dict if last is dict else object
+    hooks = ("__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__", "__slots__")
+    classes = own if base is dict else [*own, last]
+    if any(name in vars(cls) for cls in classes for name in hooks) or not all(map(_is_plain_class, classes)):
+        return NotImplemented
+    items = dict(dict.items(obj)) if base is dict else None
+    return (
+        base.__new__,
+        (kind,),
+        (object.__getattribute__(obj, "__dict__"), items),
+        None,
+        None,
+        _fill_forwarder,
+    )
+
+
+def _is_plain_class(cls: type) -> bool:
+    return not isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType) and bool(cls.__dictoffset__)
+
+
+def _fill_forwarder(obj: Any, state: Any) -> None:
+    attributes, items = state
+    if attributes is obj:  # self.__dict__ = self
+        object.__setattr__(obj, "__dict__", obj)
+    else:
+        set_attributes(obj, attributes)
+    if items:
+        dict.update(obj, items)
+
+
+def set_attributes(obj: Any, state: dict[str, Any]) -> None:
+    object.__getattribute__(obj, "__dict__").update(state)
 
 
 def _index(name: str) -> dict[int, tuple[str, str]]:

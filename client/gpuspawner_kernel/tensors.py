@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from .problems import Unsaveable
+from .references import set_attributes
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _NO_GRAPH = (
@@ -178,6 +179,18 @@ def _reduce_loader(pickler: Any, obj: Any) -> Any:
     return object.__new__, (type(obj),), {**vars(obj), "_iterator": None}
 
 
+def _reduce_module(pickler: Any, obj: Any) -> Any:
+    """A parametrized module refuses pickling, because its class is made on the fly. That is no bar here."""
+    if "parametrizations" not in vars(obj).get("_modules", ()):
+        return NotImplemented
+    return object.__new__, (type(obj),), dict(vars(obj))
+
+
+def _reduce_hook_handle(pickler: Any, obj: Any) -> Any:
+    """Its own state does not load once its module is gone."""
+    return object.__new__, (type(obj),), dict(vars(obj)), None, None, set_attributes
+
+
 def _refuse_iterator(pickler: Any, obj: Any) -> Any:
     raise Unsaveable("a DataLoader's iterator")
 
@@ -187,6 +200,8 @@ REDUCERS = {
     "torch.UntypedStorage": _reduce_storage,
     "torch.device": _reduce_device,
     "torch.Generator": _reduce_generator,
+    "torch.Module": _reduce_module,
+    "torch.RemovableHandle": _reduce_hook_handle,
     "torch.Optimizer": _reduce_optimizer,
     "torch.DataLoader": _reduce_loader,
     "torch._BaseDataLoaderIter": _refuse_iterator,

@@ -17,9 +17,12 @@ from gpuspawner_kernel import calls
 
 from .client import TIMEOUT, new_session
 
+# Another Python that has ipykernel, to test on other versions.
+PYTHON = os.environ.get("GPUSPAWNER_KERNEL_PYTHON", sys.executable)
+
 
 class Kernel:
-    def __init__(self, folder, env=None, python=sys.executable, source=calls.source):
+    def __init__(self, folder, env=None, python=PYTHON, source=calls.source):
         self._scratch = tempfile.TemporaryDirectory(prefix="kernel-")
         self.scratch, self._source = Path(self._scratch.name), source
         self.manager = KernelManager(
