@@ -105,11 +105,12 @@ def _words(cell: str) -> set[str]:
 
 
 def _shown(kernel: Kernel, cell: str) -> tuple[int, list[tuple[str, str]]]:
-    """Without what differs between any two runs: addresses, and the names of the cells' files."""
+    """Without addresses and the names of cells' files, or stderr, where once-only warnings come again."""
     outputs = kernel.outputs(cell)
+    printed = ("stdout", "".join(text for kind, text in outputs if kind == "stdout"))
     varying = r"0x[0-9a-f]{6,}|ipykernel_\d+/\d+"
-    streams_last = sorted(outputs, key=lambda output: output[0] if output[0].startswith("std") else "")
-    return kernel.execution_count, [(kind, re.sub(varying, "", str(text))) for kind, text in streams_last]
+    compared = [printed, *(output for output in outputs if output[0] not in ("stdout", "stderr"))]
+    return kernel.execution_count, [(kind, re.sub(varying, "", str(text))) for kind, text in compared]
 
 
 def _summary(kernel: Kernel) -> dict[str, str]:

@@ -120,6 +120,9 @@ def _reduce_class(pickler: Any, obj: Any) -> Any:
         }
     else:
         make, args, extras = cloudpickle._make_skeleton_class, cloudpickle._class_getnewargs(obj), {}
+        if "_fields" in vars(obj):  # its base as written, NamedTuple, would make a class with no fields
+            written = {"__orig_bases__": obj.__orig_bases__} if "__orig_bases__" in vars(obj) else {}
+            args = (*args[:2], obj.__bases__, {**args[3], **written}, *args[4:])
         args[3].update({"__slots__": obj.__slots__} if "__slots__" in vars(obj) else {})
         # cloudpickle drops an attribute that equals the inherited one, which would then follow the parent's.
         attributes.update({name: value for name, value in vars(obj).items() if type(value) in _PLAIN})

@@ -22,8 +22,12 @@ def environment_at_start() -> dict[str, str]:
 
 
 def values() -> set[str]:
+    """JupyterHub accepts no token of under 8 characters, and a shorter value would be found everywhere."""
     return {
-        source[name] for source in (os.environ, environment_at_start()) for name in _NAMES if source.get(name)
+        source[name]
+        for source in (os.environ, environment_at_start())
+        for name in _NAMES
+        if len(source.get(name, "")) >= 8
     }
 
 

@@ -158,7 +158,7 @@ def patches(shell: Any) -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
     while waiting:
         cls = waiting.pop()
-        found = {id(one): one for one in type.__subclasses__(cls) if id(one) not in seen}
+        found: dict[int, type] = {id(one): one for one in _subclasses(cls) if id(one) not in seen}
         seen.update(found)
         waiting += found.values()
         members = type.__getattribute__(cls, "__dict__")
@@ -179,6 +179,7 @@ def patches(shell: Any) -> Iterator[tuple[str, Any]]:
                 yield f"{cls.__name__}.{name}", (cls, [name], value)
 
 
+_subclasses: Any = type.__subclasses__  # type itself would take the call for its own
 _OF_THE_PROCESS = ("path", "modules", "stdin", "stdout", "stderr")
 
 

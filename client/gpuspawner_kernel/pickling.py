@@ -34,6 +34,7 @@ class Pickler(cloudpickle.Pickler):
         # What the reducers share, and what they find out.
         self.name = ""
         self.storages: dict[int, Any] = {}
+        self.live_nodes: set[Any] = set()
         self.sources: dict[str, Any] = {}
         self.devices: set[str] = set()
         self.packages: set[str] = set()

@@ -79,7 +79,7 @@ def _save(shell: Any, limits: _Limits, folder: str | None, result: dict[str, Any
     losses, facts = result["losses"], cells.read(shell)
     entries = collect(shell, facts, losses)
     variables = {entry.name: entry.value for entry in entries if entry.kind == "variable"}
-    losses += survey.threads()
+    losses += survey.threads() + survey.tasks(shell.user_ns)
     changes = process.changes(shell, losses)
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())

@@ -174,6 +174,11 @@ def _put_torch_random(torch: Any, shell: Any, value: Any) -> None:
         torch.cuda.set_rng_state_all(gpus[:count])
 
 
+def _output_registry(module: Any) -> dict[str, Any]:
+    """A model's constructor fills this in. Without it, output_hidden_states=True gives None."""
+    return getattr(module, "_CAN_RECORD_REGISTRY", {})
+
+
 # In the order in which they are put back. Random states are last, as anything else might draw from them.
 SETTINGS = {
     "the recursion limit": _pair("sys", "getrecursionlimit", "setrecursionlimit"),
@@ -187,6 +192,11 @@ SETTINGS = {
     "Matplotlib's rcParams": Setting("matplotlib", _get_rc, _put_rc),
     "Matplotlib's open figures": Setting("matplotlib._pylab_helpers", _get_figures, _put_figures),
     "PyTorch's settings": Setting("torch", _get_torch, _put_torch),
+    "what Transformers' models can record": Setting(
+        "transformers.modeling_utils",
+        lambda module, shell: dict(dict.items(_output_registry(module))),
+        lambda module, shell, value: dict.update(_output_registry(module), value),
+    ),
     "the warning filters": Setting("warnings", lambda module, shell: module.filters[:], _put_filters),
     "Python's random state": _pair("random", "getstate", "setstate"),
     "NumPy's random state": _pair("numpy.random", "get_state", "set_state"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import os
 import sys
@@ -35,6 +36,17 @@ def threads() -> list[dict[str, str]]:
         if "__main__" in modules or not (idle or type(thread).__module__.startswith(_HOUSEKEEPERS)):
             found.append(loss(thread.name, "a running thread", "thread"))
     return found
+
+
+def tasks(namespace: dict[str, Any]) -> list[dict[str, str]]:
+    """Coroutines of the notebook's that run on the kernel's event loop."""
+    try:
+        running = asyncio.all_tasks() - {asyncio.current_task()}
+    except RuntimeError:  # this call is not on an event loop
+        return []
+    frames = [getattr(task.get_coro(), "cr_frame", None) for task in running]
+    names = sorted(frame.f_code.co_name for frame in frames if frame and frame.f_globals is namespace)
+    return [loss(name, "a running asyncio task", "thread") for name in names]
 
 
 def paths(strings: list[str], values: list[Any]) -> set[str]:

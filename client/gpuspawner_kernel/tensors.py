@@ -30,7 +30,7 @@ def _reduce_tensor(pickler: Any, obj: Any) -> Any:
         geometry = obj.storage_offset(), tuple(obj.shape), obj.stride()
         build, args = _strided, (storage, obj.dtype, *geometry, obj.is_conj(), obj.is_neg())
     made_by = None if obj.grad_fn is None else type(obj.grad_fn).__name__
-    if made_by and _can_run_backward(obj.grad_fn):
+    if made_by and _can_run_backward(obj.grad_fn, pickler.live_nodes):
         # Predictions made without no_grad() are everywhere, and seldom used for a backward pass.
         if obj.numel() == 1:
             pickler.lose_part("grad_fn", "an autograd graph that backward() can still use")
@@ -45,7 +45,7 @@ def _reduce_tensor(pickler: Any, obj: Any) -> Any:
     return _tensor, (kind, build, args, obj.requires_grad, made_by), state, None, None, _set_tensor_state
 
 
-def _can_run_backward(last: Any) -> bool:
+def _can_run_backward(last: Any, live: set[Any]) -> bool:
     """False once a backward pass has freed any part of the graph."""
     waiting, seen = [last], {last}
     while waiting:
@@ -60,9 +60,10 @@ def _can_run_backward(last: Any) -> bool:
                     getattr(node, name if name != "_saved_tensors" else "saved_tensors")
             except RuntimeError:
                 return False
-        following = {after for after, _ in node.next_functions if after is not None} - seen
+        following = {after for after, _ in node.next_functions if after is not None} - seen - live
         seen |= following
         waiting += following
+    live |= seen
     return True
 
 

@@ -90,7 +90,9 @@ def pause(tmp_path_factory):
             + "\n".join(f"{name} = {cell}" for name, (cell, _) in LOST.items())
         )
         kernel.run(f"os.environ['COPY'] = token\n{TOKEN!r}")
-        kernel.run("shared")
+        kernel.run(
+            "import asyncio\nasync def poll(): await asyncio.Event().wait()\nasyncio.get_event_loop().call_later(1e6, print, asyncio.ensure_future(poll()))\nshared"
+        )
         checked, saved = kernel.call("check"), kernel.save(home / "state")
         unchanged = kernel.run("draw() == expected[0], sorted(n for n in globals() if n[0] != '_')")
     (home / "gone.py").unlink()
@@ -98,7 +100,10 @@ def pause(tmp_path_factory):
     with Kernel(home, new) as kernel:
         refusals = {name: _refusal(kernel, home, name, *how) for name, how in SPOILED.items()}
         restored = kernel.restore(home / "state")
-        history = kernel.run("_ is _5 is Out[5] is shared, In[5], _i, 4 in Out"), kernel.execution_count
+        history = (
+            kernel.run("_ is _5 is Out[5] is shared, In[5][-6:], _i[-6:], 4 in Out"),
+            kernel.execution_count,
+        )
         yield SimpleNamespace(**locals())
 
 
@@ -135,7 +140,12 @@ def test_it_comes_back_as_it_was(pause, case):
 def test_what_cannot_be_saved_is_named_and_undefined(pause):
     token = "a copy of the hub's token"
     expected = {name: why for name, (_, why) in LOST.items()}
-    expected |= {"waiter": "a running thread", "$COPY": token, "Out[4]": token}
+    expected |= {
+        "waiter": "a running thread",
+        "poll": "a running asyncio task",
+        "$COPY": token,
+        "Out[4]": token,
+    }
     assert {loss["name"]: loss["why"] for loss in pause.saved["losses"]} == expected
     assert pause.kernel.run(f"set({list(LOST)}) & set(globals()), first_seen_here") == "(set(), [0])"
     assert (pause.home / "inner/log.txt").read_text() == "buffered"
@@ -231,6 +241,16 @@ def test_a_widgets_message_ends_the_state_and_a_check_does_not(kernel, tmp_path)
     assert valid.exists()
     kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", {"comm_id": "slider", "data": {}}))
     wait_for(lambda: not valid.exists())
+
+
+def test_no_call_keeps_a_variable_alive(kernel, tmp_path):
+    kernel.run("import gc, weakref; gc.disable(); large = {1}; bad = [large, (i for i in [1])]")
+    kernel.call("check")
+    kernel.save(tmp_path / "state")
+    gone = "alive = weakref.ref(large); large = bad = None; alive() is None"
+    assert kernel.run(gone) == "True"
+    kernel.restore(tmp_path / "state")
+    assert kernel.run(gone) == "True"
 
 
 def test_an_unknown_action_is_refused():
