@@ -8,7 +8,7 @@ export class Card {
 
   constructor(label) {
     this.heading = element("h2", {});
-    this.body = element("div", {});
+    this.body = element("div", { className: "gpuspawner-body" });
     this.buttons = element("div", { className: "gpuspawner-buttons" });
     this.card = element("section", { className: "gpuspawner-card", hidden: true, tabIndex: -1 });
     this.card.append(this.heading, this.body, this.buttons);

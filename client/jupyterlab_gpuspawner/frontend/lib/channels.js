@@ -1,7 +1,7 @@
 // Kernel websockets that outlast the server. JupyterLab sees one that stays open, so it neither gives up on
 // the kernel nor keeps a cell to itself, whichever way the cell was run.
 import { objection, Requests } from "./cells.js";
-import { write } from "./wire.js";
+import { read, write } from "./wire.js";
 
 const KERNEL = /\/api\/kernels\/([^/]+)\/channels/;
 
@@ -100,7 +100,9 @@ class Channel {
   }
 
   #send(data) {
-    const now = !this.#presence.away && this.#inner?.readyState === WebSocket.OPEN;
+    // A cell that is asking for input may be all that keeps the server from being saved.
+    const urgent = () => read(data, this.protocol)("channel") === "stdin";
+    const now = this.#inner?.readyState === WebSocket.OPEN && (!this.#presence.away || urgent());
     this.requests.add(data, this.protocol, now);
     if (now) this.#inner.send(data);
     else if (this.requests.waitingCells.length) this.#presence.resume();

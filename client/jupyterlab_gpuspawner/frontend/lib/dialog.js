@@ -22,8 +22,9 @@ export function openDialog(heading, body, buttons) {
 
 // `choices` are [label, style, value]. Resolves to the chosen value, or to null for Cancel, which has the focus.
 export function ask(heading, lines, choices) {
+  const first = choices.length ? "Cancel" : "Close";
   return new Promise((resolve) => {
-    const buttons = [["Cancel", "reject", null], ...choices.filter(Boolean)].map(([label, style, value]) =>
+    const buttons = [[first, "reject", null], ...choices.filter(Boolean)].map(([label, style, value]) =>
       button(label, style, () => {
         resolve(value);
         dialog.close();
@@ -34,4 +35,8 @@ export function ask(heading, lines, choices) {
     dialog.setAttribute("aria-describedby", dialog.querySelector(".gpuspawner-body").id);
     dialog.addEventListener("close", () => resolve(null));
   });
+}
+
+export function tell(heading, sentence) {
+  return ask(heading, [sentence], []);
 }

@@ -8,9 +8,11 @@ export class StatusItem {
     this.node = element("div", { className: "gpuspawner-status" }, this.button);
   }
 
-  draw(status, seconds, stale) {
-    const text = status ? summary(status, seconds, stale) : "";
-    update(this.button, { hidden: !text, textContent: text, title: text && details(status, stale) });
+  // `absence` is what to say in place of the figures, while the server is away.
+  draw(status, seconds, stale, absence) {
+    const text = absence || (status ? summary(status, seconds, stale) : "");
+    const title = status && text ? details(status, stale) : "";
+    update(this.button, { hidden: !text, textContent: text, title });
     this.button.classList.toggle("gpuspawner-warned", isUrgent(status?.server, seconds));
     this.button.classList.toggle("gpuspawner-stale", stale);
   }

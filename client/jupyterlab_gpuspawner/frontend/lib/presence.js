@@ -19,6 +19,7 @@ export class Presence extends EventTarget {
   #api;
   #started = null; // tells one server from the next
   #wish = null; // a resume that is yet to be asked for
+  #asking = false;
   #coming = false;
   #doubted = false;
   #busy = 0;
@@ -125,21 +126,27 @@ export class Presence extends EventTarget {
       this.restoring = false;
       this.#leave();
       if (state === "starting") [this.#wish, this.#coming, this.refusal] = [null, true, ""];
-      else if (state === "paused" && !entry.switch) await this.#whilePaused();
+      else if (state === "paused" && !entry.switch) this.#whilePaused();
     }
   }
 
-  async #whilePaused() {
-    if (this.#coming) return this.#strand(this.entry.problem?.message ?? LEFT);
-    if (!this.#wish) return;
+  #whilePaused() {
+    if (this.#asking) return;
+    if (this.#coming) this.#strand(this.entry.problem?.message ?? LEFT);
+    else if (this.#wish) this.#askToResume();
+  }
+
+  // Not awaited, since the hub takes seconds to answer for a server that has to wait in line.
+  async #askToResume() {
+    this.#asking = true;
     const { ok, status, body } = await this.#api.hub("POST", "resume", this.#wish);
+    await this.check(); // so that no answer from before the request is taken for its outcome
+    this.#asking = false;
+    if (!this.away || !this.wanted || !status) return;
     if (ok) [this.#wish, this.#coming] = [null, true];
-    else if (!status) this.trouble = status;
-    // Another tab may have been quicker.
-    else if ((await this.#api.hub("GET", "pause")).body.state === "paused") {
-      this.refusal = body.message;
-      this.#strand(body.message);
-    }
+    // Or else another tab was quicker.
+    else if (this.entry.state === "paused") this.#strand((this.refusal = body.message));
+    this.#emit("change");
   }
 
   async #arrive() {

@@ -17,11 +17,13 @@ export function holdRequests(settings, presence, channels, onwait) {
     if (action === "restart") channels.forget(kernel);
 
     for (;;) {
+      if (presence.away && action === "interrupt") {
+        channels.interrupt(kernel);
+        // It must not wait, and then strike a cell in the next server.
+        if (presence.entry.state === "saving") await fetch(request).catch(() => {});
+        return new Response(null, { status: 204 });
+      }
       if (presence.away) {
-        if (action === "interrupt") {
-          channels.interrupt(kernel);
-          return new Response(null, { status: 204 });
-        }
         if (action === "restart") presence.resume();
         if (navigator.userActivation?.isActive && path.startsWith("api/")) onwait();
         await presence.here();

@@ -1,9 +1,10 @@
 // The stop warning. JupyterLab's own notifications are cut at 140 characters, and can be silenced.
-import { element, update } from "./dom.js";
+import { button, element, update } from "./dom.js";
 import { isUrgent, reasonText, stopText } from "./text.js";
 
 const LAST_CALL = 120; // seconds before the stop at which a dismissed warning comes back
 const MARK = "⚠ ";
+const SAVING = "Your variables will be saved first, and come back when you resume. A running cell is interrupted.";
 const EARLY = "early";
 
 // An early warning stays dismissed across reloads and tabs. A browser may refuse storage.
@@ -25,18 +26,14 @@ const remembered = {
   },
 };
 
-function button(textContent, style, onclick) {
-  const className = `jp-mod-styled jp-mod-${style}`;
-  return element("button", { type: "button", textContent, className, onclick });
-}
-
 export class Warning {
   #stage = null; // which warning stands, and how near its stop is
   #dismissed = null;
 
-  constructor({ keep, save }) {
+  constructor({ keep, save, pause }) {
     this.heading = element("h2", {});
     this.text = element("p", {});
+    this.saving = element("p", {});
     this.note = element("p", { className: "gpuspawner-note" });
     // The countdown is left out of the live region, which would read it out every second.
     this.spoken = element("p", { className: "gpuspawner-spoken" });
@@ -47,20 +44,21 @@ export class Warning {
       this.refusal.textContent = await keep();
       this.keep.disabled = false;
     });
+    this.pause = button("Pause now", "reject", pause);
     const buttons = [button("Dismiss", "reject", () => this.#dismiss()), button("Save all", "reject", save)];
     this.card = element(
       "section",
-      { className: "gpuspawner-warning", hidden: true },
-      ...[this.heading, this.text, this.note, this.refusal],
-      element("div", {}, ...buttons, this.keep),
+      { className: "gpuspawner-card", hidden: true },
+      ...[this.heading, this.text, this.saving, this.note, this.refusal],
+      element("div", { className: "gpuspawner-buttons" }, ...buttons, this.pause, this.keep),
     );
     this.card.setAttribute("aria-label", "Stop warning");
     this.spoken.setAttribute("role", "alert");
     this.refusal.setAttribute("role", "alert");
-    this.node = element("div", { className: "jp-ThemedContainer" }, this.spoken, this.card);
+    this.node = element("div", {}, this.spoken, this.card);
   }
 
-  draw(server, seconds, stale) {
+  draw(server, seconds, stale, canPause) {
     const urgent = isUrgent(server, seconds);
     const nearness = !urgent ? EARLY : seconds <= LAST_CALL ? "last call" : "near";
     const stage = server?.warning ? `${server.stops_at} ${nearness}` : null;
@@ -81,6 +79,8 @@ export class Warning {
     update(this.heading, { textContent: `This server ${stopText(seconds)}` });
     update(this.text, { textContent: reasonText(server.warning) });
     update(this.note, { textContent: stale ? "This is the last that was heard from the hub." : note });
+    update(this.saving, { textContent: canPause ? SAVING : "" });
+    update(this.pause, { hidden: !canPause });
     update(this.keep, { hidden: !server.can_keep });
   }
 
