@@ -35,6 +35,7 @@ nav:
   - Home: README.md
   - Researcher's guide:
       - guide/README.md
+      - guide/pausing.md
       - guide/files.md
       - guide/jobs.md
       - guide/warnings.md

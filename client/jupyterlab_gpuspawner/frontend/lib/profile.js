@@ -121,6 +121,7 @@ export class Profile {
       waits ? `${reason} ${ahead || "You would wait in line."}` : reason,
       available && !waits && !profile.new_node && profile.state !== "unknown" && "Starts now.",
       terms,
+      available && this.#radio.checked && profile.idle_terms,
     ];
     const texts = lines.filter(Boolean).map(localTimes);
     if (this.about.textContent !== texts.join("")) this.about.replaceChildren(...blocks(texts));

@@ -107,13 +107,11 @@ export class Standing {
     if (entry.switch) return view("Changing GPU", [entry.switch.message]);
     if (wanted) return view("Resuming", ["Starting your server."]);
 
-    const { message = "", losses } = entry.paused ?? {};
-    const lines = [localTimes(message), losses?.length > 0 && "These were not saved:", lossList(losses)];
     const failure = refusal ? [{ alarm: refusal }] : problemLines(problem);
     return {
       ...view(
         "Paused",
-        [...lines, ...failure, "Run a cell to resume."],
+        [localTimes(entry.paused?.message ?? ""), ...failure, "Run a cell to resume."],
         failure.length > 0 && ["Other GPUs", "reject", this.#actions.openForm],
         ["Start fresh", "reject", this.#actions.startFresh],
         ["Resume", "accept", () => this.#presence.resume()],
