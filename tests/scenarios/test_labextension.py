@@ -3,9 +3,7 @@
 import os
 import re
 import signal
-import sys
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,7 +13,7 @@ from gpuspawner.sandbox.credentials import write_private
 from tests.support import wait_for
 from tests.support.client import new_session
 from tests.support.jobs import cancel_all, submit
-from tests.support.pages import LAB_LOADS, log_in
+from tests.support.lab import open_lab, screenshot
 from tests.support.queueing import backdate, queue
 
 GROUP = "<img src=x onerror=alert(1)>"
@@ -38,18 +36,6 @@ if (folder / "no-api").exists():
     del c["GPUSpawnerHub"]  # undoes configure(c)
     c.JupyterHub.spawner_class = "gpuspawner"
 """
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _installed():
-    source = Path(__file__).parents[2] / "client/jupyterlab_gpuspawner/frontend"
-    copy = Path(sys.prefix, "share/jupyter/labextensions/jupyterlab-gpuspawner")
-    for path in source.rglob("*.*"):
-        if path.name == "install.json":
-            continue
-        installed = copy / path.relative_to(source)
-        if not installed.exists() or installed.read_bytes() != path.read_bytes():
-            pytest.fail(f"{installed} is missing or old; use `make test`, which installs it.")
 
 
 @pytest.fixture(scope="module")
@@ -99,16 +85,9 @@ def test_asking_is_not_activity(hub):
 
 @pytest.fixture(scope="module")
 def lab(hub, browser):
-    page = log_in(browser, hub, "ada", viewport={"width": 1100, "height": 620})
-    page.errors = []
-    page.on("pageerror", lambda error: page.errors.append(error.stack))
-    page.on("console", lambda m: m.type == "error" and page.errors.append(f"{m.text} {m.location['url']}"))
     # Time left must not depend on the researcher's clock.
-    page.add_init_script("{ const now = Date.now; Date.now = () => now() + 3 * 3600e3; }")
-    page.goto(f"{hub.url}/user/ada/thesis/lab")
-    expect(page.locator(".gpuspawner-item")).to_be_visible(timeout=LAB_LOADS)
-    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-    return page
+    wrong_clock = "{ const now = Date.now; Date.now = () => now() + 3 * 3600e3; }"
+    return open_lab(browser, hub, "ada", "thesis/lab", wrong_clock)
 
 
 @pytest.fixture
@@ -140,7 +119,7 @@ def test_a_borrowed_gpu_says_so_and_is_warned_only_while_its_owner_waits(page, h
     for _ in range(2):
         submit(hub, "owner", ["sleep", "600"], profile="a100", gpus=4)
     expect(warning(page)).to_contain_text(re.compile("stops in (9|10) min.*The group owners needs"))
-    expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all"])
+    expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all", "Pause now"])
     expect(page).to_have_title(re.compile("^⚠"))
     cancel_all(hub)
     expect(warning(page)).to_be_hidden()
@@ -169,10 +148,8 @@ def test_an_idle_server_is_warned_and_can_be_kept_as_often_as_the_policy_allows(
     keep = warning(page).get_by_role("button", name="Keep it")
     expect(warning(page)).to_contain_text("You can keep it 2 more times.")
     expect(warning(page)).to_contain_text(re.compile("This server stops in 1[2-5] min.*idle"))
-    if path := os.environ.get("SCREENSHOT"):
-        page.get_by_role("button", name="No", exact=True).click()  # JupyterLab's question about its news
-        expect(page.get_by_text("Jupyter news")).to_be_hidden()
-        page.screenshot(path=path)
+    expect(warning(page)).to_contain_text("Your variables will be saved first")
+    screenshot(page, "jupyterlab")
 
     page.route("**/gpuspawner/keep*", lambda route: route.fulfill(body="A proxy's error page"), times=1)
     keep.click()
@@ -199,7 +176,7 @@ def test_a_time_limit_is_warned_of_and_cannot_be_kept(page, hub, folder):
     expect(warning(page)).to_contain_text("Its profile may run for 2 hours at most")
     expect(item(page)).to_contain_text(re.compile(r"stops in (2\d|30) min"))
     expect(page).to_have_title(re.compile("^⚠ [^⚠]"))
-    expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all"])
+    expect(warning(page).get_by_role("button")).to_have_text(["Dismiss", "Save all", "Pause now"])
 
     warning(page).get_by_role("button", name="Dismiss").click()
     for _ in range(2):
