@@ -7,6 +7,7 @@ from jupyter_server.utils import url_path_join
 
 from .handlers import ROUTES
 from .hub import GPUStatus
+from .login import LoginHandler
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:

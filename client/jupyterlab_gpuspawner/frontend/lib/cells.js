@@ -1,7 +1,7 @@
 // The requests that one connection has made of a kernel, and what becomes of them when the server goes.
 // A cell is sent again only if the kernel cannot have begun it. Every other one ends with an error that says why.
 import { read } from "./wire.js";
-import { listing } from "./text.js";
+import { cameBack, listing } from "./text.js";
 
 // Of no use to a later kernel, or by the time that there is one.
 const PASSING = /^(comm_(open|msg|close)|input_reply|(complete|inspect|is_complete)_request)$/;
@@ -12,8 +12,10 @@ const CUT_SHORT =
 // Why cells that waited should not run in this kernel, or "" if they should.
 export function objection(kernelId, { kernels, resumed }, sources) {
   const again = "Run it again when you are ready.";
-  const report = resumed?.kernels.find((kernel) => kernel.kernel_id === kernelId);
-  if (!kernels.has(kernelId) || (report && !["restored", "partly"].includes(report.outcome))) {
+  // An older state of the same kernel may be listed too.
+  const reports = resumed?.kernels.filter((kernel) => kernel.kernel_id === kernelId) ?? [];
+  const report = reports.find(cameBack);
+  if (!kernels.has(kernelId) || (reports.length && !report)) {
     return `This cell was not run, because the server came back without its variables. ${again}`;
   }
   // A lost variable is undefined, so a cell that reaches it by another name fails loudly.

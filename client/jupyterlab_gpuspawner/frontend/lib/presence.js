@@ -160,11 +160,11 @@ export class Presence extends EventTarget {
       if (!login.status || login.status >= 500) return;
     }
     this.restoring = true;
+    this.#emit("change");
+    const kernels = await this.#api.server("GET", "kernels"); // answered once the saved ones exist again
     const status = await this.#api.server("GET", "gpuspawner/status");
     const resumed = status.body.resumed ?? null;
-    if ((!status.ok && status.status !== 404) || resumed?.restoring) return;
-    const kernels = await this.#api.server("GET", "kernels");
-    if (!kernels.ok) return;
+    if (!kernels.ok || (!status.ok && status.status !== 404) || resumed?.restoring) return;
     this.#started = body.started;
     this.#return({ kernels: new Set(kernels.body.map((kernel) => kernel.id)), resumed });
   }

@@ -1,6 +1,6 @@
 // The notice after a resume, which says what came back and what did not.
 import { Card } from "./card.js";
-import { counted, listing, lossList } from "./text.js";
+import { cameBack, counted, listing, lossList } from "./text.js";
 
 const BRIEF = 15; // seconds in view
 
@@ -9,13 +9,15 @@ function isWhole({ kernels, losses }) {
   return !losses.length && kernels.every(whole);
 }
 
-function kernelLines({ notebook, outcome, names, losses, moved_to_cpu: moved, notes, message }) {
+function kernelLines(kernel) {
+  const { notebook, names, losses, moved_to_cpu: moved, notes, message } = kernel;
+  if (!cameBack(kernel)) return [{ alarm: notebook ? `${notebook}: ${message}` : message }];
   const name = notebook ?? "A kernel";
   const back = names.length ? `${listing(names)} came back.` : "it had no variables.";
-  const isBack = outcome === "restored" || outcome === "partly";
   return [
-    isBack ? `${name}: ${back}${losses.length ? " These did not:" : ""}` : { alarm: `${name}: ${message}` },
-    isBack && lossList(losses.map((loss) => ({ ...loss, notebook: null }))),
+    `${name}: ${back}${losses.length ? " These did not:" : ""}`,
+    lossList(losses.map((loss) => ({ ...loss, notebook: null }))),
+    kernel.can_restore && message,
     moved.length > 0 && `The tensors in ${listing(moved)} are now on the CPU.`,
     ...notes,
   ];
@@ -55,8 +57,9 @@ export class ResumeNotice {
   #view(resumed) {
     const { restoring, kernels, losses, cause } = resumed;
     if (restoring) return { heading: "Resuming", lines: ["Restoring your variables."], actions: [] };
-    const back = kernels.filter(({ outcome }) => outcome === "restored" || outcome === "partly");
-    const kept = kernels.filter((kernel) => kernel.can_restore);
+    const back = kernels.filter(cameBack);
+    const offers = kernels.filter((kernel) => kernel.can_restore);
+    const kept = [...new Set(offers.map((kernel) => kernel.notebook ?? kernel.kernel_id))];
     const lacking = losses.length > 0 || kernels.some(({ outcome }) => outcome !== "restored");
     const variables = back.reduce((sum, kernel) => sum + kernel.names.length, 0);
     const summary = `All came back: ${counted(variables, "name")} in ${counted(back.length, "kernel")}.`;
@@ -71,7 +74,7 @@ export class ResumeNotice {
       ],
       actions: [
         back.length > 0 && ["Start fresh", "reject", () => this.#actions.restartKernels(back)],
-        ...kept.map(({ notebook }) => [
+        ...kept.map((notebook) => [
           kept.length > 1 ? `Restore ${notebook}` : "Restore",
           "reject",
           () => this.#actions.restore(notebook),

@@ -73,6 +73,10 @@ export function listing(names, most = 8) {
   return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : (shown[0] ?? "");
 }
 
+export function cameBack({ outcome }) {
+  return outcome === "restored" || outcome === "partly";
+}
+
 export function counted(count, noun) {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
