@@ -72,7 +72,8 @@ class GPUStatus(LoggingConfigurable):
 
     async def profiles(self) -> tuple[int, Json]:
         """The hub's status and its answer: what its form would offer for this server."""
-        response = await self._call("GET", f"gpu/profiles?{urlencode({'server': self._names['server']})}")
+        query = urlencode({"server": self._names["server"], "switch": 1, "live": 1})
+        response = await self._call("GET", f"gpu/profiles?{query}")
         try:
             if response is not None:
                 return response.code, json.loads(response.body)

@@ -62,6 +62,7 @@ ROUTES = [
     ("GET", "/gpu/static/main.js", {}, 200, 200, 200),
     ("GET", "/api/gpu/profiles", {}, 403, 200, 200),
     ("GET", "/api/gpu/profiles", {"params": {"user": MARKUP, "html": 1}}, 403, 403, 200),
+    ("GET", "/api/gpu/profiles", {"params": {"user": MARKUP, "switch": 1}}, 403, 403, 200),
     ("GET", "/api/gpu/queue", THEIRS, 403, 200, 200),
     ("DELETE", "/api/gpu/queue", THEIRS, 403, 403, 409),
     ("GET", "/api/gpu/usage", THEIRS, 403, 200, 200),

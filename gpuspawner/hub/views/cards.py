@@ -29,11 +29,12 @@ from .status import allowances
 _SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
 
 
-def describe(catalogue: Catalogue, workloads: Workloads) -> Json:
+def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False) -> Json:
+    """When `switching`, the server's own GPUs count as given back."""
     spawner, admission = catalogue.spawner, catalogue.admission
     # The hub redraws a failed form with the default server's spawner, whose running pod must still count.
     snapshot = admission.allocator.snapshot(
-        catalogue.person, None if spawner.active else (spawner.namespace, spawner.pod_name)
+        catalogue.person, None if spawner.active and not switching else (spawner.namespace, spawner.pod_name)
     )
     home: Home | Reason
     try:

@@ -58,9 +58,9 @@ class Form:
         await catalogue.catch_up()
         return catalogue
 
-    def describe(self, catalogue: Catalogue, viewer: BaseHandler | None) -> Json:
+    def describe(self, catalogue: Catalogue, viewer: BaseHandler | None, switching: bool = False) -> Json:
         problems = admin_problems(viewer, self._problems, self._admission)
-        return describe(catalogue, self._workloads) | {"problems": problems}
+        return describe(catalogue, self._workloads, switching) | {"problems": problems}
 
     async def render(self, spawner: PodSpawner) -> str:
         catalogue = await self.catalogue(spawner)

@@ -24,14 +24,15 @@ _HURRIED_SECONDS = 0.25
 
 class ProfilesHandler(Handler):
     async def get(self) -> None:
-        """What the spawn form shows."""
-        user, server = self.named_user("read:servers"), self.get_argument("server", "")
+        """What the spawn form shows. Whoever may ask for a switch may see what there is to switch to."""
+        switching = bool(self.get_argument("switch", None))
+        user, server = self.named_user("read:servers", or_notebook=switching), self.get_argument("server", "")
         spawner = user.spawners[server] if server in user.orm_spawners else user.spawner
         if not spawner.active:
             spawner.handler = self
             await spawner.run_auth_state_hook(await user.get_auth_state())
         catalogue, began = await self.gpu.form.catalogue(spawner), time.perf_counter()
-        content = self.gpu.form.describe(catalogue, self)
+        content = self.gpu.form.describe(catalogue, self, switching)
         # On a large cluster each answer costs more, so forms ask less often.
         content["refresh_seconds"] = round(min(60, max(3, 300 * (time.perf_counter() - began))))
         if self.get_argument("html", None):

@@ -59,8 +59,8 @@ class Handler(APIHandler):
     def caller(self) -> str | None:
         return None if isinstance(self.current_user, orm.Service) else str(self.current_user.name)
 
-    def named_user(self, scope: str) -> User:
-        """The one in `?user=`, or else the caller, if the token has `scope` for them."""
+    def named_user(self, scope: str, or_notebook: bool = False) -> User:
+        """The one in `?user=`, or else the caller, if the token has `scope` for them (or see `may`)."""
         caller = self.current_user
         if caller is None:
             raise HTTPError(403, "Log in, or send a token.")
@@ -69,7 +69,11 @@ class Handler(APIHandler):
             raise HTTPError(400, "A service has no servers of its own; add ?user=NAME.")
         user = self.find_user(name)
         # One answer for both, so that nobody learns which users exist.
-        if user is None or not self.get_scope_filter(scope)(user.orm_user, "user"):
+        if user is None or not (
+            self.may(user.orm_user, scope)
+            if or_notebook
+            else self.get_scope_filter(scope)(user.orm_user, "user")
+        ):
             raise HTTPError(403, f"This needs the {scope} scope for an existing user.")
         return user
 
