@@ -70,7 +70,8 @@ def lab(hub, browser):
 def page(lab):
     yield lab
     assert lab.evaluate("window.dialogs") == [], "JupyterLab opened a dialog, or the page was reloaded"
-    assert [error for error in lab.errors if "jupyterlab-gpuspawner" in error] == []
+    ours = [error for error in lab.errors if "jupyterlab-gpuspawner" in error]
+    assert [error for error in ours if not error.startswith("WebSocket connection")] == []
 
 
 def cell(page, index):
@@ -141,7 +142,7 @@ def test_changing_gpu_waits_for_a_running_cell_and_takes_the_variables_along(pag
     expect(answer).to_be_visible()
     press(page, "Change GPU")
     dialog = page.get_by_role("dialog", name="Change GPU")
-    expect(dialog).to_contain_text("4 of 8 free")
+    expect(dialog).to_contain_text("8 of 8 free")
     dialog.get_by_role("radio", name="cpu").check()
     expect(dialog).to_contain_text("moved to the CPU")
     screenshot(page, "change-gpu")

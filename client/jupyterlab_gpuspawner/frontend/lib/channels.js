@@ -4,6 +4,14 @@ import { objection, Requests } from "./cells.js";
 import { read, write } from "./wire.js";
 
 const KERNEL = /\/api\/kernels\/([^/]+)\/channels/;
+const RETRIED = /\/(api\/events\/subscribe|terminals\/websocket\/)/;
+
+// JupyterLab would go on trying these sockets, and the hub would log each attempt.
+function failsLater(presence) {
+  const socket = { readyState: WebSocket.CONNECTING, send() {}, close: () => (socket.onclose = null) };
+  presence.here().then(() => socket.onclose?.(new CloseEvent("close", { code: 1006 })));
+  return socket;
+}
 
 // One connection of JupyterLab's to a kernel, through all the sockets that it opens for it.
 class Channel {
@@ -125,6 +133,7 @@ export class Channels {
   constructor(settings, presence) {
     settings.WebSocket = new Proxy(settings.WebSocket, {
       construct: (WebSocket, [url, protocols = []]) => {
+        if (presence.away && RETRIED.test(url)) return failsLater(presence);
         if (!presence.enabled || !KERNEL.test(url)) return new WebSocket(url, protocols);
         const channel = this.#all.get(url) ?? new Channel(url, presence, WebSocket);
         this.#all.set(url, channel);

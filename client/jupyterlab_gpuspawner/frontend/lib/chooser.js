@@ -42,7 +42,8 @@ export function chooseProfile(api, present, submit) {
 
   function show(content) {
     const first = profiles.size === 0;
-    update(usage, { textContent: [...content.limits, ...content.budgets].map((one) => one.text).join(" ") });
+    const budgets = content.budgets.map((budget) => budget.text);
+    update(usage, { textContent: ["Any GPUs that this server holds are counted as free.", ...budgets].join(" ") });
     for (const [slug, { node }] of profiles) {
       if (!content.profiles.some((one) => one.slug === slug) && profiles.delete(slug)) node.remove();
     }

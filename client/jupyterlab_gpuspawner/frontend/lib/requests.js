@@ -5,6 +5,12 @@ const JUPYTERLAB = /^(api\/(contents|kernels|kernelspecs|sessions|terminals|me|n
 // What the proxy answers for a server that has gone, and then the hub.
 const GONE = new Set([403, 405, 424, 502, 503, 504]);
 
+// Opening or changing something, as opposed to a poll that happens to follow a key press.
+function isUsersOwn({ method, url }, path) {
+  const acts = method !== "GET" || new URL(url).searchParams.has("type");
+  return acts && path.startsWith("api/") && navigator.userActivation?.isActive;
+}
+
 export function holdRequests(settings, presence, channels, onwait) {
   const { fetch } = settings;
   const base = new URL(settings.baseUrl, location.href).pathname;
@@ -25,7 +31,7 @@ export function holdRequests(settings, presence, channels, onwait) {
       }
       if (presence.away) {
         if (action === "restart") presence.resume();
-        if (navigator.userActivation?.isActive && path.startsWith("api/")) onwait();
+        if (isUsersOwn(request, path)) onwait();
         await presence.here();
       }
       const { absences } = presence;

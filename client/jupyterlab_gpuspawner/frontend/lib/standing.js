@@ -2,7 +2,7 @@
 import { Card } from "./card.js";
 import { counted, localTimes, lossList } from "./text.js";
 
-const EDITS = "You can go on editing; this tab keeps your edits until they can be saved.";
+const EDITS = "You can go on editing, and this tab keeps your edits.";
 const NEEDED = "Files can be opened and saved once the server is back.";
 
 function inLine(waiting) {
@@ -93,7 +93,7 @@ export class Standing {
     const cells = this.#channels.waitingCells;
     const last = [
       cells ? `${cells === 1 ? "Your cell" : counted(cells, "cell")} will run when the server is back.` : EDITS,
-      this.#needed && NEEDED,
+      this.#needed && { alarm: NEEDED },
       trouble === 403 && { alarm: "Your login has ended. Copy any unsaved edits, and reload this page." },
       trouble !== null && trouble !== 403 && { alarm: "The hub is not answering; this tab keeps asking." },
     ];
