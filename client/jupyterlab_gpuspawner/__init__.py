@@ -31,3 +31,4 @@ def _load_jupyter_server_extension(app: Any) -> None:
     except Exception:
         app.log.warning("gpuspawner cannot pause this server", exc_info=True)
     add(ROUTES, gpu=GPUStatus(parent=app), pausing=pausing)
+    add({"login": LoginHandler})

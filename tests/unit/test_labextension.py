@@ -71,7 +71,10 @@ def test_a_switch_is_passed_on_and_followed_closely(ask):
 def test_the_hubs_profiles_for_this_server_are_passed_on(ask, monkeypatch):
     monkeypatch.setenv("JUPYTERHUB_SERVER_NAME", "a&b")
     answers, requests = ask(lambda: web.json_response({"profiles": []}), "profiles")
-    assert (answers, requests) == ([(200, {"profiles": []})], ["/hub/api/gpu/profiles?server=a%26b"])
+    assert (answers, requests) == (
+        [(200, {"profiles": []})],
+        ["/hub/api/gpu/profiles?server=a%26b&switch=1&live=1"],
+    )
     assert ask(None, "profiles")[0][0][0] == 503
 
 

@@ -113,9 +113,11 @@ export class Profile {
     const { profile } = this;
     const { available, waits, reason, terms } = profile.available ? this.#verdict : profile;
     const ahead = profile.line && `${profile.line} ${profile.line === 1 ? "request is" : "requests are"} in line.`;
+    // The hub gives it for the fewest GPUs.
+    const size = this.options.gpus > profile.counts[0]?.gpus ? null : profile.size;
     const lines = [
       plain(profile, profile.description),
-      [hardware(profile), profile.size && `${profile.size}.`].filter(Boolean).join(" "),
+      [hardware(profile), size && `${size}.`].filter(Boolean).join(" "),
       profile.new_node,
       profile.spot && "Runs on a spot node, so it may be interrupted at any time; save your work often.",
       waits ? `${reason} ${ahead || "You would wait in line."}` : reason,
