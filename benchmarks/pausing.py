@@ -102,7 +102,8 @@ class _Bench:
         self._run("pass")
 
     def _stop(self, method: str = "DELETE", path: str = f"users/{USER}/server") -> None:
-        self._hub.api(method, path, timeout=600).raise_for_status()
+        if not (response := self._hub.api(method, path, timeout=600)).ok:
+            raise RuntimeError(f"The hub refused: {response.text}")
         while self._hub.server(USER):
             time.sleep(0.02)
 
