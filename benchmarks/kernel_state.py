@@ -14,7 +14,7 @@ KINDS = {
     "nothing": "data = 1",
     "arrays": f"import numpy as np; data = [np.random.rand({SIZE // 80}) for _ in range(10)]",
     "strided": f"import numpy as np; data = np.random.rand({SIZE // 800}, 100)[::-1, ::2]",
-    "frame": f"import numpy, pandas; data = pandas.DataFrame(numpy.random.rand({SIZE // 80}, 10), copy=False)",
+    "frame": f"import numpy, pandas\ndata = pandas.DataFrame(numpy.ones(({SIZE // 80}, 10)), copy=False)",
     "tensors": f"import torch; data = [torch.rand({SIZE // 40}) for _ in range(10)]",
     "bytes": f"data = bytes(range(250)) * {SIZE // 250}",
 }

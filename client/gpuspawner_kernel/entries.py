@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 import types
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from . import hub_token, modules
 from .cells import Facts
@@ -49,8 +50,8 @@ def collect(shell: Any, facts: Facts, losses: list[dict[str, str]]) -> list[Entr
         list(map(hub_token.hide, cells)) for cells in (history.input_hist_parsed, history.input_hist_raw)
     ]
     entries.append(Entry("history", "In", inputs))
-    entries += [Entry("module", f"{module}.{name}", value) for module, name, value in modules.own_variables()]
-    assigned = [*modules.patches(shell), *modules.assignments(shell, facts)]
+    entries += [Entry("module", name, value) for name, value in modules.own_variables()]
+    assigned = [*modules.patches(shell), *modules.assignments(shell, facts), *_attribute_dicts(entries)]
     entries += [Entry("assignment", name, value) for name, value in dict(assigned).items()]
     for name, setting in SETTINGS.items():
         if module := sys.modules.get(setting.module):
@@ -59,3 +60,14 @@ def collect(shell: Any, facts: Facts, losses: list[dict[str, str]]) -> list[Entr
             except Exception as error:
                 losses.append(loss(name, f"it could not be read ({describe(error)})"))
     return entries
+
+
+def _attribute_dicts(entries: list[Entry]) -> Iterator[tuple[str, Any]]:
+    """After `options = vars(args)` the two are tied, but pickle gives each object a new __dict__."""
+    variables = [entry for entry in entries if entry.kind == "variable"]
+    dicts = {id(entry.value) for entry in variables if type(entry.value) is dict}
+    for _, name, value in variables if dicts else ():
+        if type(value).__dictoffset__ and not issubclass(type(value), (type, types.ModuleType)):
+            with contextlib.suppress(AttributeError):
+                if id(attributes := object.__getattribute__(value, "__dict__")) in dicts:
+                    yield f"vars({name})", (value, ["__dict__"], attributes)

@@ -55,7 +55,29 @@ def describe(shell: Any, facts: Facts, packages: set[str]) -> dict[str, Any]:
     for name, entry in own.items():
         entry["time"] = entry["time"] or _modified(sys.modules[name])
     versions = {name: _version(name) for name in packages | {name.partition(".")[0] for name in named}}
-    return {"imports": list(dict.fromkeys([*named, *own, *children])), "own": own, "versions": versions}
+    imports = list(dict.fromkeys([*named, *own, *children]))
+    return {"imports": imports, "own": own, "roots": sorted(set(map(_root, own))), "versions": versions}
+
+
+def _root(name: str) -> str:
+    """The folder on sys.path in which an own module was found."""
+    path = os.path.abspath(str(sys.modules[name].__file__))
+    for _ in range(name.count(".") + 1 + path.endswith(os.sep + "__init__.py")):
+        path = os.path.dirname(path)
+    return path
+
+
+@contextlib.contextmanager
+def findable(saved: dict[str, Any]) -> Iterator[None]:
+    """A cell may have left the folder, or changed sys.path, since it imported the user's own files."""
+    added = [root for root in saved["roots"] if root not in sys.path]
+    sys.path[:0] = added
+    try:
+        yield
+    finally:
+        for root in added:
+            with contextlib.suppress(ValueError):
+                sys.path.remove(root)
 
 
 def import_again(saved: dict[str, Any]) -> None:
@@ -122,13 +144,18 @@ def _code_checksum(code: types.CodeType) -> int:
     return inner + zlib.crc32(code.co_code + ascii((constants, code.co_names)).encode())
 
 
-def own_variables() -> Iterator[tuple[str, str, Any]]:
-    """The data in the user's own modules. Their code comes from their files."""
+def own_variables() -> Iterator[tuple[str, Any]]:
+    """The data in the user's own modules and their classes, as `assignments` gives it. Code is imported."""
     code = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
+    data = (bool, int, float, str, type(None), list, dict, set)
     for module_name, module in own_modules().items():
         for name, value in list(vars(module).items()):
             if not name.startswith("__") and not issubclass(type(value), code):
-                yield module_name, name, value
+                yield f"{module_name}.{name}", (module, [name], value)
+            elif issubclass(type(value), type) and value.__module__ == module_name:
+                for member, held in list(vars(value).items()):
+                    if type(held) in data and not member.endswith("_"):
+                        yield f"{module_name}.{name}.{member}", (module, [name, member], held)
 
 
 def assignments(shell: Any, facts: Facts) -> Iterator[tuple[str, Any]]:

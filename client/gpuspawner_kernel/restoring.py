@@ -27,7 +27,8 @@ def restore(shell: Any, folder: str) -> dict[str, Any]:
     with process.undone_on_failure(shell.user_ns), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         process.apply(saved["process"], losses)
-        _prepare(shell, saved, losses)
+        with modules.findable(saved["modules"]):
+            _prepare(shell, saved, losses)
         edited = modules.edited(saved["modules"])
         devices = Devices(saved["devices"])
         entries, moved = _load(shell, folder, saved, devices, losses)
@@ -140,9 +141,9 @@ def _put_back(shell: Any, entries: list[Entry], reloaded: list[str], losses: lis
                 for short, source in _put_inputs(shell.history_manager, *value).items():
                     bind_hidden(short, source)
             elif kind == "module":
-                module, _, attribute = name.rpartition(".")
-                if module in sys.modules and module not in reloaded:
-                    setattr(sys.modules[module], attribute, value)
+                if value[0].__name__ not in reloaded:
+                    with contextlib.suppress(AttributeError):  # its class has been edited away
+                        modules.assign(*value)
             elif kind == "assignment":
                 modules.assign(*value)
             elif kind == "setting":

@@ -185,6 +185,11 @@ SETTINGS = {
     "the decimal context": _pair("decimal", "getcontext", "setcontext"),
     "the loggers": Setting("logging", _get_loggers, _put_loggers),
     "the notebook's magics and hooks": Setting("IPython", _get_hooks, _put_hooks),
+    "imports from __future__": Setting(
+        "IPython",
+        lambda module, shell: shell.compile.flags,
+        lambda module, shell, flags: setattr(shell.compile, "flags", flags),
+    ),
     "NumPy's print options": _pair("numpy", "get_printoptions", "set_printoptions", keywords=True),
     "NumPy's error handling": _pair("numpy", "geterr", "seterr", keywords=True),
     "pandas' options": Setting("pandas", _get_pandas, _put_pandas),

@@ -22,8 +22,9 @@ _MOST_PATHS = 5000
 
 def threads() -> list[dict[str, str]]:
     frames, found = sys._current_frames(), []
+    del frames[threading.get_ident()]  # a cycle, which would keep every variable alive after the call
     for thread in threading.enumerate():
-        if thread in (threading.current_thread(), threading.main_thread()) or thread.ident not in frames:
+        if thread is threading.main_thread() or thread.ident not in frames:
             continue
         frame: Any = frames[thread.ident]
         modules = []

@@ -20,6 +20,7 @@ KEPT = {
     "globals in loading": ("class Late:\n def __setstate__(self, state): self.root = math.sqrt(9)\nlate = Late(); late.x = 1\nimport math", "assert late.root == 3"),
     "closures": ("def pair():\n n = 0\n def up():\n  nonlocal n; n += 1\n def again(k): return again(k - 1) if k else n\n return up, again\nup, read = pair(); up()", "up()\nassert read(3) == 2"),
     "sharing": ("shared = [1]; holder = {'a': shared}; shared.append(holder)", "assert holder['a'] is shared and shared[1] is holder"),
+    "vars": ("import argparse\nargs = argparse.Namespace(rate=1); options = vars(args)", "args.rate = 2\nassert options == {'rate': 2}"),
     "namespace": ("space = globals()", "assert space is globals()"),
     "slots": ("class Slim:\n __slots__ = ('a', '__b')\n class Inner: pass\nslim = Slim(); slim.a = 1", "assert slim.a == 1 and not hasattr(slim, '__dict__') and Slim.Inner.__qualname__ == 'Slim.Inner'"),
     "metaclass": ("class Meta(type):\n made = []\n def __init__(cls, *args): Meta.made.append(cls.__name__)\nclass One(metaclass=Meta): pass\nclass Two(One): pass", "class Three(Two): pass\nassert Meta.made == ['One', 'Two', 'Three']"),
@@ -60,9 +61,10 @@ LOST = {
     "large": ("bytes((1 << 20) - 9) + token.encode()", "a copy of the hub's token"),
 }  # fmt: skip
 
+OWN = "seen = []\nclass Counted:\n count = 0\n def __init__(self): Counted.count += 1\n"
 FRAGILE = """
 import own, gone
-own.seen.append(1)
+own.seen.append(1); own.Counted()
 class Fragile:
     def __setstate__(self, state): raise ValueError("no")
 fragile = Fragile(); fragile.part = [1]
@@ -77,13 +79,13 @@ closure = closes_over(gone.Thing())
 @pytest.fixture(scope="module")
 def pause(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    (home / "own.py").write_text("seen = []\ndef version(): return 1\n")
+    (home / "own.py").write_text(OWN + "def version(): return 1\n")
     (home / "gone.py").write_text("class Thing: pass\n")
     names = ("REMOVED", "UNTOUCHED", "NVIDIA_VISIBLE_DEVICES")
     old = {**dict.fromkeys(names, "old"), "SOME_PATH": "/old", "PYTHONPATH": "/old-image"}
     new = {**dict.fromkeys(names, "new"), "SOME_PATH": "/new", "JUPYTERHUB_API_TOKEN": "new-token"}
     with Kernel(home, {**old, "JUPYTERHUB_API_TOKEN": TOKEN}) as kernel:
-        kernel.run(FRAGILE + f"sys_path = __import__('sys').path; sys_path.append({str(home)!r})")
+        kernel.run(FRAGILE)
         kernel.run("\n".join(cell for cell, _ in KEPT.values()))
         kernel.run(
             "import threading\nfirst_seen_here = [0]\n"
@@ -96,7 +98,7 @@ def pause(tmp_path_factory):
         checked, saved = kernel.call("check"), kernel.save(home / "state")
         unchanged = kernel.run("draw() == expected[0], sorted(n for n in globals() if n[0] != '_')")
     (home / "gone.py").unlink()
-    (home / "own.py").write_text("seen = []\ndef version(): return 'two'\n")
+    (home / "own.py").write_text(OWN + "def version(): return 'two'\n")
     with Kernel(home, new) as kernel:
         refusals = {name: _refusal(kernel, home, name, *how) for name, how in SPOILED.items()}
         restored = kernel.restore(home / "state")
@@ -162,7 +164,7 @@ def test_a_variable_that_fails_to_load_costs_only_what_holds_it(pause):
 
 
 def test_an_edited_module_keeps_its_data_and_is_noted(pause):
-    assert pause.kernel.run("own.seen, own.version()") == "([1], 'two')"
+    assert pause.kernel.run("own.seen, own.Counted.count, own.version()") == "([1], 1, 'two')"
     assert f"{pause.home}/own.py has been edited since it was imported" in pause.restored["notes"][0]
 
 
