@@ -64,6 +64,7 @@ nav:
       - concepts/gpus.md
       - concepts/queue.md
       - concepts/lending.md
+      - concepts/saved-state.md
       - concepts/ledger.md
       - concepts/security.md
       - glossary.md
@@ -79,6 +80,7 @@ nav:
   - Measurements:
       - measurements/performance.md
       - measurements/replay.md
+      - measurements/corpus.md
       - measurements/soak.md
       - measurements/tested.md
   - Development:
