@@ -37,6 +37,7 @@ SLOWEST = [
     "scenarios/autoscaling",
     "scenarios/home_setups",
     "scenarios/first_notebook",
+    "scenarios/idle_pauses",
     "scenarios/taking_back",
     "scenarios/install",
     "browser/page",

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from ..servers import Server, place_in_line, server_options
-from ..tables import printable
 
 
 @click.command("switch")
@@ -37,8 +36,8 @@ def command(force: bool, cancel: bool, server: str | None, user: str | None, **c
     if "profile" not in options:
         options = target.ask("GET", "pause")["options"] | options
     entry = target.ask("POST", "switch", options | {"force": force})
-    if entry["switch"]:
-        click.echo(printable(entry["switch"]["message"]))
     if entry["waiting"]:
-        click.echo(place_in_line(entry["waiting"]))
+        click.echo(f"{place_in_line(entry['waiting'])} You can go on working meanwhile.")
+    else:
+        click.echo("There is no wait, so the server moves as soon as no cell is running.")
     click.echo("`gpuspawner status` shows how far it is, and `gpuspawner switch --cancel` calls it off.")

@@ -108,7 +108,7 @@ function pausedCard(server) {
   const entry = server.pausing;
   const buttons = [
     resumeButton(entry),
-    link("Resume on other GPUs", `${base}spawn/${pathOf(server)}`),
+    link("Other GPUs", `${base}spawn/${pathOf(server)}`),
     entry.paused.kernels > 0 && freshButton(entry),
   ];
   const why = h("p", localTimes(entry.paused.message));
