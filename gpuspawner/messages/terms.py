@@ -53,12 +53,11 @@ def idle_terms(rule: Idle, can_pause: bool) -> str:
     stop = f"After {duration_text(rule.window)} idle"
     if rule.window_when_wanted < rule.window:
         stop += f", or {duration_text(rule.window_when_wanted)} while someone waits"
-    stop += ", it is warned and then stopped."
     if not can_pause or rule.pause_after >= rule.window + rule.grace:
-        return stop
+        return f"{stop}, a GPU server is warned and then stopped."
     return (
-        f"If it is idle for {duration_text(rule.pause_after)} while someone waits, it may be paused without "
-        f"a warning, and keeps its variables. {stop}"
+        f"If a GPU server is idle for {duration_text(rule.pause_after)} while someone waits, it may be "
+        f"paused without a warning, and keeps its variables. {stop}, it is warned and then stopped."
     )
 
 
