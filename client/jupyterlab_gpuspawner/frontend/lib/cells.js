@@ -104,7 +104,7 @@ export class Requests {
       this.#end(sent, "Interrupted", CUT_SHORT);
     } else {
       this.#end(sent.filter((request) => request.replied));
-      for (const request of sent) request.sent = false;
+      for (const request of sent) Object.assign(request, { sent: false, again: true });
     }
     this.#running = null;
     this.#say("iopub", "status", {}, { execution_state: "idle" });

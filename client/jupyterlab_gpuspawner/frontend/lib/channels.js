@@ -18,6 +18,7 @@ class Channel {
   outer = null; // what JupyterLab holds
   requests = new Requests((message) => this.outer?.onmessage?.({ data: write(message, this.protocol) }));
   protocol = null;
+  sentAgainIn = null; // the id of the last resume that ran a cell which the server before had not
   #inner = null;
   #presence;
   #WebSocket;
@@ -55,6 +56,7 @@ class Channel {
       const sources = this.requests.waitingCells.map((cell) => cell.code);
       const why = objection(this.kernelId, arrival, sources);
       if (why) this.requests.refuse(why);
+      if (this.requests.waitingCells.some((cell) => cell.again)) this.sentAgainIn = arrival.resumed?.id;
       if (!arrival.kernels.has(this.kernelId)) return; // JupyterLab will find that out, and close this
     }
     if (this.#inner?.readyState === WebSocket.OPEN) this.#flush();
@@ -149,6 +151,15 @@ export class Channels {
   get waitingCells() {
     const open = [...this.#all.values()].filter((channel) => channel.outer);
     return open.reduce((sum, { requests }) => sum + requests.waitingCells.length, 0);
+  }
+
+  // The server counts a cell that came too late as lost, not knowing that this tab has run it since.
+  withoutCellsSentAgain(resumed) {
+    if (!resumed) return null;
+    const ran = ({ kernel_id: id }) => this.#of(id).some((channel) => channel.sentAgainIn === resumed.id);
+    const notebooks = resumed.kernels.filter(ran).map((kernel) => kernel.notebook);
+    const losses = resumed.losses.filter(({ kind, notebook }) => kind !== "cell" || !notebooks.includes(notebook));
+    return { ...resumed, losses };
   }
 
   interrupt(kernelId) {

@@ -13,6 +13,7 @@ import { Standing } from "./standing.js";
 import { Warning } from "./warning.js";
 
 const SAVE_ALL = "docmanager:save-all";
+const SAVES = /^docmanager:(save|download)/;
 
 export async function createPlugin(fromJupyterLab) {
   const { ICommandPalette, Notification } = await fromJupyterLab("@jupyterlab/apputils");
@@ -38,7 +39,8 @@ export async function createPlugin(fromJupyterLab) {
     const presence = new Presence(api);
     const channels = new Channels(settings, presence);
     holdRequests(settings, presence, channels, () => standing.need());
-    holdSaves(Context, presence, () => standing.need());
+    holdSaves(Context, presence);
+    app.commands.commandExecuted.connect((_, { id }) => presence.away && SAVES.test(id) && standing.need());
     followKernels(app, presence);
 
     let resumed = null;
@@ -51,7 +53,7 @@ export async function createPlugin(fromJupyterLab) {
       const { away, entry } = presence;
       standing.draw();
       commands.draw();
-      notice.draw(away ? null : resumed);
+      notice.draw(away ? null : channels.withoutCellsSentAgain(resumed));
       item.draw(away ? null : status, seconds, stale && !away, away && standing.heading);
       warning.draw(away ? null : status?.server, seconds, stale, entry?.can_pause);
     }

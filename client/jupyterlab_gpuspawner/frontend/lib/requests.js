@@ -47,7 +47,7 @@ export function holdRequests(settings, presence, channels, onwait) {
 }
 
 // A save takes the document's text first. Held any later, it would write old text and call the document saved.
-export function holdSaves(Context, presence, onwait) {
+export function holdSaves(Context, presence) {
   const { save } = Context.prototype;
   const latest = new WeakMap(); // the save that is under way, by document
 
@@ -62,7 +62,6 @@ export function holdSaves(Context, presence, onwait) {
   }
 
   Context.prototype.save = function () {
-    if (presence.away && navigator.userActivation?.isActive) onwait();
     // That one will take the text anew, and two at once would each see the other's write as a conflict.
     if (presence.away && latest.has(this)) return latest.get(this);
     const saving = saveWhenHere(this).finally(() => latest.get(this) === saving && latest.delete(this));

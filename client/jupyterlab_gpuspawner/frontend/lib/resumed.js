@@ -15,7 +15,7 @@ function kernelLines(kernel) {
   const name = notebook ?? "A kernel";
   const back = names.length ? `${listing(names)} came back.` : "it had no variables.";
   return [
-    `${name}: ${back}${losses.length ? " These did not:" : ""}`,
+    `${name}: ${back}${losses.length ? " Lost:" : ""}`,
     lossList(losses.map((loss) => ({ ...loss, notebook: null }))),
     kernel.can_restore && message,
     moved.length > 0 && `The tensors in ${listing(moved)} are now on the CPU.`,
@@ -68,7 +68,7 @@ export class ResumeNotice {
       tone: lacking ? "warn" : "good",
       lines: [
         ...(isWhole(resumed) && kernels.length > 3 ? [summary] : kernels.flatMap(kernelLines)),
-        losses.length > 0 && "These were lost as well:",
+        losses.length > 0 && "Lost with the server:",
         lossList(losses),
         cause && `The server was paused because ${cause}.`,
       ],
