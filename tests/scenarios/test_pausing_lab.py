@@ -168,3 +168,49 @@ def test_a_pause_names_a_generator_and_a_cell_that_needs_it_is_not_run(page):
     expect(output).to_contain_text("This cell was not run, because batches did not come back.")
     expect(notice(page)).to_contain_text(re.compile("not everything came back.*batches: .*generator"))
     expect(run(page, 1, "runs, 'batches' in dir()")).to_contain_text("([1, 2, 3, 4], False)")
+
+
+def test_only_a_token_in_the_header_becomes_a_login_cookie(page, hub):
+    url = f"{hub.url}/user/ada/api/gpuspawner/login"
+    (xsrf,) = [one["value"] for one in page.context.cookies(url) if one["name"] == "_xsrf"]
+    assert page.request.post(url, headers={"X-XSRFToken": xsrf}).status == 400
+    refused = new_session().post(url, headers={"Authorization": f"Bearer {hub.token('bob')}"})
+    assert refused.status_code == 403 and not any("ada" in name for name in refused.cookies.get_dict())
+
+
+# What a tab saw before its kernel went: "send a", "begin a" and "end a" are about the cell a.
+HISTORIES = {
+    "hello, send a": {"again": ["a"], "failed": []},
+    "hello, send a, begin a, end a, send b, send c": {"again": ["b", "c"], "failed": []},
+    "hello, send a, begin a, send b": {"again": [], "failed": ["a", "b"]},
+    "hello, begin theirs, send a": {"again": [], "failed": ["a"]},
+    "hello, begin theirs, end theirs, send a": {"again": ["a"], "failed": []},
+    "hello, send a, disconnect, hello": {"again": [], "failed": ["a"]},
+    "send a": {"again": [], "failed": ["a"]},  # to a kernel that was busy when the page loaded
+}
+
+
+def test_a_cell_is_sent_again_only_if_the_kernel_cannot_have_begun_it(page, hub):
+    script = """async ([url, histories]) => {
+      const { Requests } = await import(url);
+      return histories.map((history) => {
+        const [again, failed] = [[], []];
+        const requests = new Requests((m) => m.header.msg_type === "error" && failed.push(m.parent_header.msg_id));
+        const hear = (channel, msg_type, msg_id, content) =>
+          requests.hear(JSON.stringify({ channel, header: { msg_type }, parent_header: { msg_id }, content }), "");
+        for (const [step, id] of history.split(", ").map((text) => text.split(" "))) {
+          const cell = { header: { msg_type: "execute_request", msg_id: id }, content: { store_history: true } };
+          if (step === "send") requests.add(JSON.stringify(cell), "", true);
+          if (step === "hello") hear("shell", "kernel_info_reply");
+          if (step === "disconnect") requests.loseSight();
+          if (step === "begin") hear("iopub", "execute_input", id);
+          if (step === "end") hear("shell", "execute_reply", id);
+          if (step === "end") hear("iopub", "status", id, { execution_state: "idle" });
+        }
+        requests.loseKernel();
+        requests.flush((data) => again.push(JSON.parse(data).header.msg_id));
+        return { again, failed };
+      });
+    }"""
+    url = f"{hub.url}/user/ada/lab/extensions/jupyterlab-gpuspawner/lib/cells.js"
+    assert page.evaluate(script, [url, list(HISTORIES)]) == list(HISTORIES.values())

@@ -49,7 +49,8 @@ export class Actions {
       let answer = await this.#send("POST", "switch", options);
       if (answer.body.code === WOULD_LOSE) {
         const lines = ["Everything else moves with you.", lossList(answer.body.losses)];
-        if (!(await ask("Change GPU, and lose these?", lines, [["Change anyway", "warn", true]]))) return null;
+        if (!(await ask("Change GPU, and lose these?", lines, [["Change anyway", "warn", true]])))
+          return null;
         answer = await this.#send("POST", "switch", { ...options, force: true });
       }
       return answer.ok ? "" : answer.body.message;
@@ -82,7 +83,9 @@ export class Actions {
   };
 
   restore = async (notebook) => {
-    const lines = [`This restarts the kernel of ${notebook}, and replaces its variables with the saved ones.`];
+    const lines = [
+      `This restarts the kernel of ${notebook}, and replaces its variables with the saved ones.`,
+    ];
     if (!(await ask("Restore the saved variables?", lines, [["Restore", "warn", true]]))) return;
     const { ok, body } = await this.api.server("POST", "gpuspawner/restore", { notebook }, 3600);
     if (!ok) tell("The variables were not restored", body.message);

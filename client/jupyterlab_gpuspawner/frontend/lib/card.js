@@ -39,7 +39,9 @@ export class Card {
     this.#actions = view.actions.filter(Boolean);
     if (this.#changed("lines", view.lines)) this.body.replaceChildren(...blocks(view.lines));
     if (this.#changed("actions", this.#actions)) {
-      const buttons = this.#actions.map(([label, style], at) => button(label, style, () => this.#actions[at][2]()));
+      const buttons = this.#actions.map(([label, style], at) =>
+        button(label, style, () => this.#actions[at][2]()),
+      );
       this.buttons.replaceChildren(...buttons);
     }
     // Not on the button that has taken its place, which a second press of Enter would set off.

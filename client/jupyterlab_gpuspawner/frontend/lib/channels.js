@@ -158,12 +158,15 @@ export class Channels {
     if (!resumed) return null;
     const ran = ({ kernel_id: id }) => this.#of(id).some((channel) => channel.sentAgainIn === resumed.id);
     const notebooks = resumed.kernels.filter(ran).map((kernel) => kernel.notebook);
-    const losses = resumed.losses.filter(({ kind, notebook }) => kind !== "cell" || !notebooks.includes(notebook));
+    const losses = resumed.losses.filter(
+      ({ kind, notebook }) => kind !== "cell" || !notebooks.includes(notebook),
+    );
     return { ...resumed, losses };
   }
 
   interrupt(kernelId) {
-    for (const { requests } of this.#of(kernelId)) requests.refuse("This cell was interrupted before it ran.");
+    for (const { requests } of this.#of(kernelId))
+      requests.refuse("This cell was interrupted before it ran.");
   }
 
   // JupyterLab gives up on a kernel's cells when it restarts it.

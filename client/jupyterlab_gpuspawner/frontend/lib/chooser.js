@@ -37,13 +37,17 @@ export function chooseProfile(api, present, submit) {
     const profile = chosen();
     const textContent = sending ? "Checking…" : profile?.waits ? "Join the line" : "Change GPU";
     update(go, { disabled: !profile, textContent });
-    update(note, { textContent: profile && !profile.hasGpu && profiles.get(present.profile) !== profile ? TO_CPU : "" });
+    update(note, {
+      textContent: profile && !profile.hasGpu && profiles.get(present.profile) !== profile ? TO_CPU : "",
+    });
   }
 
   function show(content) {
     const first = profiles.size === 0;
     const budgets = content.budgets.map((budget) => budget.text);
-    update(usage, { textContent: ["Any GPUs that this server holds are counted as free.", ...budgets].join(" ") });
+    update(usage, {
+      textContent: ["Any GPUs that this server holds are counted as free.", ...budgets].join(" "),
+    });
     for (const [slug, { node }] of profiles) {
       if (!content.profiles.some((one) => one.slug === slug) && profiles.delete(slug)) node.remove();
     }
@@ -60,7 +64,8 @@ export function chooseProfile(api, present, submit) {
 
   (async () => {
     while (dialog.open) {
-      const { ok, body } = document.hidden && profiles.size ? {} : await api.server("GET", "gpuspawner/profiles");
+      const { ok, body } =
+        document.hidden && profiles.size ? {} : await api.server("GET", "gpuspawner/profiles");
       if (ok && body.profiles) show(body);
       else if (body) update(usage, { textContent: body.message });
       draw();

@@ -4,12 +4,33 @@ import { element, update } from "./dom.js";
 export class Commands {
   constructor({ commands }, { menu, palette }, presence, actions) {
     const running = () => !presence.away && Boolean(presence.entry?.can_pause);
-    const paused = () => presence.away && Boolean(presence.entry.paused) && !presence.wanted && !presence.entry.switch;
+    const paused = () =>
+      presence.away && Boolean(presence.entry.paused) && !presence.wanted && !presence.entry.switch;
     const table = {
-      pause: ["Pause Server", "Save your variables, and give up this server until you need it", running, actions.pause],
-      resume: ["Resume Server", "Start this server again, with your variables", paused, () => presence.resume()],
-      "change-gpu": ["Change GPU…", "Move to other GPUs, or to none, with your variables", running, actions.changeGpu],
-      "start-fresh": ["Start Server Fresh…", "Start this server again, without your variables", paused, actions.startFresh],
+      pause: [
+        "Pause Server",
+        "Save your variables, and give up this server until you need it",
+        running,
+        actions.pause,
+      ],
+      resume: [
+        "Resume Server",
+        "Start this server again, with your variables",
+        paused,
+        () => presence.resume(),
+      ],
+      "change-gpu": [
+        "Change GPU…",
+        "Move to other GPUs, or to none, with your variables",
+        running,
+        actions.changeGpu,
+      ],
+      "start-fresh": [
+        "Start Server Fresh…",
+        "Start this server again, without your variables",
+        paused,
+        actions.startFresh,
+      ],
     };
     const items = Object.entries(table).map(([name, [label, caption, available, run]]) => {
       const command = `gpuspawner:${name}`;
@@ -24,7 +45,14 @@ export class Commands {
     this.buttons = Object.entries(labels).map(([name, textContent]) => {
       const [, title, available] = table[name];
       const onclick = () => commands.execute(`gpuspawner:${name}`);
-      const properties = { type: "button", className: "gpuspawner-item", hidden: true, textContent, title, onclick };
+      const properties = {
+        type: "button",
+        className: "gpuspawner-item",
+        hidden: true,
+        textContent,
+        title,
+        onclick,
+      };
       return [element("button", properties), available];
     });
     this.node = element("div", { className: "gpuspawner-bar" }, ...this.buttons.map(([node]) => node));

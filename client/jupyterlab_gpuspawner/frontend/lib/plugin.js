@@ -148,7 +148,8 @@ export async function createPlugin(fromJupyterLab) {
 
   return {
     id: "jupyterlab-gpuspawner:plugin",
-    description: "Shows this server's GPU, budget and time left, warns before a stop, and pauses and resumes it.",
+    description:
+      "Shows this server's GPU, budget and time left, warns before a stop, and pauses and resumes it.",
     autoStart: true,
     optional: [IStatusBar, IMainMenu, ICommandPalette],
     activate,

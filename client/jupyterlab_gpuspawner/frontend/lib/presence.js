@@ -26,6 +26,7 @@ export class Presence extends EventTarget {
   #last = Promise.resolve();
   #next = null;
   #askedAt = -Infinity;
+  #changedAt = 0;
   #timer;
 
   constructor(api) {
@@ -88,6 +89,7 @@ export class Presence extends EventTarget {
     if (!this.away || (this.wanted && !fresh)) return;
     this.#wish = { fresh };
     this.refusal = "";
+    this.#changedAt = performance.now();
     this.#emit("change");
     this.check();
   }
@@ -101,10 +103,12 @@ export class Presence extends EventTarget {
 
   #interval() {
     if (!this.enabled) return null;
-    if (!this.away) return this.#busy ? 0.5 : this.entry?.switch ? 2 : null;
+    // Most steps take a second or two, but a large save or a new node takes minutes.
+    const soon = Math.min(3, 0.5 + (performance.now() - this.#changedAt) / 30_000);
+    if (!this.away) return this.#busy ? 1 : this.entry?.switch ? 2 : null;
     if (this.trouble !== null) return this.wanted ? 5 : 60;
     if (this.entry.waiting) return document.hidden ? 15 : 3;
-    if (this.entry.state !== "paused" || this.entry.switch || this.wanted) return 0.5;
+    if (this.entry.state !== "paused" || this.entry.switch || this.wanted) return soon;
     return document.hidden ? null : 60;
   }
 
@@ -115,6 +119,7 @@ export class Presence extends EventTarget {
     const { ok, status, body: entry } = await this.#api.hub("GET", "pause", undefined, 10);
     this.trouble = ok ? null : status;
     if (!ok) return;
+    if (entry.state !== this.entry?.state) this.#changedAt = performance.now();
     this.entry = entry;
     const { state } = entry;
     if (state === "running") {

@@ -14,7 +14,9 @@ function badge({ state, free, total }) {
 
 // An admin's profile_list may hold HTML. A parsed document runs no script and loads nothing.
 function plain(profile, text) {
-  return profile.inherited && text ? new DOMParser().parseFromString(text, "text/html").body.textContent : text;
+  return profile.inherited && text
+    ? new DOMParser().parseFromString(text, "text/html").body.textContent
+    : text;
 }
 
 function hardware({ types, display_name: title }) {
@@ -103,16 +105,21 @@ export class Profile {
 
   // The least hopeful of what the hub says about the profile and about each choice.
   get #verdict() {
-    const items = menusOf(this.profile).map(([name, , all, key, , other]) => this.#item(name, all, key, other));
+    const items = menusOf(this.profile).map(([name, , all, key, , other]) =>
+      this.#item(name, all, key, other),
+    );
     const verdicts = [...items.filter(Boolean), this.profile];
     const worst = (test) => verdicts.find(test);
-    return worst((one) => !one.available) ?? worst((one) => one.waits) ?? worst((one) => one.terms) ?? verdicts[0];
+    return (
+      worst((one) => !one.available) ?? worst((one) => one.waits) ?? worst((one) => one.terms) ?? verdicts[0]
+    );
   }
 
   #describe() {
     const { profile } = this;
     const { available, waits, reason, terms } = profile.available ? this.#verdict : profile;
-    const ahead = profile.line && `${profile.line} ${profile.line === 1 ? "request is" : "requests are"} in line.`;
+    const ahead =
+      profile.line && `${profile.line} ${profile.line === 1 ? "request is" : "requests are"} in line.`;
     // The hub gives it for the fewest GPUs.
     const size = this.options.gpus > profile.counts[0]?.gpus ? null : profile.size;
     const lines = [
@@ -132,14 +139,18 @@ export class Profile {
   #menu(name, label, items, key, text, other) {
     const chosen = this.#item(name, items, key, other);
     const typed = `${name}--${OTHER}`;
-    const input = element("input", { value: this.#chosen[typed] ?? "", title: other?.validation_message ?? "" });
+    const input = element("input", {
+      value: this.#chosen[typed] ?? "",
+      title: other?.validation_message ?? "",
+    });
     const box = element("label", { hidden: Boolean(chosen) }, other?.display_name ?? label, input);
     input.oninput = () => (this.#chosen[typed] = input.value);
     const choices = items.map((item) => {
       const properties = { value: item[key], disabled: !item.available, selected: item === chosen };
       return element("option", properties, `${item[text]}${item.brief ? ` (${item.brief})` : ""}`);
     });
-    if (other) choices.push(element("option", { value: OTHER, selected: !chosen }, other.display_name_in_choices));
+    if (other)
+      choices.push(element("option", { value: OTHER, selected: !chosen }, other.display_name_in_choices));
     const select = element("select", {}, ...choices);
     select.oninput = () => {
       this.#chosen[name] = select.value;

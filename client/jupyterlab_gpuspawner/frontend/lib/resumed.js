@@ -5,7 +5,8 @@ import { cameBack, counted, listing, lossList } from "./text.js";
 const BRIEF = 15; // seconds in view
 
 function isWhole({ kernels, losses }) {
-  const whole = (kernel) => kernel.outcome === "restored" && !kernel.moved_to_cpu.length && !kernel.notes.length;
+  const whole = (kernel) =>
+    kernel.outcome === "restored" && !kernel.moved_to_cpu.length && !kernel.notes.length;
   return !losses.length && kernels.every(whole);
 }
 
@@ -13,7 +14,8 @@ function kernelLines(kernel) {
   const { notebook, names, losses, moved_to_cpu: moved, notes, message } = kernel;
   if (!cameBack(kernel)) return [{ alarm: notebook ? `${notebook}: ${message}` : message }];
   const name = notebook ?? "A kernel";
-  const back = names.length ? `${listing(names)} came back.` : "it had no variables.";
+  if (!names.length && !losses.length && !notes.length) return [];
+  const back = `${listing(names) || "no variables"} came back.`;
   return [
     `${name}: ${back}${losses.length ? " Lost:" : ""}`,
     lossList(losses.map((loss) => ({ ...loss, notebook: null }))),
@@ -63,11 +65,16 @@ export class ResumeNotice {
     const lacking = losses.length > 0 || kernels.some(({ outcome }) => outcome !== "restored");
     const variables = back.reduce((sum, kernel) => sum + kernel.names.length, 0);
     const summary = `All came back: ${counted(variables, "name")} in ${counted(back.length, "kernel")}.`;
+    const each = kernels.flatMap(kernelLines).filter(Boolean);
     return {
-      heading: !lacking ? "Resumed" : back.length ? "Resumed, but not everything came back" : "Your variables are not back",
+      heading: !lacking
+        ? "Resumed"
+        : back.length
+          ? "Resumed, but not everything came back"
+          : "Your variables are not back",
       tone: lacking ? "warn" : "good",
       lines: [
-        ...(isWhole(resumed) && kernels.length > 3 ? [summary] : kernels.flatMap(kernelLines)),
+        ...(isWhole(resumed) && (each.length > 3 || !each.length) ? [summary] : each),
         losses.length > 0 && "Lost with the server:",
         lossList(losses),
         cause && `The server was paused because ${cause}.`,

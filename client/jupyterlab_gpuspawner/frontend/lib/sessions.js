@@ -23,7 +23,8 @@ export function followKernels(app, presence) {
     const managers = [kernels, sessions, ...(terminals.isAvailable() ? [terminals] : [])];
     await Promise.allSettled(managers.map((manager) => manager.refreshRunning()));
     for (const [context, name] of without) {
-      if (!context.isDisposed && !context.session?.kernel) context.changeKernel({ name }).catch(console.error);
+      if (!context.isDisposed && !context.session?.kernel)
+        context.changeKernel({ name }).catch(console.error);
     }
   });
 }

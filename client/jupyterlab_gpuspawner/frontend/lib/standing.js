@@ -7,8 +7,10 @@ const NEEDED = "Files can be opened and saved once the server is back.";
 
 function inLine(waiting) {
   if (!waiting) return [];
-  const place = waiting.place && `You are number ${waiting.place} in line for ${waiting.units} × ${waiting.gpu_type}.`;
-  return [place, waiting.reason, waiting.estimate?.text].map((text) => text && localTimes(text));
+  const place =
+    waiting.place && `You are number ${waiting.place} in line for ${waiting.units} × ${waiting.gpu_type}.`;
+  const wait = waiting.estimate?.min_seconds != null && `Expected wait: ${waiting.estimate.text}.`;
+  return [place, waiting.reason, wait].map((text) => text && localTimes(text));
 }
 
 function problemLines(problem) {
@@ -70,14 +72,24 @@ export class Standing {
 
   #here({ switch: move, waiting }, problem) {
     if (move) {
-      const until = move.held_until && new Date(move.held_until).toLocaleTimeString([], { timeStyle: "short" });
+      const until =
+        move.held_until && new Date(move.held_until).toLocaleTimeString([], { timeStyle: "short" });
       return {
         heading: move.phase === "waiting" ? "Waiting to change GPU" : "Ready to change GPU",
         tone: move.losses.length ? "warn" : "info",
-        lines: [move.message, lossList(move.losses), ...inLine(waiting), until && `They are held for you until ${until}.`],
+        lines: [
+          move.message,
+          lossList(move.losses),
+          ...inLine(waiting),
+          until && `They are held for you until ${until}.`,
+        ],
         actions: [
           ["Cancel the change", "reject", this.#actions.cancelSwitch],
-          move.losses.length > 0 && ["Move without them", "warn", () => this.#actions.forceSwitch(move.options)],
+          move.losses.length > 0 && [
+            "Move without them",
+            "warn",
+            () => this.#actions.forceSwitch(move.options),
+          ],
         ],
       };
     }
@@ -85,14 +97,22 @@ export class Standing {
     if (!problem) return null;
     const dismiss = () => (this.dismissProblem(), this.draw());
     const actions = [["Dismiss", "reject", dismiss]];
-    return { heading: "Your server runs on as it was", tone: "warn", lines: problemLines(problem), actions, closes: true };
+    return {
+      heading: "Your server runs on as it was",
+      tone: "warn",
+      lines: problemLines(problem),
+      actions,
+      closes: true,
+    };
   }
 
   #away(entry, problem) {
     const { wanted, restoring, refusal, trouble } = this.#presence;
     const cells = this.#channels.waitingCells;
     const last = [
-      cells ? `${cells === 1 ? "Your cell" : counted(cells, "cell")} will run when the server is back.` : EDITS,
+      cells
+        ? `${cells === 1 ? "Your cell" : counted(cells, "cell")} will run when the server is back.`
+        : EDITS,
       this.#needed && { alarm: NEEDED },
       trouble === 403 && { alarm: "Your login has ended. Copy any unsaved edits, and reload this page." },
       trouble !== null && trouble !== 403 && { alarm: "The hub is not answering; this tab keeps asking." },
@@ -103,7 +123,8 @@ export class Standing {
       const leave = ["Leave the line", "reject", () => this.#presence.leaveLine()];
       return view("Waiting to resume", [...inLine(entry.waiting), refusal && { alarm: refusal }], leave);
     }
-    if (entry.state === "saving") return view(entry.switch ? "Changing GPU" : "Pausing", ["Saving your variables."]);
+    if (entry.state === "saving")
+      return view(entry.switch ? "Changing GPU" : "Pausing", ["Saving your variables."]);
     if (entry.switch) return view("Changing GPU", [entry.switch.message]);
     if (wanted) return view("Resuming", ["Starting your server."]);
 

@@ -4,7 +4,8 @@ import { isUrgent, reasonText, stopText } from "./text.js";
 
 const LAST_CALL = 120; // seconds before the stop at which a dismissed warning comes back
 const MARK = "⚠ ";
-const SAVING = "Your variables will be saved first, and come back when you resume. A running cell is interrupted.";
+const SAVING =
+  "Your variables will be saved first, and come back when you resume. A running cell is interrupted.";
 const EARLY = "early";
 
 // An early warning stays dismissed across reloads and tabs. A browser may refuse storage.
