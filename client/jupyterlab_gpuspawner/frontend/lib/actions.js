@@ -27,7 +27,7 @@ export class Actions {
           "Pause, and lose these?",
           ["Everything else is saved, and comes back when you resume.", lossList(losses)],
           [
-            cells.length > 0 && ["Wait for the cell", "accept", { wait: true }],
+            cells.length > 0 && ["Wait for the cell", "accept", { wait: true, force: losses.length > cells.length }],
             ["Pause anyway", "warn", { force: true }],
           ],
         );
