@@ -5,6 +5,7 @@ from collections.abc import Callable
 from jupyterhub import orm
 from jupyterhub.user import User
 
+from ...lifecycle.workload import Phase
 from ...model.pausing import Paused, Problem
 from ...model.scheduling import Json
 from ...model.times import iso
@@ -53,7 +54,7 @@ def _switch(switch: Switch) -> Json:
         phase, message = "granted", "Your GPUs are ready, but moving now would lose something; confirm it."
     elif switch.is_held_up:
         phase, message = "granted", "Your GPUs are ready, and your server moves when no cell is running."
-    elif switch.held_until:
+    elif switch.workload.phase is Phase.ADMITTED:
         phase, message = "granted", "Your variables are being saved."
     else:
         phase, message = "waiting", "You are in line for other GPUs, and can go on working meanwhile."
