@@ -39,6 +39,7 @@ SLOWEST = [
     "scenarios/first_notebook",
     "scenarios/taking_back",
     "scenarios/install",
+    "scenarios/saved_state",
     "browser/page",
     "hub/limits",
     "hub/jobs",

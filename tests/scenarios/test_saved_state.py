@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from tests.support import wait_for
@@ -192,6 +193,36 @@ def test_a_cell_waits_while_its_kernel_is_held_and_then_voids_the_state(server, 
     wait_for(lambda: not server.saved_data())
 
 
+def test_a_cell_calls_off_a_pause_and_a_stop_does_not_wait_for_a_check(server, tab):
+    tab.run(
+        "class Slow:\n"
+        "    def __reduce__(self):\n"
+        "        if os.path.exists('block'):\n"
+        "            os.rename('block', 'blocked')\n"
+        "            while os.path.exists('blocked'): time.sleep(0.02)\n"
+        "        return int, ()\n"
+        "slow = Slow()"
+    )
+    blocked = server.home / "blocked"
+    with ThreadPoolExecutor() as pool:
+
+        def begin(route):
+            (server.home / "block").touch()
+            answer = pool.submit(server.ask, route)
+            wait_for(blocked.exists)
+            return answer
+
+        saving, cell = begin("save"), tab.send("print(x)")
+        assert saving.result()["outcome"] == "busy"
+        blocked.unlink()
+        assert tab.output(cell) == "1"
+        wait_for(lambda: not server.saved_data())
+
+        begin("check")
+        report = server.ask("save", **STOP)
+        assert (report["outcome"], report["losses"]) == ("saved", []) and blocked.exists()
+
+
 def test_queued_cells_do_not_run_after_a_cell_that_catches_the_interrupt(server, tab):
     tab.begin("try:\n    print(flush=True); time.sleep(1000)\nexcept KeyboardInterrupt:\n    x = 2")
     queued = [tab.send("x = 3"), tab.send("x = 4")]
@@ -269,12 +300,14 @@ def test_a_hung_kernel_costs_only_itself_and_a_fresh_start_is_clean(pod):
     pod.start()
     hung, well = pod.open("hung.ipynb"), pod.open("well.ipynb")
     well.run("x = 1")
+    process = psutil.Process(int(hung.run("import os; print(os.getpid())")))
     hung.begin("import signal, time; signal.signal(2, signal.SIG_IGN); print(flush=True); time.sleep(1000)")
     assert pod.ask("save", interrupt=True, accept_losses=True, seconds=1)["outcome"] == "failed"
     report = pod.ask("save", **STOP)
     assert report["losses"][-1]["why"] == "the kernel does not respond"
     assert (report["outcome"], report["kernels"], names(report, "kernel")) == ("saved", 1, ["hung.ipynb"])
     pod.stop()
+    assert not process.is_running()
     pod.start(GPUSPAWNER_FRESH="1")
     assert (pod.notice(), pod.api("GET", "kernels").json(), pod.saved_data()) == (None, [], [])
 

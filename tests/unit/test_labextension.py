@@ -68,6 +68,15 @@ def test_a_switch_is_passed_on_and_followed_closely(ask):
     assert status["pausing"] is None and status["refresh_seconds"] > 3
 
 
+def test_a_tab_can_have_the_hub_asked_at_once(ask, monkeypatch):
+    async def twice(self):
+        await self.read()
+        await self.read(fresh=True)
+
+    monkeypatch.setattr(GPUStatus, "twice", twice, raising=False)
+    assert len(ask(queue, "twice")[1]) == 2
+
+
 def test_the_hubs_profiles_for_this_server_are_passed_on(ask, monkeypatch):
     monkeypatch.setenv("JUPYTERHUB_SERVER_NAME", "a&b")
     answers, requests = ask(lambda: web.json_response({"profiles": []}), "profiles")

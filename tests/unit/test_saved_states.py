@@ -1,17 +1,20 @@
-"""The notebook server's store of saved kernels, and its search for files that a stop would lose."""
+"""The notebook server's store of saved kernels, and its search for what a stop would lose."""
 
 import json
 import logging
 import os
+import signal
+import subprocess
 import time
 
 import pytest
 
-from jupyterlab_gpuspawner.pausing import files, places, states
+from jupyterlab_gpuspawner.pausing import files, places, programs, states
 from jupyterlab_gpuspawner.pausing.losses import listed, loss
 from jupyterlab_gpuspawner.pausing.manifest import Manifest, State, new_id
 from jupyterlab_gpuspawner.pausing.states import States
 from jupyterlab_gpuspawner.pausing.store import MANIFEST, Mark, Store
+from tests.support import wait_for
 
 # As the first release that could pause wrote it.
 VERSION_1 = """{"version": 1, "id": "00000000000000aa", "user": "ada", "server": "", "saved_at": 1700000000.5,
@@ -191,6 +194,21 @@ def test_new_files_and_packages_are_named_but_not_litter_or_what_lasts(tmp_path,
     ]
     assert found == ["x.csv", "data/", "einops 0.8"]
     assert files.written([str(tmp_path)], [], time.time() + 1) == []
+
+
+def test_in_a_pod_any_new_process_is_a_program_but_none_from_before_the_server(monkeypatch):
+    monkeypatch.setenv(programs.MARKER, "")
+    with subprocess.Popen(["sleep", "1004"], start_new_session=True) as daemon:
+        monkeypatch.setattr(programs, "BRIEF_SECONDS", -1)
+        in_a_pod, elsewhere = programs.Programs(True), programs.Programs(False)
+        orphan = int(subprocess.check_output("sleep 1005 >/dev/null & echo $!", shell=True, env={}))
+        try:
+            wait_for(lambda: "sleep 1005" in in_a_pod.census({}).programs)
+            assert "sleep 1004" not in in_a_pod.census({}).programs
+            assert "sleep 1005" not in elsewhere.census({}).programs
+        finally:
+            daemon.kill()
+            os.kill(orphan, signal.SIGKILL)
 
 
 def test_a_long_list_of_losses_says_how_many_more_there_are():

@@ -38,11 +38,15 @@ class Programs:
         self._whole_container = whole_container
         self._marker = os.environ[MARKER] = secrets.token_hex(8)
         self._ours: dict[tuple[int, int], bool] = {}
+        # Such as tini, and daemons from the image's entry point, which the next pod starts again.
+        self._earlier = {process.key for process in processes.read_all().values()}
 
     def census(self, kernels: dict[int, str]) -> Census:
         """`kernels` gives the name of each kernel's connection file, by its pid."""
         table = processes.read_all()
-        server, walk = table[os.getpid()], _Walk(table)
+        server = table[os.getpid()]
+        table = {pid: process for pid, process in table.items() if process.key not in self._earlier}
+        walk = _Walk(table)
         for process in walk.children[server.pid]:
             if process.pid in kernels:
                 walk.kernel(process, kernels[process.pid])
@@ -62,13 +66,11 @@ class Programs:
 
     def _orphans(self, table: dict[int, Process], server: Process) -> list[Process]:
         # A process may overwrite its environment, so what was once known of it is remembered.
-        known, self._ours = self._ours, {server.key: True}
+        known, self._ours = self._ours, {}
         orphans = []
         for process in sorted(table.values(), key=lambda each: (each.began, each.pid)):
-            if process.began < server.began or process.pid == server.pid:
-                continue
             parent = table.get(process.parent)
-            if parent and self._ours.get(parent.key):
+            if process.parent == server.pid or (parent and self._ours.get(parent.key)):
                 self._ours[process.key] = True
                 continue
             self._ours[process.key] = known[process.key] if process.key in known else self._is_ours(process)
