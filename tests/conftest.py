@@ -40,6 +40,7 @@ SLOWEST = [
     "scenarios/idle_pauses",
     "scenarios/taking_back",
     "scenarios/install",
+    "scenarios/saved_state",
     "browser/page",
     "hub/limits",
     "hub/jobs",
