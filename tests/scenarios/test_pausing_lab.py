@@ -14,7 +14,10 @@ from tests.support.lab import open_lab, screenshot
 from tests.support.queueing import queue
 
 POLICY = {
-    "profiles": [{"slug": "cpu"}, {"slug": "a100", "gpu": {"model": "A100", "counts": [1, 4]}}],
+    "profiles": [
+        {"slug": "cpu", "display_name": "CPU only"},
+        {"slug": "a100", "display_name": "A100", "gpu": {"model": "A100", "counts": [1, 4]}},
+    ],
     "limits": {"default": {"gpus": 4}},
 }
 # Each adds to `runs`, so a cell that ran twice would show in every later answer.
@@ -125,6 +128,7 @@ def test_a_cell_resumes_a_server_that_was_paused_for_a_waiter_and_edits_are_kept
     cancel_all(hub)
     expect(output).to_contain_text("([1, 2], True)")
     expect(notice(page)).to_contain_text(re.compile("train.ipynb: .*runs.* came back"))
+    press(notice(page), "Dismiss")
 
     expect(cell(page, 2)).to_contain_text("# an edit that is not saved")
     assert contents(hub)["content"]["cells"][2]["source"] == "# notes"
@@ -136,14 +140,13 @@ def test_a_cell_resumes_a_server_that_was_paused_for_a_waiter_and_edits_are_kept
 
 
 def test_changing_gpu_waits_for_a_running_cell_and_takes_the_variables_along(page, hub):
-    press(notice(page), "Dismiss")
     run(page, 1, "runs.append(int(input()))")
     answer = cell(page, 1).locator(".jp-Stdin-input")
     expect(answer).to_be_visible()
     press(page, "Change GPU")
     dialog = page.get_by_role("dialog", name="Change GPU")
     expect(dialog).to_contain_text("8 of 8 free")
-    dialog.get_by_role("radio", name="cpu").check()
+    dialog.get_by_role("radio", name="CPU only").check()
     expect(dialog).to_contain_text("moved to the CPU")
     screenshot(page, "change-gpu")
     press(dialog, "Change GPU")
