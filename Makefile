@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Extra requirements, to test on other versions: PINS="jupyterhub==5.5.*"
 PINS ?=
+# Most of the installed modules are never imported, and compiling them all is most of the wait.
+INSTALL ?= $(BIN)/pip install --quiet --no-compile
 ARGS ?=
 # Test files that run at once, each worker with a control plane of its own. 0 runs them in pytest itself.
 WORKERS ?= 4
@@ -19,7 +21,7 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(PYTEST) $(ARGS)
 
-scenarios: $(VENV)/.has-test
+scenarios: $(VENV)/.has-test $(VENV)/.has-corpus
 	$(PYTEST) -o testpaths=tests/scenarios $(ARGS)
 
 lint: $(VENV)/.has-lint docs
@@ -48,8 +50,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuspawner needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-# Most of the installed modules are never imported, and compiling them all is most of the wait.
 $(VENV)/.has-%: pyproject.toml $(FRONTEND) | $(BIN)/pip
 	@echo "Installing gpuspawner into $(VENV); the first time takes a minute or two."
-	$(BIN)/pip install --quiet --no-compile --editable '.[demo,$*]' $(foreach pin,$(PINS),'$(pin)')
+	$(INSTALL) --editable '.[demo,$*]' $(foreach pin,$(PINS),'$(pin)')
 	@touch $@

@@ -26,6 +26,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+sys.modules["rfc3987_syntax"] = None  # as in gpuspawner.sandbox.launch
+
 # Under nohup, the demos would inherit an ignored SIGHUP. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
@@ -34,6 +36,9 @@ SLOWEST = [
     "scenarios/demo",
     "scenarios/soak",
     "scenarios/restarts",
+    "scenarios/pausing_lab",
+    "scenarios/pausing",
+    "scenarios/corpus",
     "scenarios/autoscaling",
     "scenarios/home_setups",
     "scenarios/first_notebook",
