@@ -1,9 +1,11 @@
 """Builds the project's images on local stand-ins for their bases, so that no image registry is needed."""
 
+import io
 import json
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,13 +26,18 @@ CONDA = {
 }
 
 
+# Nothing here uses these, and each file is copied several times on its way to the node.
+UNUSED = ["include", "lib/node_modules/npm", "lib/libpython*", "lib/t[ck]*", "share/man", "share/terminfo"]
+
+
 @dataclass(frozen=True)
 class Images:
     """Every image on the node. None can be pulled, so none is tagged `latest`."""
 
     hub: str = "localhost/gpuspawner-hub:e2e"
     notebook: str = "localhost/gpuspawner-pytorch-cuda12:e2e"
-    notebook_base: str = "localhost/notebook-base:e2e"  # plain Jupyter, with nothing of ours
+    # Plain Jupyter, with nothing of ours, under the name by which the hub knows it.
+    notebook_base: str = "quay.io/jupyter/pytorch-notebook:cuda12-hub-5.5.0"
     hub_base: str = "localhost/hub-base:e2e"
     proxy: str = "localhost/proxy:e2e"
     pause: str = "localhost/pause:e2e"
@@ -40,6 +47,20 @@ class Images:
 def add_name(image: str, name: str) -> None:
     """Make an image on the node answer to another name too."""
     run("ctr", "--namespace=k8s.io", "images", "tag", "--force", image, name)
+
+
+def _add_base(archive: Path, base: str, name: str) -> None:
+    """List an image's base in its archive too, which has all the layers already."""
+    config = json.loads(run("buildah", "inspect", "--type=image", base))["Config"]
+    with tarfile.open(archive) as tar:
+        (image,) = json.load(tar.extractfile("manifest.json"))
+    layers = image["Layers"][: len(json.loads(config)["rootfs"]["diff_ids"])]
+    manifest = [image, {"Config": "base.json", "RepoTags": [name], "Layers": layers}]
+    with tarfile.open(archive, "a") as tar:  # of two files with one name, the later counts
+        for path, text in {"base.json": config, "manifest.json": json.dumps(manifest)}.items():
+            entry = tarfile.TarInfo(path)
+            entry.size = len(content := text.encode())
+            tar.addfile(entry, io.BytesIO(content))
 
 
 class Builder:
@@ -64,32 +85,30 @@ class Builder:
         )
 
     def export_all(self, folder: Path) -> None:
-        """Write an archive of every image into `folder`."""
+        """Write archives of every image into `folder`."""
         names = Images()
         run("buildah", "rm", "--all")  # what an interrupted build left
         self.cached = run("buildah", "images", "--format", "{{.Name}}:{{.Tag}}").split()
 
-        def export(image: str, name: str) -> None:
+        def export(image: str, name: str) -> Path:
             archive = folder / f"{name.removeprefix('localhost/').partition(':')[0]}.tar"
             run("buildah", "push", "--quiet", image, f"docker-archive:{archive}:{name}")
+            return archive
 
         def plain(standin: str, name: str) -> None:
             export(self._standin(standin, debian), name)
 
-        def ours(standin: str, target: str, name: str) -> str:
+        def ours(standin: str, target: str, name: str, base_name: str) -> None:
             base = self._standin(standin, debian)
             build = [sys.executable, str(ROOT / "images" / "build.py"), target]
             run(*build, "--engine", "buildah", "--base", base, "--tag", "e2e")
-            export(name, name)
-            return base
+            _add_base(export(name, name), base, base_name)
 
         with ThreadPoolExecutor(5) as pool:
             debian = pool.submit(self._debian)
             jobs = [
-                pool.submit(
-                    lambda: export(ours("notebook", "pytorch-cuda12", names.notebook), names.notebook_base)
-                ),
-                pool.submit(lambda: export(ours("hub", "hub", names.hub), names.hub_base)),
+                pool.submit(ours, "notebook", "pytorch-cuda12", names.notebook, names.notebook_base),
+                pool.submit(ours, "hub", "hub", names.hub, names.hub_base),
                 pool.submit(plain, "proxy", names.proxy),
                 pool.submit(plain, "pause", names.pause),
             ]
@@ -121,6 +140,8 @@ class Builder:
             if name in CONDA:
                 runs_at, specs = CONDA[name]
                 programs.install(specs, context / "prefix", runs_at)
+                for path in [path for pattern in UNUSED for path in (context / "prefix").glob(pattern)]:
+                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
                 options = ["--build-arg", f"BASE_IMAGE={debian.result()}", *pip_secrets(context)]
             else:
                 shutil.copy(shutil.which("busybox") or "", context / "busybox")

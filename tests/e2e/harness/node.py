@@ -84,6 +84,7 @@ def main(state: Path, command: list[str]) -> int:
     os.environ.update(
         PATH=f"{state / 'bin'}{os.pathsep}{os.environ['PATH']}",
         KUBECONFIG=str(daemons.KUBECONFIG),
+        GOGC="300",  # their heaps are small, and Go would collect them very often
         KUBECACHEDIR="/var/lib/kubectl",
         HELM_CACHE_HOME="/var/lib/helm/cache",
         HELM_CONFIG_HOME="/var/lib/helm/config",
