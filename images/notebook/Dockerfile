@@ -11,7 +11,9 @@ RUN chmod a+rX /etc/conda /etc/conda/condarc
 USER 1000
 COPY --chown=1000:100 client /tmp/source
 
+# With -s, nothing that a user installs in their home can break the command.
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf,mode=0444 \
     --mount=type=secret,id=pip-cert,mode=0444 \
     python3 -m pip install --no-cache-dir jupyterlab-nvdashboard==0.15.0 /tmp/source \
+ && sed -i '1s/$/ -s/' "$(command -v gpuspawner)" \
  && rm -r /tmp/source
