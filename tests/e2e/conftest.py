@@ -11,7 +11,7 @@ from tests.support import waiting
 
 waiting.PATIENCE = 90  # a real kubelet gives a pod 30 seconds to stop
 
-pytest.register_assert_rewrite("tests.e2e.main_job")
+pytest.register_assert_rewrite("tests.e2e.kept_work", "tests.e2e.main_job")
 
 
 @pytest.fixture(scope="session", autouse=True)

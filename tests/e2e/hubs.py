@@ -82,8 +82,21 @@ class InstalledHub(HubClient):
         self.space.kubectl("rollout", "restart", f"deployment/{self.prefix}hub")
         self.wait_until_up()
 
+    def kill(self) -> None:
+        """`kill -9` the hub, and wait until the kubelet has started it again."""
+
+        def container() -> dict:
+            return self.hub_pod()["status"]["containerStatuses"][0]
+
+        before = container()["restartCount"]
+        self.space.attempt(
+            self.hub_pod()["metadata"]["name"], "sh", "-c", "kill -9 $(cat /proc/1/task/1/children)"
+        )
+        wait_for(lambda: container()["restartCount"] > before, what="the hub to be started again")
+        self.wait_until_up()
+
     def hub_pod(self) -> dict:
-        pods = self.space.get("pods", "--selector=component=hub")["items"]
+        pods = [pod for pod in self.pods() if pod["metadata"].get("labels", {}).get("component") == "hub"]
         (pod,) = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
         return pod
 

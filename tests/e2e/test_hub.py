@@ -20,11 +20,13 @@ from tests.e2e.harness.daemons import API_ADDRESS, KUBECONFIG
 from tests.e2e.harness.images import Images
 from tests.e2e.harness.namespace import Namespace, probe_command
 from tests.e2e.hubs import PREFIX, ExistingHub, NewHub
+from tests.e2e.kept_work import EXIT, VERSIONS, in_terminal, keep_work
 from tests.e2e.main_job import run_main_job
 from tests.support import wait_for
 from tests.support.chromium import launch
 from tests.support.doctor import doctor
 from tests.support.jobs import ended, job, submit
+from tests.support.kernels import Notebook
 from tests.support.manifests import claims_of, home_of, offered, pod_of
 from tests.support.pages import log_in
 from tests.support.queueing import usage
@@ -174,20 +176,6 @@ def test_a_lease_ends_when_its_containers_do_and_not_with_their_grace(hub):
     assert [row["reason"] for row in wait_for(ended_by_now, 60)] == ["pod removed"]
 
 
-def test_a_cpu_server_sees_no_gpu_and_a_home_is_private_and_survives_a_restart(hub):
-    hub.start(alice=CPU, bob=CPU)
-    # The image itself says "all".
-    assert hub.shell("alice", "echo $NVIDIA_VISIBLE_DEVICES") == "void"
-    hub.shell("alice", "echo results > ~/private.txt; touch /tmp/scratch")
-    assert "private.txt" not in hub.shell("bob", "ls ~")
-    assert home_of(hub, "alice") != home_of(hub, "bob")
-
-    hub.stop("alice")
-    hub.start(alice=GPU)
-
-    assert hub.shell("alice", "cat ~/private.txt; test ! -e /tmp/scratch") == "results"
-
-
 def test_a_job_from_a_notebook_waits_runs_as_a_container_and_frees_its_gpu(hub):
     hub.start(alice=CPU)
     hub.shell("alice", "mkdir ~/work; cd ~/work; python -m venv --without-pip env")
@@ -242,27 +230,43 @@ def test_a_job_that_is_taken_back_saves_on_sigterm_and_its_next_attempt_resumes(
     assert [row["reason"] for row in usage(hub, by="lease", user="fay")].count("preempted") == 1
 
 
-CELL = """
-from jupyter_client.manager import run_kernel
-with run_kernel() as kernel:
-    kernel.execute_interactive("!gpuspawner status", timeout=60)
-    kernel.execute_interactive("import importlib.util as u; print(u.find_spec('gpuspawner_client'))", timeout=60)
+BREAK_EVERY_PYTHON = f"""
+for base in ~/.local ~/.local/gpuspawner/python3.13; do
+    mkdir -p $base/etc/jupyter $base/lib/python3.13/site-packages
+    (cd $base/lib/python3.13/site-packages
+     echo '{EXIT}' | tee tornado.py usercustomize.py broken.pth $base/etc/jupyter/jupyter_server_config.py)
+done
 """
 
 
-def test_a_plain_image_gets_the_command_and_the_item_and_ours_keeps_its_own(hub):
-    hub.start(ada=GPU, bob={"profile": "our-image"})
-    status = hub.shell("ada", "bash -lc 'gpuspawner status'")  # as a terminal, whose profile resets PATH
-    in_a_cell = hub.space.kubectl("exec", "jupyter-ada", "--", "python", "-c", CELL).splitlines()
+@pytest.mark.timeout(600)
+def test_a_plain_image_keeps_variables_and_packages_and_gets_the_command_and_the_item(hub):
+    hub.start(ada=CPU, boss=TWO_GPUS)
+    assert hub.shell("ada", "echo $NVIDIA_VISIBLE_DEVICES") == "void"  # the image itself says "all"
+    assert "gpuspawner" not in hub.shell("ada", "echo results > ~/private.txt; python -m pip list")
+    assert "private.txt" not in hub.shell("boss", "ls ~")
+    hub.shell("boss", BREAK_EVERY_PYTHON)
 
-    assert "gpuspawner" not in hub.shell("ada", "python -m pip list")
+    notebook = keep_work(hub)
+
+    job_id = submit(hub, "ada", ["sh", "-c", f"python -c '{VERSIONS}'; by_shell; cat private.txt"])
+    status = hub.shell("ada", "bash -lc 'gpuspawner status'")  # as a terminal, whose profile resets PATH
     assert "1 GPU" in status
-    assert (in_a_cell[0], in_a_cell[-1]) == (status.splitlines()[0], "None")
-    assert hub.shell("bob", "command -v gpuspawner") == "/opt/conda/bin/gpuspawner"
+    assert notebook.run("!gpuspawner status").splitlines()[0] == status.splitlines()[0]
+    assert notebook.run("import gpuspawner_client") == "ModuleNotFoundError"
     with sync_playwright() as playwright, closing(launch(playwright)) as browser:
         page = log_in(browser, hub, "ada")
         page.goto(f"{hub.url}/user/ada/lab")
         expect(page.locator(".gpuspawner-item")).to_contain_text("1 × ", timeout=60_000)
+    hub.stop("ada")
+    ended(hub, job_id)
+    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text.split() == ["1", "2", "99", "2", "results"]
+
+    hub.start(boss={"profile": "our-image"})  # whose home is broken, and whose image has its own client
+    token = hub.token("boss")
+    script = "python -c 0; echo $?; command -v gpuspawner; gpuspawner --version"
+    words = in_terminal(Notebook(f"{hub.url}/user/boss", token), token, script)
+    assert words[:4] == ["9", "/opt/conda/bin/gpuspawner", "gpuspawner,", "version"]
 
 
 def test_a_jobs_output_is_followed_across_the_kubelets_rotation(hub):

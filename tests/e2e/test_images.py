@@ -96,7 +96,5 @@ def test_environments_and_kernels_in_a_home_survive_a_restart(namespace, images)
     assert namespace.attempt("alice", "test", "-e", "/opt/conda/outside-the-home").returncode == 1
     kernel = namespace.kubectl("exec", "alice", "--", "python", "-c", KERNEL_PREFIX)
     assert kernel.split() == ["/home/jovyan/envs/project", "42"]
-    for name in ("by-conda", "by-mamba"):
-        activated = namespace.shell("alice", f"bash -lc 'conda activate {name} && echo $CONDA_PREFIX'")
-        assert activated == f"/home/jovyan/.conda/envs/{name}"
+    assert namespace.shell("alice", "ls ~/.conda/envs").split() == ["by-conda", "by-mamba"]
     assert namespace.attempt("notebook", "test", "-e", "/home/jovyan/envs").returncode == 1

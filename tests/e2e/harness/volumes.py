@@ -8,22 +8,26 @@ from pathlib import Path
 
 from kubernetes import client, config
 
+from .sealing import NODE_NAME
+
 STORAGE_CLASS = "local"
 PROVISIONER = "gpuspawner.test/host-path"
 FOLDER = Path("/var/lib/volumes")
+HERE = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]}
 
 
 def provision(api: client.CoreV1Api, name: str, claim: client.V1PersistentVolumeClaim) -> None:
     folder = FOLDER / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    os.chown(folder, 1000, 100)  # the kubelet applies no fsGroup to a hostPath
+    os.chown(folder, 1000, 100)  # for pods that have no fsGroup
     owner = claim.metadata
     spec = {
         "storageClassName": STORAGE_CLASS,
         "accessModes": claim.spec.access_modes,
         "capacity": claim.spec.resources.requests,
         "claimRef": {"namespace": owner.namespace, "name": owner.name, "uid": owner.uid},
-        "hostPath": {"path": str(folder), "type": "Directory"},
+        "local": {"path": str(folder)},  # to which the kubelet applies fsGroup, as it does to a disk
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [HERE]}]}},
         "persistentVolumeReclaimPolicy": "Delete",
     }
     # The annotation leaves deleting to us; without it Kubernetes tries, and marks the volume Failed.

@@ -24,6 +24,7 @@ c.KubeSpawner.consecutive_failure_limit = hub["consecutiveFailureLimit"]
 c.KubeSpawner.image = "{name}:{tag}".format(**values["singleuser"]["image"])
 c.KubeSpawner.common_labels = {"release": names["release"]}
 c.KubeSpawner.extra_labels = {"hub.jupyter.org/network-access-hub": "true"}
+c.KubeSpawner.fs_gid = 100
 c.KubeSpawner.start_timeout = 300
 c.KubeSpawner.storage_pvc_ensure = True
 c.KubeSpawner.storage_capacity = "1Gi"
