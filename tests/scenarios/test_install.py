@@ -45,7 +45,7 @@ def source(tmp_path_factory):
     """A copy of what the package is built from, uncommitted edits included."""
     folder = tmp_path_factory.mktemp("source")
     for name in ("gpuspawner", "client"):
-        shutil.copytree(CHECKOUT / name, folder / name)
+        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     return folder
@@ -75,7 +75,7 @@ def test_the_client_installs_alone_and_brings_only_click(source, tmp_path):
     venv.create(environment := tmp_path / "venv", symlinks=True)
     pip = partial(run, sys.executable, "-m", "pip", "--python", environment / "bin/python", cwd=tmp_path)
 
-    pip("install", source / "client")
+    pip("install", "--no-compile", source / "client")
 
     assert "No broken requirements" in pip("check")
     assert {line.split("==")[0] for line in pip("list", "--format=freeze").split()} == {
@@ -86,13 +86,21 @@ def test_the_client_installs_alone_and_brings_only_click(source, tmp_path):
     assert all((environment / path).exists() for path in FOR_JUPYTER)
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_demo_runs_from_an_installed_package(package, source, tmp_path, demo):
-    requirement = package(source, tmp_path)
-    environment = tmp_path / "venv"
+def install(requirement, environment):
+    """Returns what is then in the environment, with the hash of each file that does not depend on its place."""
     venv.create(environment, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+    run(*pip, "install", "--no-deps", "--no-compile", requirement, cwd=environment)
+    [installed] = distributions(path=list(map(str, environment.glob("lib/python*/site-packages"))))
+    local = ("gpuspawner", "direct_url.json")
+    return {str(file): file.name not in local and file.hash and file.hash.value for file in installed.files}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_and_the_demo_runs_from_it(source, tmp_path, demo):
+    environment = tmp_path / "venv"
     python = environment / "bin" / "python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement, cwd=tmp_path)
+    files = install(wheel(source, tmp_path), environment)
+    assert install(git_url(source, tmp_path), tmp_path / "from-git") == files
     # Borrow the dependencies. Their folder's own .pth files, which name the checkout, are not read.
     [packages] = environment.glob("lib/python*/site-packages")
     borrowed = dict.fromkeys(sysconfig.get_path(name) for name in ("purelib", "platlib"))
