@@ -2,7 +2,7 @@
 
 import time
 
-from ..model.times import duration_text
+from ..model.times import measured_text
 
 # Resuming hundreds of waiters can keep it busy for a minute.
 _SILENT_ROUNDS = 60
@@ -19,7 +19,7 @@ class KeeperHealth:
         silent = time.time() - (self.seen_at or self._began)
         if not self._is_expected or silent < _SILENT_ROUNDS * self.interval:
             return None
-        since = f"for {duration_text(silent)}" if self.seen_at else "since the hub started"
+        since = f"for {measured_text(silent)}" if self.seen_at else "since the hub started"
         return (
             f"The keeper has not reported {since}, so no GPU is measured and no time limit or budget stops a "
             "server; look for gpuspawner.keeper in the hub's log, and restart the hub."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cachetools import TTLCache
 
 from ..messages.reasons import fact
-from ..model.times import duration_text
+from ..model.times import measured_text
 from ..scheduler.admission.profiles import title
 from ..scheduler.allocator import Place
 from ..scheduler.forecast import estimate_waits
@@ -73,7 +73,7 @@ class QueueReports:
 
 
 def _hold_text(hold: Hold) -> str:
-    left = duration_text(hold.until - time.time())
+    left = measured_text(hold.until - time.time())
     if hold.placement is None:
         return f"What was held for you did not come free in time, so smaller requests go first for {left}."
     if hold.placement[0] == GROUP:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..model.policy.schema import Policy
-from ..model.times import duration_text, iso
+from ..model.times import duration_text, iso, measured_text
 from ..model.usage.records import Record
 from .admission.budgets import Budget
 
@@ -26,7 +26,7 @@ class Deadline:
     grace: float = 0  # the notice that it gives; a job that is taken back gets SIGTERM so long before
 
     def warning(self, now: float, job: str | None = None, server: str = "This server") -> str:
-        left = duration_text(self.at - now)
+        left = measured_text(self.at - now)
         if job:
             advice = self.advice if self.reason in TAKEN_BACK else "submit it again later"
             return f"Your job {job} will be stopped in {left}, because {self.cause}; {advice}."

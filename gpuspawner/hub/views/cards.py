@@ -13,7 +13,7 @@ from ...model.policy.schema import Profile
 from ...model.quantities import cards_text, cpu_text, size_text
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
-from ...model.times import duration_text
+from ...model.times import duration_text, measured_text
 from ...model.usage.idleness import rule_of_profile
 from ...model.wording import listing
 from ...scheduler.admission.availability import Availability, availability, best
@@ -235,7 +235,7 @@ def _new_node_text(answer: Answer, catalogue: Catalogue) -> str | None:
     if not isinstance(answer, Assignment) or answer.pool is None:
         return None
     if last := catalogue.admission.node_start_seconds.get(answer.pool.name):
-        return f"Starts a new node; last time that took {duration_text(last)}."
+        return f"Starts a new node; last time that took {measured_text(last)}."
     longest = duration_text(catalogue.admission.policy.node_start_timeout)
     return f"Starts a new node, which takes several minutes, and at most {longest}."
 

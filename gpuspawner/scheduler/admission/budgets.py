@@ -8,7 +8,7 @@ from functools import cache
 from ...model.devices.models import is_model
 from ...model.policy.schema import Policy
 from ...model.reasons import Reason
-from ...model.times import HOUR, duration_text, hours_text
+from ...model.times import HOUR, duration_text, hours_text, measured_text
 from ...model.usage.records import Record, Usage, recent_use
 from ..quota import Person, own_entry
 
@@ -44,7 +44,7 @@ class Budget:
             return f"{text}."
         if not self.recovers_in:
             return f"{text}; older use is already dropping out."
-        return f"{text}; it starts to recover in {duration_text(self.recovers_in)}."
+        return f"{text}; it starts to recover in {measured_text(self.recovers_in)}."
 
 
 def has_budgets(policy: Policy) -> bool:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from random import Random
 from statistics import NormalDist
 
-from ...model.times import duration_text
+from ...model.times import estimated_text
 
 Bounds = tuple[float, float] | None  # the least and the most seconds, if known
 
@@ -96,7 +96,7 @@ def _play(
 def estimate_text(bounds: Bounds) -> str:
     if bounds is None:
         return "unknown"
-    low, high = duration_text(bounds[0]), duration_text(max(bounds[1], 60))
+    low, high = estimated_text(bounds[0]), estimated_text(max(bounds[1], 60))
     if bounds[0] < 60:
         return f"up to {high}"
     return f"about {high}" if low == high else f"{low} to {high}"
