@@ -3,7 +3,13 @@
 PAGE_BYTES = 1024 * 1024  # the most of a job's output that one answer holds
 FIRST_CURSOR = "0-0"  # the start of a job's output
 
-# What selects a Python environment. They reach the command, and never the pod's own variables.
+# What runs a typed command that needs a shell. Without pipefail, `train | tee` would always succeed.
+SHELL = ("bash", "-o", "pipefail", "-c")
+
+# The starts of names that only the hub and the cluster may set for a job.
+RESERVED = ("CUDA_VISIBLE_DEVICES", "NVIDIA_", "JUPYTERHUB_", "JPY_", "KUBERNETES_", "GPUSPAWNER_")
+
+# What selects a Python environment. With no server to keep a job's variables, only these can be set.
 ENVIRONMENT = (
     "PATH",
     "PYTHONPATH",

@@ -13,7 +13,7 @@ from ..model.pausing import losses_text
 from ..model.policy.schema import GpuMatch
 from ..model.quantities import cards_text, number_text, size_text
 from ..model.reasons import Reason
-from ..model.times import duration_text, hours_text, iso, moment_text
+from ..model.times import duration_text, hours_text, iso, measured_text, moment_text
 from ..model.wording import listing, quoted
 
 _ADMIN = "tell your administrator"
@@ -61,7 +61,14 @@ TEMPLATES = {
     "job_notebook_arguments": "A notebook takes no arguments; give only its file",
     "job_bad_time": "The time limit cannot be {value:quoted}; {hint}",
     "job_env_not_object": 'A job\'s env must be an object; send one such as {{"PATH": "/usr/bin"}}',
-    "job_env_forbidden": "A job cannot set {value:quoted}; it may set only {allowed:and}",
+    "job_env_forbidden": "A job cannot set {value:quoted}; leave it out",
+    "job_env_bad_value": "The value of {value:quoted} is not text; send text in UTF-8, without NUL",
+    "job_env_needs_server": "Without a server to keep it in your home, a job cannot set {value:quoted}; "
+    "start your server, or set only {allowed:and}",
+    "job_bad_source": "A job's source is made by `gpuspawner run`; leave it out",
+    "job_source_refused": "{problem}; {advice}",
+    "job_server_silent": "Your server did not answer when asked for a snapshot of your code; "
+    "try again, or run the live files",
     "action_too_large": f"An action may be at most 16 KiB; {_ACTION}",
     "bad_action": "{field:field} is wrong ({problem}); " + _ACTION,
     "bad_report_key": "A report cannot be by {value:quoted}; "
@@ -353,7 +360,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "number_or_that": lambda value: "that" if type(value) is int and abs(value) > 10**18 else quoted(value),
     "members": lambda groups: f"members of {listing(groups, 'or')}" if groups else "certain users",
     "limit": lambda limit: cards_text(limit[0], f"{limit[1]} GPU" if limit[1] else "GPU"),
-    "recovery": lambda seconds: "" if seconds is None else f"try again in {duration_text(seconds)}, or ",
+    "recovery": lambda seconds: "" if seconds is None else f"try again in {measured_text(seconds)}, or ",
     "gpu": lambda name: name if name and name.endswith("GPU") else f"{name or 'suitable'} GPU",
     "resource": lambda name: {"cpu": "CPU", "pods": "room for pods"}.get(name, name),
     "volume": lambda claim: f"The volume {claim}" if claim else "Your home",

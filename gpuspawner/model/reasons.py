@@ -22,6 +22,7 @@ _TABLE = {
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
         job_needs_gpu job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
+        job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
         bad_report_date profile_for_nobody profile_over_limits pool_cannot_share pool_lacks_label
@@ -59,7 +60,8 @@ _TABLE = {
     Category("unknown", job_retries=True, keeps_place=True): """
         reading_bookings
         reading_cluster lost_cluster cannot_list_pods bad_policy budgets_unreadable restoring_queue
-        cluster_unreachable home_unreadable reading_jobs jobs_lack_rights profile_away""",
+        cluster_unreachable home_unreadable reading_jobs jobs_lack_rights profile_away
+        job_server_silent""",
     Category("home", keeps_place=True): """
         volume_elsewhere home_attached home_serves_one_pod home_attaching node_avoided no_gpu_near_volume
         home_changed home_keeps_changing home_being_deleted home_owner_in_doubt home_not_stamped

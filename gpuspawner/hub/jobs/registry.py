@@ -106,7 +106,7 @@ class Jobs:
         self._check_room(owner)
         while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in self._jobs:
             pass
-        fields = ("command", "cwd", "env", "options", "time_limit", "preemptible", "requeue")
+        fields = ("command", "cwd", "env", "source", "options", "time_limit", "preemptible", "requeue")
         asked = {name: getattr(order, name) for name in fields}
         job = self._add(JobRecord(id=job_id, submitted=time.time(), **asked), owner, order=order)
         job.handle(events.Submitted())

@@ -22,6 +22,7 @@ from ...scheduler.queue.estimates import estimate_text
 from ..accounts import holder_of
 from ..jobs.driver import Job
 from ..jobs.registry import Jobs
+from ..jobs.sources import with_source
 from ..servers.refusals import SpawnRefused
 from .base import Handler
 
@@ -60,6 +61,7 @@ def describe(job: Job, name: str, queue: QueueReports) -> Json:
         **{key: iso(getattr(record, key)) for key in ("submitted", "started", "ended")},
         **{key: getattr(record, key) for key in ("attempt", "preemptible", "requeue")},
         "borrowed": job.is_borrowed,
+        "source": record.source and record.source.row(),
         "log": record.log,
         "notebook": record.notebook_copy,
     }
@@ -113,6 +115,7 @@ class JobListHandler(_JobsHandler):
         try:
             order = read_order(self.request.body)
             self._check_access(user, order.server or "")
+            order = await with_source(order, user)
             job = await jobs.submit(user, order)
         except Refused as refused:
             self.gpu.metrics.refused(refused.reason)

@@ -1,21 +1,22 @@
 """What a user may ask of a job: a command and a profile, and nothing of the pod."""
 
 import json
-import shlex
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from gpuspawner_client.protocol import ENVIRONMENT, is_notebook
+from gpuspawner_client.protocol import RESERVED, is_notebook
 
 from ..reasons import Reason, Refused
 from ..scheduling import Json
 from ..times import parse_duration
+from .sources import Source
+from .typed import words_of
 
 MAX_BYTES = 32 * 1024
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-_Variable = Literal[ENVIRONMENT]  # type: ignore[valid-type]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Order(BaseModel):
@@ -29,7 +30,9 @@ class Order(BaseModel):
     image: Any = ""
     time_limit: float | None = Field(None, alias="time")
     cwd: _Text = "~"  # absolute, or beginning with ~
-    env: dict[_Variable, _Text] = {}
+    env: dict[_Variable, _Text] = Field({}, repr=False)
+    live: bool = False  # whether it runs the files as they are when it starts, and not a snapshot
+    source: Source | None = None  # from a client that has taken the snapshot itself
     server: _Text | None = None  # whose home and image it uses; None from outside any server
     wait: bool = False  # whether someone sits waiting for it
     preemptible: bool = False  # it may pass its owner's limit, and is the first to be taken back
@@ -39,13 +42,23 @@ class Order(BaseModel):
     def options(self) -> Json:
         return {name: value for name, value in self if name in ("profile", "gpus", "image") and value != ""}
 
-    @field_validator("command", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _words(cls, command: object) -> object:
+    def _words(cls, given: Json) -> Json:
+        command, each = given.get("command"), given.get("each")
+        if not isinstance(command, str):
+            return given
         try:
-            return shlex.split(command) if isinstance(command, str) else command  # no shell ever sees them
+            return {**given, "command": words_of(command, each if isinstance(each, dict) else ())}
         except ValueError:
             raise Refused(Reason("job_open_quote")) from None
+
+    @field_validator("env")
+    @classmethod
+    def _may_be_set(cls, env: dict[str, str]) -> dict[str, str]:
+        if reserved := [name for name in env if name.startswith(RESERVED)]:
+            raise Refused(Reason("job_env_forbidden", value=reserved[0]))
+        return env
 
     @field_validator("command")
     @classmethod
@@ -95,12 +108,16 @@ def _reason(error: Any) -> Reason:
             return Reason("job_bad_time", value=value, hint=str(error["ctx"]["error"]))
         case ["wait"]:
             return Reason("job_bad_wait")
-        case ["preemptible" | "requeue" as field]:
+        case ["preemptible" | "requeue" | "live" as field]:
             return Reason("job_bad_flag", field=field)
         case ["env"]:
             return Reason("job_env_not_object")
         case ["env", _, "[key]"]:
-            return Reason("job_env_forbidden", value=value, allowed=ENVIRONMENT)
+            return Reason("job_env_forbidden", value=value)
+        case ["env", name]:  # whose value may be a secret
+            return Reason("job_env_bad_value", value=name)
+        case ["source", *_]:
+            return Reason("job_bad_source")
         case [field, *_] if field in _FIELDS:
             return Reason("job_bad_text", field=field, value=value)
         case unknown:  # which is empty for a name that is not Unicode

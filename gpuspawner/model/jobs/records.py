@@ -11,6 +11,7 @@ from ..annotations import JOB, Owner, job_name, read_owner
 from ..scheduling import Json
 from .endings import Ending
 from .logs import Chunk
+from .sources import Source
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
@@ -39,6 +40,7 @@ class JobRecord(_Stored):
     command: list[str]
     cwd: str
     env: dict[str, str]
+    source: Source | None = None
     options: dict[str, Any]
     image: str | None = None  # its server's, which it uses unless its profile names one
     time_limit: float | None
