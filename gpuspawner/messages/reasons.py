@@ -55,6 +55,11 @@ TEMPLATES = {
     "job_unknown_field": "A job has no field {value:quoted}; use {fields:every_or}",
     "job_bad_wait": "A job's wait cannot be that; send true or false",
     "job_bad_flag": "A job's {field} cannot be that; send true or false",
+    "sweep_too_large": "A sweep may have at most {most} runs; split it into several",
+    "sweep_key_unused": "The command has no {{{key}}}, so its runs would repeat each other; "
+    "write that where the value belongs",
+    "max_running_needs_each": "Only a sweep has a number of runs to throttle; add --each, or leave out "
+    "--max-running",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",

@@ -22,6 +22,8 @@ ADOPTION = "gpuspawner/adoption"
 KEPT = "gpuspawner/kept"
 ATTEMPT = "gpuspawner/attempt"  # on a job's pod
 JOB = "gpuspawner/job"  # its id, as a label
+SWEEP = "gpuspawner/sweep"  # its id, as a label of its record
+SIGNAL_BEFORE = "gpuspawner/signal-before"  # on a job's pod: the seconds from its deadline to its time limit
 
 KUBESPAWNER_USER = "hub.jupyter.org/username"
 KUBESPAWNER_SERVER = "hub.jupyter.org/servername"

@@ -22,6 +22,7 @@ _TABLE = {
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
         job_needs_gpu job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
+        sweep_too_large sweep_key_unused max_running_needs_each
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period

@@ -18,5 +18,9 @@ class Ending(BaseModel):
     exit_code: int | None = None  # only the command's own
     code: str | None = None  # of the reason why it was not started
 
+    @property
+    def state(self) -> str:
+        return self.cause if self.cause in ("succeeded", "cancelled") else "failed"
+
 
 SUCCEEDED = Ending(cause="succeeded", message="It finished.", exit_code=0)

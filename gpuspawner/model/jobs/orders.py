@@ -1,6 +1,8 @@
 """What a user may ask of a job: a command and a profile, and nothing of the pod."""
 
 import json
+import math
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -11,9 +13,12 @@ from ..reasons import Reason, Refused
 from ..scheduling import Json
 from ..times import parse_duration
 from .sources import Source
+from .sweeps import KEY, MOST_RUNS, Value, check_sweep
 from .typed import words_of
 
 MAX_BYTES = 32 * 1024
+_MOST_RETRIES = 100
+_MOST_DEPENDENCIES = 100
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -37,6 +42,14 @@ class Order(BaseModel):
     wait: bool = False  # whether someone sits waiting for it
     preemptible: bool = False  # it may pass its owner's limit, and is the first to be taken back
     requeue: bool = True  # whether it waits again after being taken back
+    name: Annotated[str, Field(pattern=r"^\w[\w.+=@:-]*$", max_length=64)] | None = None
+    request_id: Annotated[_Text, Field(min_length=1, max_length=64)] | None = None
+    each: dict[str, list[Value]] = {}  # makes it a sweep
+    max_running: Annotated[int, Field(ge=1, le=MOST_RUNS)] | None = None
+    after: Annotated[list[_Text], Field(max_length=_MOST_DEPENDENCIES)] = []  # ids or names
+    after_any: Annotated[list[_Text], Field(max_length=_MOST_DEPENDENCIES)] = []
+    retries: Annotated[int, Field(ge=0, le=_MOST_RETRIES)] = 0
+    signal_before: float | None = None
 
     @property
     def options(self) -> Json:
@@ -69,7 +82,28 @@ class Order(BaseModel):
             raise Refused(Reason("job_notebook_arguments"))
         return command
 
-    @field_validator("time_limit", mode="before")
+    @field_validator("name", "request_id", mode="before")
+    @classmethod
+    def _unless_empty(cls, text: object) -> object:
+        return None if text == "" else text
+
+    @field_validator("each")
+    @classmethod
+    def _has_values(cls, each: dict[str, list[Value]]) -> dict[str, list[Value]]:
+        for key, values in each.items():
+            if not (re.fullmatch(KEY, key) and values and all(map(_is_value, values))):
+                raise ValueError("not a key with values")
+        return each
+
+    @model_validator(mode="after")
+    def _is_a_sound_sweep(self) -> "Order":
+        if self.each:
+            check_sweep(self.command, self.each, MAX_BYTES)
+        elif self.max_running:
+            raise Refused(Reason("max_running_needs_each"))
+        return self
+
+    @field_validator("time_limit", "signal_before", mode="before")
     @classmethod
     def _seconds(cls, time: object) -> float | None:
         return None if time == "" else parse_duration(time)
@@ -80,6 +114,22 @@ class Order(BaseModel):
         return path if path == "~" or path.startswith(("/", "~/")) else f"~/{path}".rstrip("/")
 
 
+def _is_value(value: Value) -> bool:
+    if isinstance(value, str):
+        return not re.search("[\0\ud800-\udfff]", value)
+    return abs(value) < 2**63 if isinstance(value, int) else math.isfinite(value)
+
+
+_HINTS = {
+    "name": "use up to 64 letters, digits and any of _ . + = @ : -, beginning with a letter or digit",
+    "request_id": "send text of up to 64 characters",
+    "each": 'give each key a list of texts or numbers, such as {"lr": [0.1, 0.01]}',
+    "max_running": f"give a number from 1 to {MOST_RUNS}",
+    "after": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
+    "after_any": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
+    "retries": f"give a number from 0 to {_MOST_RETRIES}",
+    "signal_before": "write a time above 0 with its unit, such as 5m",
+}
 _FIELDS = tuple(field.alias or name for name, field in Order.model_fields.items())
 
 
@@ -118,6 +168,8 @@ def _reason(error: Any) -> Reason:
             return Reason("job_env_bad_value", value=name)
         case ["source", *_]:
             return Reason("job_bad_source")
+        case [field, *_] if field in _HINTS:
+            return Reason("bad_field", field=field, value=value, hint=_HINTS[field])
         case [field, *_] if field in _FIELDS:
             return Reason("job_bad_text", field=field, value=value)
         case unknown:  # which is empty for a name that is not Unicode

@@ -15,6 +15,8 @@ from .sources import Source
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
+# The fields that say how an attempt went. `retry` clears them, and a sweep keeps them for each run.
+OUTCOME = ("started", "node", "gpu_type", "ended", "ending", "output")
 
 
 class _Stored(BaseModel):
@@ -30,6 +32,7 @@ class TakeBack(_Stored):
     cause: str
     grace: float
     output: list[Chunk] = []  # the end of the job's output until then
+    is_retry: bool = False  # the attempt was lost or ran out of time, and the next uses up a retry
 
 
 class JobRecord(_Stored):
@@ -46,7 +49,19 @@ class JobRecord(_Stored):
     time_limit: float | None
     preemptible: bool = False
     requeue: bool = False  # a job from before this field was promised that it would start only once
+    name: str | None = None
+    request_id: str | None = None
+    sweep: str | None = None  # the id of the one that it is a run of
+    values: dict[str, str | int | float] = {}
+    type_slug: str | None = None  # the GPU type that a sweep stays on; empty if the hub could not tell
+    after: list[str] = []
+    after_any: list[str] = []
+    awaited: list[str] = []  # those of the two lists above that still keep it from starting
+    retries: int = 0
+    retries_used: int = 0
+    signal_before: float | None = None
     submitted: float
+    queued_at: float | None = None  # when it joined the queue, if that was after its submission
     attempt: int = 1
     taken_back: TakeBack | None = None  # of this attempt
     requeued_at: float = 0
@@ -76,7 +91,14 @@ class JobRecord(_Stored):
         """The changes with which a job that was taken back waits again."""
         cleared = dict.fromkeys(("taken_back", "started", "node", "gpu_type"))
         requeued = {"requeued_at": now, "requeued_because": because, "kept_output": output}
-        return {**cleared, **requeued, "attempt": self.attempt + 1}
+        used = self.retries_used + bool(self.taken_back and self.taken_back.is_retry)
+        return {**cleared, **requeued, "attempt": self.attempt + 1, "retries_used": used}
+
+    def retried(self, now: float) -> Json:
+        """The changes with which a job that has ended waits again, as a newcomer."""
+        names = (*OUTCOME, "taken_back", "kept_output", "requeued_because", "retries_used", "pinned")
+        cleared = {name: JobRecord.model_fields[name].get_default() for name in names}
+        return {**cleared, "attempt": self.attempt + 1, "queued_at": now}
 
     def data(self) -> Json:
         return {_KEY: self.model_dump_json()}
