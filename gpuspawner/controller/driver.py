@@ -47,8 +47,8 @@ class Driver(ABC):
         self._alarm: asyncio.TimerHandle | None = None
 
     @abstractmethod
-    async def prepare(self) -> Request:
-        """Find out what it asks for."""
+    async def prepare(self) -> Request | None:
+        """Find out what it asks for. None for a job that is blocked."""
 
     @abstractmethod
     async def recheck(self) -> None:
@@ -218,7 +218,8 @@ class Driver(ABC):
 
     async def _prepare(self, after: float) -> events.Event:
         await asyncio.sleep(after)
-        return events.Prepared(await self.prepare())
+        request = await self.prepare()
+        return events.Prepared(request) if request else events.Blocked()
 
     async def _withdraw(self) -> events.Event:
         return events.Withdrawn(self.admission.policy) if await self.withdraw() else events.Kept()

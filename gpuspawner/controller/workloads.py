@@ -19,6 +19,10 @@ from .tasks import Supervisor
 _MAY_GET_A_POD = (Phase.STARTING, Phase.WITHDRAWING, Phase.SAVING, Phase.STOPPING, Phase.FINISHED)
 
 
+def _may_get_a_pod(job: Workload) -> bool:
+    return job.phase in _MAY_GET_A_POD or job.lost_because is not None
+
+
 class Observed(Driver):
     """A workload that is known only by its pod, such as a server from before a restart.
 
@@ -140,7 +144,7 @@ class Workloads:
         known, job_id = self._by_uid.get(pod.uid), pod.notebook and pod.notebook.job
         job = self.jobs.get(job_id) if job_id and key[0] == self._admission.hub.namespace else None
         # A job has one pod at a time. Its runner does not let a replacement run.
-        is_free = job and job.workload.pod_uid is None and job.workload.phase in _MAY_GET_A_POD
+        is_free = job and job.workload.pod_uid is None and _may_get_a_pod(job.workload)
         if is_free and not (known and known.workload.id == job_id):
             return job
         if driver := self._unseen.pop(pod.uid, known):
@@ -167,8 +171,10 @@ class Workloads:
             self.warn(pod.uid, known.workload.deadline)
 
     def _interruption(self, key: Key | None, pod: Pod | None) -> str | None:
-        holds_gpus = key and pod and pod.node and self._admission.allocator.lease_of(key, pod)
-        return interruption(pod, self._admission.inventory) if pod and holds_gpus else None
+        if not (key and pod and pod.node):
+            return None
+        is_followed = (pod.notebook and pod.notebook.job) or self._admission.allocator.lease_of(key, pod)
+        return interruption(pod, self._admission.inventory) if is_followed else None
 
     def _reindex(self, driver: Driver, before: Workload, after: Workload) -> None:
         if before.pod_uid and (after.pod_uid is None or after.phase is Phase.FINISHED):

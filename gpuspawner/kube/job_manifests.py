@@ -3,7 +3,7 @@
 import json
 import math
 
-from ..model.annotations import ATTEMPT, JOB, KUBESPAWNER_SERVER, job_name
+from ..model.annotations import ATTEMPT, JOB, KUBESPAWNER_SERVER, SIGNAL_BEFORE, job_name
 from ..model.jobs.records import JobRecord
 from ..model.scheduling import Json
 
@@ -28,6 +28,11 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, runner: str,
     if time_limit:
         # On the pod, not the Job, whose deadline would delete the pod together with its log.
         spec["activeDeadlineSeconds"] = math.ceil(time_limit)
+    if time_limit and job.signal_before:
+        # At the deadline the kubelet sends SIGTERM and then allows the grace, whether or not the hub is up.
+        before = min(math.ceil(job.signal_before), spec["activeDeadlineSeconds"] - 1)
+        spec["activeDeadlineSeconds"] -= before
+        spec["terminationGracePeriodSeconds"], metadata["annotations"][SIGNAL_BEFORE] = before, str(before)
     for key in _FOR_SERVERS:
         main.pop(key, None)
     main["env"] = [

@@ -38,10 +38,10 @@ class JobObjects:
         )
 
     async def update_record(self, job_id: str, data: Json) -> None:
-        await self._unless_gone("PATCH", self._path("configmaps", job_id), {"data": data})
+        await self.unless_gone("PATCH", self._path("configmaps", job_id), {"data": data})
 
     async def remove_record(self, job_id: str) -> None:
-        await self._unless_gone("DELETE", self._path("configmaps", job_id), {})
+        await self.unless_gone("DELETE", self._path("configmaps", job_id), {})
 
     async def ids_of_jobs(self) -> set[str]:
         pages = self.api.pages(self._path("jobs"), size=20, labels=JOB)
@@ -63,12 +63,12 @@ class JobObjects:
                 raise
 
     async def remove_job(self, job_id: str) -> None:
-        await self._unless_gone("DELETE", self._path("jobs", job_id), {"propagationPolicy": "Background"})
+        await self.unless_gone("DELETE", self._path("jobs", job_id), {"propagationPolicy": "Background"})
 
     async def remove_pod(self, name: str, grace: int | None = None) -> None:
         """For a pod that is already terminating, `grace` can only shorten its time, and None leaves it."""
         options = {} if grace is None else {"gracePeriodSeconds": grace}
-        await self._unless_gone("DELETE", path_of("pods", self.namespace, name), options)
+        await self.unless_gone("DELETE", path_of("pods", self.namespace, name), options)
 
     async def signal_pod(self, name: str, grace: int) -> None:
         """Have SIGTERM sent, and SIGKILL `grace` seconds later. A pod that has finished stays as it is."""
@@ -131,7 +131,7 @@ class JobObjects:
         path = path_of("pods", self.namespace, pod) + "/log"
         return self.api.open("GET", path, timeout=timeout, query=query)
 
-    async def _unless_gone(self, method: str, path: str, body: Json) -> None:
+    async def unless_gone(self, method: str, path: str, body: Json) -> None:
         try:
             await self.api.call(method, path, body=body)
         except ApiError as error:

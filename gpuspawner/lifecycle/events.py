@@ -23,6 +23,10 @@ class Stored(Event):
     """A job has been saved, and its owner is told that it is accepted."""
 
 
+class Unblocked(Event):
+    """Nothing holds a blocked job back any longer."""
+
+
 class Waiting(Event):
     """The workload has joined the queue, and there was no room for it at once."""
 
@@ -62,6 +66,10 @@ class CleanedUp(Event):
 @dataclass(frozen=True)
 class Prepared(Event):
     request: Request
+
+
+class Blocked(Event):
+    """A job may not join the queue yet."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Which failed attempts are tried again, and when."""
 
+from ..messages.endings import RESTARTED, ending_before_signal
 from ..model.cluster import failures
+from ..model.cluster.interruptions import CAUSES
+from ..model.jobs.endings import Ending
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
 from .workload import Workload
@@ -17,12 +20,14 @@ def is_tried_at_once(reason: Reason) -> bool:
 def can_wait_out(workload: Workload, reason: Reason, policy: Policy, now: float) -> bool:
     """Whether a workload that was admitted goes back in line. If not, it is refused."""
     request = workload.request
-    if request is None or not request.count:
+    if request is None or not (request.count or workload.kind == "job"):
         return False
     if workload.kind == "job":
         # A job waits out more, since nobody is there to submit it again and the next would fare no better.
         waited = now - (workload.first_setback or now)
-        return reason.retryable or (reason.job_retries and waited < policy.jobs.max_wait)
+        if reason.retryable and (request.count or reason.is_own):  # in line, the queue ends a wait
+            return True
+        return (reason.retryable or reason.job_retries) and waited < policy.jobs.max_wait
     # A waiter keeps its place through these, so it should not lose it when they come just after admission.
     is_outlasted = (
         reason.label == "unknown"
@@ -30,6 +35,22 @@ def can_wait_out(workload: Workload, reason: Reason, policy: Policy, now: float)
         or (reason.label == "none" and not workload.assignment.pool)
     )
     return policy.queue.enabled and (reason.retryable or (is_outlasted and workload.has_waited))
+
+
+def cause_for_retry(workload: Workload, ending: Ending | None) -> str | None:
+    """If the job is to wait again and not end like this, the words that complete "because ..."."""
+    if ending is None or workload.retries <= 0:
+        return None
+    if ending.cause == "time limit":
+        return "it reached its time limit" if workload.saves_at_limit else None
+    if ending.cause not in ("node lost", "removed"):
+        return None
+    notebook = workload.pod and workload.pod.notebook
+    if notebook and notebook.exit and notebook.exit[1] not in RESTARTED and ending_before_signal(notebook):
+        return None  # its command had ended by itself
+    if workload.stop and workload.interrupted:
+        return workload.stop.cause
+    return CAUSES.get(ending.cause, "its pod was removed")
 
 
 def pause(workload: Workload) -> float:

@@ -36,6 +36,16 @@ def _enqueue(w: Workload, event: events.Prepared, now: float) -> Step:
     return w, [Enqueue(front=w.was_admitted) if w.gpus else Do.ADMIT]
 
 
+def _block(w: Workload, event: events.Blocked, now: float) -> Step:
+    return replace(w, phase=Phase.BLOCKED), []
+
+
+def _unblock(w: Workload, event: events.Unblocked, now: float) -> Step:
+    """Its time in line begins now."""
+    w = replace(w, phase=Phase.PREPARING, arrived=now, request=None, resumed=True, has_waited=True)
+    return w, [Do.PREPARE]
+
+
 def _wait(w: Workload, event: events.Event, now: float) -> Step:
     return replace(w, has_waited=True), [Do.RECHECK] if w.phase is Phase.QUEUED else []
 
@@ -120,7 +130,14 @@ def _vacate(w: Workload, event: events.Vacated, now: float) -> Step:
 
 def _requeue(w: Workload, event: events.Requeued, now: float) -> Step:
     """It keeps its seniority, and nothing of its last attempt."""
-    return Workload(w.id, w.kind, w.arrived, pinned=w.pinned, resumed=True, has_waited=True), [Do.PREPARE]
+    new = Workload(w.id, w.kind, w.arrived, pinned=w.pinned, resumed=True, has_waited=True)
+    left = w.retries - bool(w.lost_because)
+    return replace(new, requeue=w.requeue, retries=left, saves_at_limit=w.saves_at_limit), [Do.PREPARE]
+
+
+def _requeue_again(w: Workload, event: events.Submitted, now: float) -> Step:
+    """After a restart."""
+    return w, [Do.ABORT, Do.REQUEUE]
 
 
 def _note_pod(w: Workload, event: events.PodSeen, now: float) -> Step:
@@ -178,6 +195,8 @@ def _refuse(w: Workload, event: events.Denied, now: float) -> Step:
     is_hubs_trouble = w.resumed and event.reason.label == "unknown"
     if is_hubs_trouble and w.kind == "job":
         return replace(w, phase=Phase.PREPARING, request=None), [Do.ABORT, Do.LEAVE_QUEUE, Do.PREPARE_LATER]
+    if w.kind == "job" and w.phase is Phase.QUEUED and not w.gpus:  # which no queue has seen
+        return _try_again(w, event.reason, event.policy, now)
     return _end(w, Outcome(refusal=event.reason, keeps_place=is_hubs_trouble), now)
 
 
@@ -227,6 +246,12 @@ def _try_again(w: Workload, reason: Reason, policy: Policy, now: float) -> Step:
     w = replace(w, setback=reason, setbacks=w.setbacks + 1, first_setback=w.first_setback or now)
     if is_at_once:
         return replace(w, phase=Phase.ADMITTED), [Do.ABORT, Do.CREATE]
+    if not w.gpus:
+        # A wait for its own home needs no pause, since it is unblocked only once that is free.
+        blocked = replace(
+            w, phase=Phase.BLOCKED, assumption=None, not_before=0 if reason.is_own else now + pause
+        )
+        return blocked, [Do.ABORT, *_release(w)]
     front = w.assignment.type is not None  # GPUs that a hook added were never assigned
     effects = [Do.ABORT, *_release(w), Enqueue(front, now + pause if front else now, reason)]
     return replace(w, phase=Phase.QUEUED, assumption=None, has_waited=w.has_waited or front), effects
@@ -246,6 +271,10 @@ def _stop(w: Workload, event: events.Stop, now: float) -> Step:
 
 def _end(w: Workload, outcome: Outcome, now: float) -> Step:
     stop = w.stop or _cause_of(w, outcome.ending, now)
+    had_attempt = w.phase in (Phase.STARTING, Phase.RUNNING, Phase.SAVING)
+    if had_attempt and (because := retries.cause_for_retry(w, outcome.ending)):
+        lost = replace(w, phase=Phase.REQUEUING, assumption=None, stop=stop, lost_because=because)
+        return lost, [Do.ABORT, *_release(w), Do.REQUEUE]
     effects = [Do.ABORT, Do.LEAVE_QUEUE, *_release(w), Do.CLEAN_UP]
     return replace(w, phase=Phase.STOPPING, assumption=None, stop=stop, outcome=outcome), effects
 
@@ -268,20 +297,22 @@ def _table(*rows: tuple[str, type[events.Event], Callable[[Workload, Any, float]
     return {(Phase(phase), event): do for phases, event, do in rows for phase in phases.split()}
 
 
-_LIVE = "preparing queued admitted starting running withdrawing saving requeuing"
+_LIVE = "preparing blocked queued admitted starting running withdrawing saving requeuing"
 
 # fmt: off
 TRANSITIONS: dict[tuple[Phase, type[events.Event]], Callable[[Workload, Any, float], Step]] = _table(
     ("preparing",                             events.Submitted,   _prepare),
     ("preparing",                             events.Stored,      _wait),
     ("preparing",                             events.Prepared,    _enqueue),
+    ("preparing",                             events.Blocked,     _block),
+    ("blocked",                               events.Unblocked,   _unblock),
     ("queued",                                events.Waiting,     _wait),
     ("queued",                                events.Moved,       _move),
     ("queued admitted starting withdrawing",  events.Changed,     _change),
     ("queued admitted starting",              events.Admitted,    _admit),
-    ("preparing running withdrawing",         events.Admitted,    _decline),
+    ("preparing blocked running withdrawing", events.Admitted,    _decline),
     ("saving requeuing stopping finished",    events.Admitted,    _decline),
-    ("preparing queued",                      events.Denied,      _refuse),
+    ("preparing blocked queued",              events.Denied,      _refuse),
     ("admitted",                              events.Denied,      _deny_admitted),
     ("starting",                              events.Denied,      _deny_starting),
     ("preparing admitted",                    events.CreateSent,  _expect_pod),
@@ -295,6 +326,8 @@ TRANSITIONS: dict[tuple[Phase, type[events.Event]], Callable[[Workload, Any, flo
     ("saving",                                events.Submitted,   _signal_again),
     ("saving",                                events.PodSeen,     _see_saving_pod),
     ("saving",                                events.Vacated,     _vacate),
+    ("requeuing",                             events.Submitted,   _requeue_again),
+    ("requeuing",                             events.PodSeen,     _note_pod),
     ("requeuing",                             events.Requeued,    _requeue),
     ("withdrawing",                           events.Withdrawn,   _after_withdrawal),
     ("withdrawing",                           events.Kept,        _keep_pod),

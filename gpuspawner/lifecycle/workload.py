@@ -16,6 +16,7 @@ Kind = Literal["server", "job"]
 
 class Phase(Enum):
     PREPARING = "preparing"  # the site's hooks run, and its profile and home are found
+    BLOCKED = "blocked"  # a job that may not join the queue yet
     QUEUED = "queued"
     ADMITTED = "admitted"  # it has its assignment, and its pod is being built
     STARTING = "starting"  # its pod has been asked for
@@ -59,6 +60,7 @@ class Workload:
     setback: Reason | None = None  # why the last one failed
     setbacks: int = 0
     first_setback: float | None = None
+    not_before: float = 0  # for a job without GPUs, which has no place in line to back off in
     rejections: tuple[str, ...] = ()  # the nodes that turned its pod away
 
     # Its pod
@@ -72,6 +74,9 @@ class Workload:
 
     # Its end
     requeue: bool = True  # whether a job that is taken back waits again
+    retries: int = 0  # how many more times a job waits again after it is lost
+    saves_at_limit: bool = False  # it is signalled before its time limit, so that limit is retried too
+    lost_because: str | None = None  # while it is being requeued at the cost of a retry
     deadline: Deadline | None = None  # of which its owner has been warned
     stop: Deadline | None = None  # when and why its pod began to go, whoever caused that
     interrupted: bool = False  # the cluster caused it

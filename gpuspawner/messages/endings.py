@@ -1,5 +1,6 @@
 """What a job's owner is told about how it ended, or was taken back."""
 
+from collections import Counter
 from dataclasses import replace
 
 from ..model.cluster import failures
@@ -8,9 +9,11 @@ from ..model.cluster.objects import Notebook
 from ..model.jobs.endings import SUCCEEDED, Ending
 from ..model.reasons import Reason
 from ..model.times import duration_text
+from ..model.wording import listing
 from .reasons import sentence
 
 _AFTER_SIGNAL = (143, 137)  # the codes that SIGTERM and SIGKILL leave
+RESTARTED = ("ContainerStatusUnknown", "Unknown")  # the kubelet's word and the runtime's, after a reboot
 
 
 def not_started(reason: Reason) -> Ending:
@@ -39,8 +42,34 @@ def saving(cause: str, grace: float, requeue: bool) -> str:
     )
 
 
-def requeued(cause: str, attempt: int) -> str:
-    return f"It was taken back because {cause}, and waits for attempt {attempt}."
+def requeued(cause: str, attempt: int, is_retry: bool = False) -> str:
+    """With no `cause`, its owner has asked for the attempt."""
+    why = f"{'stopped' if is_retry else 'taken back'} because {cause}" if cause else "retried"
+    return f"It was {why}, and waits for attempt {attempt}."
+
+
+def losing(cause: str, silent_node: str | None) -> str:
+    if silent_node is None:
+        return f"It was stopped because {cause}, and waits again once its pod has gone."
+    return (
+        f"Its node {silent_node} does not answer, and may still be running it; it waits again once that "
+        "node is back, or an administrator has deleted it or marked it out of service."
+    )
+
+
+def sweep_ending(runs: list[Ending]) -> Ending:
+    """How a sweep ended, from how its runs did."""
+    counts = Counter(run.state for run in runs)
+    if counts.keys() == {"succeeded"}:
+        message = "Its run finished." if len(runs) == 1 else f"All {len(runs)} of its runs finished."
+        return SUCCEEDED.model_copy(update={"message": message})
+    if runs[0].cause in ("not started", "cancelled") and len({(run.cause, run.code) for run in runs}) == 1:
+        return runs[0]
+    told = listing(
+        f"{counts[state]} {state}" for state in ("succeeded", "failed", "cancelled") if counts[state]
+    )
+    message = f"Its runs have ended, with {told}; `gpuspawner jobs retry` runs those that did not succeed."
+    return Ending(cause="failed", message=message, exit_code=1)
 
 
 def ending_before_signal(pod: Notebook) -> Ending | None:
@@ -67,7 +96,7 @@ def ending_of(pod: Notebook, interruption: str | None) -> Ending | None:
         return Ending(cause="out of memory", message=f"It ran out of memory; {advice}.", exit_code=code)
     if code is None or why in ("StartError", "ContainerCannotRun"):
         return not_started(failures.pod_failure(why or reason, pod.failure.message, pod.failure.image))
-    if why == "ContainerStatusUnknown":
+    if why in RESTARTED:
         return removed("node lost")  # its node restarted
     return Ending(
         cause="failed", message=f"Its command exited with code {code}; see its output.", exit_code=code

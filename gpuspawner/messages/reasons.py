@@ -47,7 +47,6 @@ TEMPLATES = {
     "one_share_only": "A server can hold only one share of a shared GPU; ask for 1",
     "request_withdrawn": "That request has been withdrawn; start the server again",
     "no_such_server": "You have no server called {server!r}; name one that you have",
-    "job_needs_gpu": "{profile} has no GPU; choose a profile that has one",
     "job_time_too_long": "{profile} may run for {longest:duration} at most; ask for less time",
     "job_withdrawn": "The job was cancelled while it was being submitted; submit it again",
     "job_too_large": "A job may be at most 32 KiB; put its arguments in a file",
@@ -60,6 +59,13 @@ TEMPLATES = {
     "write that where the value belongs",
     "max_running_needs_each": "Only a sweep has a number of runs to throttle; add --each, or leave out "
     "--max-running",
+    "no_such_dependency": "You have no job or sweep {value:quoted} to wait for; "
+    "`gpuspawner jobs` lists yours",
+    "signal_needs_time": "A signal before the time limit needs a time limit; add --time",
+    "signal_too_early": "A signal {before:duration} before a time limit of {limit:duration} leaves no time "
+    "to run; give a shorter --signal-before, or a longer --time",
+    "nothing_to_retry": "{job} {why}, so there is nothing to retry; `gpuspawner run` submits a new job",
+    "job_still_stopping": "{job} is still stopping; retry it in a moment",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",
@@ -163,6 +169,8 @@ TEMPLATES = {
     "jobs_need_policy": _BAD_POLICY,
     "preemptible_off": "Preemptible jobs are off on this hub; "
     f"leave out --preemptible, or {_ASK} to set preemption.over_limit in its policy",
+    "cpu_jobs_off": "Jobs without a GPU are off on this hub; "
+    f"choose a profile with one, or {_ASK} to set jobs.max_cpu_jobs in its policy",
     "no_allowance": f"Your limit is {{limit:limit}}; {_ASK} for access",
     "no_group_allowance": f"Your group {{group}} has a limit of {{limit:limit}} in total; {_ASK} for access",
     "over_limit": f"{_OWN_LIMIT}; choose less, or {_ASK} for more",
@@ -178,6 +186,10 @@ TEMPLATES = {
     "earlier_jobs_first": "Your limit is {limit:limit}, and your earlier jobs go first; "
     "cancel one, or let it end",
     "earlier_job_retries": "An earlier job of yours is about to be tried again; wait a moment",
+    "waits_for_jobs": "It waits for {jobs:and} to end; cancel it if you no longer need it",
+    "sweep_throttled": "Its sweep has at most {most} run{most:s} under way at a time; let one end",
+    "earlier_runs_first": "The earlier runs of its sweep go first; let them start",
+    "cpu_jobs_limit": "You may run {most} job{most:s} without a GPU at a time; cancel one, or let it end",
     "server_uses_limit": "Your limit is {limit:limit}, and your server leaves too little of it; "
     "stop the server",
     "server_has_gpus": "Your server has the GPUs that this needs{waits}; stop it",
@@ -279,6 +291,8 @@ TEMPLATES = {
     "removed_from_queue": "Your request for GPUs ended, because an administrator took it out of line"
     "{note:note}; start again when you need them",
     "reservation_ended": "Your reservation ended before a GPU came free; start again if you still need one",
+    "dependency_failed": "It was to run after {job}, which {how}; retry that, and then this",
+    "dependency_lost": "It was to run after {job}, which the hub no longer knows; submit it again",
     "too_many_jobs": "You have {most} jobs waiting, the most allowed; let some run first",
     "job_queue_full": "The hub has as many jobs waiting as it allows; try again later",
     # The pod.

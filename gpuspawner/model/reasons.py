@@ -20,9 +20,10 @@ _TABLE = {
     Category("options", 400): """
         options_not_object no_such_profile bad_gpu_count count_not_offered profile_without_gpu no_such_image
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
-        job_needs_gpu job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
+        job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
-        sweep_too_large sweep_key_unused max_running_needs_each
+        sweep_too_large sweep_key_unused max_running_needs_each no_such_dependency
+        signal_needs_time signal_too_early
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
@@ -32,6 +33,7 @@ _TABLE = {
         pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
+        nothing_to_retry job_still_stopping
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
         still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
@@ -40,7 +42,7 @@ _TABLE = {
     Category("access", 403): """
         self_service_off booking_for_others booking_not_yours
         profile_restricted no_gpu_profile account_blocked account_gone jobs_off jobs_need_one_namespace
-        jobs_need_policy preemptible_off""",
+        jobs_need_policy preemptible_off cpu_jobs_off""",
     Category("limit", 403): """
         no_allowance no_group_allowance over_limit over_group_total limit_in_use limit_awaited
         booked_to_limit booked_to_total""",
@@ -51,7 +53,8 @@ _TABLE = {
         others_waiting restored_go_first gpu_taken job_not_placed no_room_near_gpus
         taking_back gpus_reserved node_in_maintenance""",
     Category("turn", retryable=True, is_own=True, keeps_place=True): """
-        jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus""",
+        jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus
+        waits_for_jobs sweep_throttled earlier_runs_first cpu_jobs_limit""",
     Category("own", retryable=True, is_own=True, keeps_place=True): """
         server_uses_limit server_has_gpus waits_for_home waits_for_home_elsewhere wait_never_ends""",
     Category("none", job_retries=True, keeps_place=True): """
@@ -69,7 +72,7 @@ _TABLE = {
         anothers_home namesakes_home folder_unknown shared_folder_missing""",
     Category("queue"): """
         queue_full waited_too_long left_queue removed_from_queue too_many_jobs job_queue_full
-        reservation_ended""",
+        reservation_ended dependency_failed dependency_lost""",
     Category("pod", job_retries=True): """
         quota_in_use cloud_quota image_pull_failed node_rejected no_scheduler""",
     Category("pod"): """

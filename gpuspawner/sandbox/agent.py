@@ -135,9 +135,18 @@ class Agent:
                     out_of_memory = code == 137 and pod["metadata"]["uid"] not in self._graces
                     ended = pod_status.exited(pod, code, last_output if code else "", out_of_memory)
                 except TimeoutError:
+                    await self._allow_grace(pod)
                     ended = pod_status.out_of_time(pod)
         if ended:
             await self._report(pod, ended)
+
+    async def _allow_grace(self, pod: Object) -> None:
+        """A pod that is past its deadline is stopped like any other, and fails only once it has stopped."""
+        if command := self._commands.get(pod["metadata"]["uid"]):
+            command.terminate()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(command.exited(), pod["spec"].get("terminationGracePeriodSeconds", 30))
+            command.kill()
 
     async def _start_program(
         self, pod: Object, address: str, scratch: Path, stack: contextlib.AsyncExitStack

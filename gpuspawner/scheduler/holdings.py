@@ -12,6 +12,7 @@ from ..model.cluster.objects import Key, Pod, slot_of
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
 from .admission.pools import destination
+from .attachments import Attachment
 from .calendar_source import CalendarSource
 from .memory import Memory
 from .request import Assignment, Request
@@ -45,6 +46,7 @@ class Holdings:
         """`conditions` gives the policy in force, and the reason why no GPU can be granted, if any."""
         self._inventory, self._hub, self._conditions, self._clock = inventory, hub, conditions, clock
         self._assumptions: dict[str, Assumption] = {}
+        self._attaching: dict[str, Attachment] = {}  # by job
         self.outposts: set[Outpost] = set()
         self.on_room: Callable[[], None] = lambda: None  # asks for `serve` to be called soon
         self.calendars = CalendarSource(inventory, lambda: conditions()[0], clock)
@@ -91,7 +93,16 @@ class Holdings:
         snapshot = Snapshot(
             policy, self._inventory, not_ready, allocations, calendar=self.calendars.calendar, now=now
         )
+        snapshot.attaching = tuple(self._attaching.values())
         return self._with_assumptions(snapshot, placed)
+
+    def note_attaching(self, job: str, request: Request | None) -> None:
+        """A job without GPUs has no assumption, but may have a home that only one node can mount."""
+        if request and request.home:
+            owner = request.person.owner
+            self._attaching[job] = Attachment(request.home.claim, request.pod, None, owner.server, job)
+        elif self._attaching.pop(job, None):
+            self.on_room()
 
     def _drop_lapsed(self) -> None:
         for lease_id, held in list(self._assumptions.items()):

@@ -45,6 +45,7 @@ class Request:
     affinities: tuple[VolumeAffinity, ...] = ()
     sized: bool = False  # whether `spec` already has its GPUs, CPU and memory
     only: GpuType | None = None
+    type_slug: str | None = None  # that a sweep stays on, which unlike `only` outlasts a change of driver
     home: SoleHome | None = None
     job: str | None = None  # its id; None for a server
     job_time: float | None = None
@@ -52,6 +53,10 @@ class Request:
     preemptible: bool = False  # a job that may pass its owner's limit, and is the first to go
     replaces: str | None = None  # for a switch: the id of the running server's lease, or "" if it has none
     requeued_at: float = 0  # when a job last came back to the queue after being preempted
+
+    def takes(self, gpu: GpuType) -> bool:
+        """Of the types that its profile matches."""
+        return self.only in (None, gpu) and self.type_slug in (None, gpu.slug)
 
     @property
     def home_affinity(self) -> VolumeAffinity | None:

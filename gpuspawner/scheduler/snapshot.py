@@ -162,6 +162,7 @@ class Snapshot:
     waiting: Sequence[Lease] = ()  # the least that waiters will hold, which counts towards their own limits
     calendar: Calendar = NO_CALENDAR
     now: float = 0
+    attaching: Sequence[Attachment] = ()  # of jobs without GPUs, until the watch shows their pods
     # Caches. One is emptied whenever an allocation comes or goes, and the other only for a promised one.
     derived: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_promises: dict[str, Any] = field(default_factory=dict, init=False)
@@ -296,8 +297,9 @@ class Snapshot:
         if request.home is None:
             return request
         claim = request.home.claim
-        coming = self.allocations.by("claim", claim)
+        coming = [one.attachment for one in self.allocations.by("claim", claim) if one.attachment]
+        coming += [one for one in self.attaching if one.claim == claim]
         if not (coming or request.affinities or claim in self.inventory.mounting):
             return request
-        others = [*attachments(self.inventory, claim), *(one.attachment for one in coming if one.attachment)]
+        others = [*attachments(self.inventory, claim), *coming]
         return following(request, [other for other in others if not (servers_only and other.job)])

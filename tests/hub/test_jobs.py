@@ -296,7 +296,14 @@ def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster
     [
         ("ivy", {"profile": "a100", "gpus": 2}, "over_limit"),
         ("ivy", {"profile": "staff"}, "profile_restricted"),
-        ("ivy", {"profile": "cpu"}, "job_needs_gpu"),
+        ("ivy", {"after": ["nothing"]}, "no_such_dependency"),
+        ("ivy", {"profile": "t4", "signal_before": "1m"}, "signal_needs_time"),
+        ("ivy", {"profile": "a100", "signal_before": "8h"}, "signal_too_early"),
+        (
+            "ivy",
+            {"profile": "staff", "command": ["echo", "{n}"], "each": {"n": [1, 2]}},
+            "profile_restricted",
+        ),
         ("ivy", {"profile": "a100", "time": "9h"}, "job_time_too_long"),
         ("ivy", {"profile": "t4", "image": "evil:1"}, "no_such_image"),
         ("ivy", {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "job_env_forbidden"),

@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from operator import is_not
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tornado.web import HTTPError
 
@@ -24,7 +24,7 @@ from ...lifecycle.workload import Outcome, Phase, Workload
 from ...messages.endings import not_started, read_with, removed
 from ...model.annotations import Owner
 from ...model.cluster import failures
-from ...model.cluster.interruptions import is_stranded
+from ...model.cluster.interruptions import is_silent, is_stranded
 from ...model.jobs.endings import SUCCEEDED, Ending
 from ...model.jobs.orders import Order
 from ...model.jobs.records import OUTPUT_BYTES, JobRecord, TakeBack
@@ -44,6 +44,20 @@ _POD_SECONDS = 30  # for the Job controller to make the pod
 _CANCEL_SECONDS = 30  # Kubernetes's usual grace, to which a cancel cuts that of a job that is saving
 
 
+async def store_new(
+    config_map: Json, objects: JobObjects, tasks: Supervisor, remove: Callable[[], Coroutine[Any, Any, None]]
+) -> str:
+    """Create the record of a job or sweep whose owner waits for the answer. Returns its uid, or refuses."""
+    try:
+        return await objects.add_record(config_map)
+    except (ApiError, *NETWORK_ERRORS) as error:
+        if isinstance(error, ApiError) and not objects.api.is_outage(error):
+            raise Refused(failures.rejection("job", error.message)) from None
+        # It may have arrived, and would then be run after the next restart.
+        tasks.start(f"forget {config_map['metadata']['name']}", remove())
+        raise Refused(Reason("cluster_unreachable")) from None
+
+
 class Job(Driver):
     """A new job has an `order`. One that is restored has `stored_as`, the uid of its ConfigMap."""
 
@@ -61,9 +75,11 @@ class Job(Driver):
         workload = Workload(
             record.id,
             "job",
-            record.submitted,
+            time.time() if record.awaited else record.queued_at or record.submitted,
             Phase.FINISHED if record.ending else Phase.PREPARING,
             requeue=record.requeue,
+            retries=record.retries - record.retries_used,
+            saves_at_limit=record.signal_before is not None,
             pinned=record.pinned,
             resumed=order is None,
             has_waited=order is None,
@@ -72,6 +88,8 @@ class Job(Driver):
         if (back := record.taken_back) and not record.ending:
             stop = Deadline(back.at, back.reason, back.cause, grace=back.grace)
             workload = replace(workload, phase=Phase.SAVING, has_run=True, deadline=stop, stop=stop)
+            if back.is_retry:
+                workload = replace(workload, phase=Phase.REQUEUING, deadline=None, lost_because=back.cause)
         super().__init__(workload, f"The job {record.id} of {owner.user}", admission, tasks)
         self.record, self.owner, self.objects, self.stored_as = record, owner, objects, stored_as
         self._client, self._order = client, order
@@ -80,12 +98,20 @@ class Job(Driver):
         self.follower: Follower | None = None
         self.has_job_object = False
         self.output = Output(objects, lambda: self.record, self._pod_with_log)
+        self.may_go_on: Callable[[Job], bool] = lambda job: True  # whether it is not blocked
+        self.awaited = record.awaited  # ahead of the record, while that is being stored
+        self.blocker: Reason | None = None
+        self.has_turn = False  # it has been let through, and counts among its owner's jobs without GPUs
+        self.tidying = asyncio.Lock()  # once it has ended, so that it is not retried and forgotten at once
+        self.listeners.append(self._note_attaching)
 
     @property
     def state(self) -> str:
         if ending := self.record.ending:
-            return ending.cause if ending.cause in ("succeeded", "cancelled") else "failed"
-        if self.workload.phase is Phase.REQUEUING and not self.record.taken_back:
+            return ending.state
+        if self.workload.phase is Phase.REQUEUING and (
+            self.workload.lost_because or not self.record.taken_back
+        ):
             return "waiting"
         if self.workload.has_run:
             return "running"
@@ -100,6 +126,32 @@ class Job(Driver):
             return False
         return self.admission.allocator.terms_of(lease).borrowed is not None
 
+    @property
+    def has_pod(self) -> bool:
+        return bool(self.workload.pod and not self.workload.pod_is_gone)
+
+    @property
+    def silent_node(self) -> str | None:
+        """The node that may still be running its attempt, although nobody can see that."""
+        pod = self.workload.pod
+        node = (pod.node if pod.requests else None) if pod else self.record.node
+        return node if is_silent(node, self.admission.inventory) else None
+
+    def submit(self) -> None:
+        self.handle(events.Submitted())
+
+    async def until_ended(self, seconds: float | None) -> None:
+        await self.until(lambda workload: workload.phase is Phase.FINISHED, seconds)
+
+    def await_only(self, ids: list[str]) -> None:
+        if ids != self.awaited:
+            self.awaited = ids
+            self._write({"awaited": ids, "queued_at": time.time()})
+
+    def _note_attaching(self, before: Workload, after: Workload) -> None:
+        is_coming = after.phase in (Phase.ADMITTED, Phase.STARTING) and not (after.pod or after.assumption)
+        self.admission.allocator.note_attaching(after.id, after.request if is_coming else None)
+
     def cancel(self, message: str) -> None:
         self._end(Ending(cause="cancelled", message=message))
 
@@ -110,25 +162,29 @@ class Job(Driver):
         what = f"go on with the job {self.record.id}"
         return await retry(self.objects.api, request, what, self.log, until_it_works=until_it_works)
 
-    async def prepare(self) -> Request:
+    async def prepare(self) -> Request | None:
         order = None if self.stored_as else self._order
+        if order or self.may_go_on(self):
+            request = await self.find_request(order)
+            if order:
+                await self._store()
+            if self.may_go_on(self):
+                return request
+        self._builder = None
+        return None
+
+    async def find_request(self, order: Order | None) -> Request:
+        """Run the hooks. A new `order` is checked too, and its record completed. Raises Refused."""
         self._builder = await spawning.run_hooks(self.record, self.owner, self, self._client, bool(order))
         request = await self._builder.prepare()
         if order:
             spawning.check_order(order, request, self.admission)
-            self.record.units = request.count
-            await self._store()
+        self.record.units = request.count
         return request
 
     async def _store(self) -> None:
-        try:
-            self.stored_as = await self.objects.add_record(self.record.config_map(self.owner))
-        except (ApiError, *NETWORK_ERRORS) as error:
-            if isinstance(error, ApiError) and not self.objects.api.is_outage(error):
-                raise Refused(failures.rejection("job", error.message)) from None
-            # It may have arrived, and would then be run after the next restart.
-            self.tasks.start(f"forget the job {self.record.id}", self.remove_record())
-            raise Refused(Reason("cluster_unreachable")) from None
+        config_map = self.record.config_map(self.owner)
+        self.stored_as = await store_new(config_map, self.objects, self.tasks, self.remove_record)
         self.handle(events.Stored())
 
     async def remove_record(self) -> None:
@@ -163,6 +219,8 @@ class Job(Driver):
 
     async def create(self) -> None:
         assert self._builder and self.stored_as
+        if self.record.sweep and self.record.type_slug is None:
+            await self._fix_type(self._builder)
         await self._builder.refresh()
         try:
             pod = await self._insist(partial(spawning.manifest, self._builder), until_it_works=False)
@@ -175,6 +233,14 @@ class Job(Driver):
             self.handle(events.NoPodComing())
             raise Refused(failures.rejection("job", error.message)) from None
         self.handle(events.Created())
+
+    async def _fix_type(self, builder: PodBuilder) -> None:
+        """A sweep's first grant is stored before its pod is made, and the other runs follow it."""
+        granted = self.workload.assignment
+        slug = granted.type.slug if granted.type and (granted.node or granted.pool) else ""
+        await self._write({"type_slug": slug})
+        builder.spawner.job = self.record
+        self.handle(events.Changed(replace(builder.request, type_slug=slug or None)))
 
     async def _add_job(self, manifest: Json) -> None:
         if not self.workload.is_ending:  # or it was cancelled during an outage, and has given its GPUs back
@@ -258,13 +324,64 @@ class Job(Driver):
             await self.until(partial(is_not, workload), _TICK_SECONDS)
 
     async def requeue(self) -> events.Event:
+        if because := self.workload.lost_because:
+            await self._give_up_attempt(because)
         if back := self.record.taken_back:
-            await self._insist(partial(self.objects.remove_job, self.record.id))
-            while await self._insist(partial(self.objects.job, self.record.id)):  # a finalizer holds it
-                await asyncio.sleep(_TICK_SECONDS)
-            self.has_job_object = False
+            await self._remove_job()
             await self._write(self.record.next_attempt(back.cause, self.output.kept, time.time()))
         return events.Requeued()
+
+    async def _give_up_attempt(self, because: str) -> None:
+        """Returns once nothing of an attempt that was lost, or ran out of time, can still be running."""
+        await self._until_created()
+        self.follower, stop, back = None, self.workload.stop, self.record.taken_back
+        if not (back and back.is_retry):
+            self.log.info("%s is retried, because %s", self.name, because)
+            back = TakeBack(
+                pod_uid=self.workload.pod_uid or "",
+                at=time.time(),
+                reason=stop.reason if stop else "job: time limit",
+                cause=because,
+                grace=0,
+                output=await self.output.so_far(),
+                is_retry=True,
+            )
+            await self._write({"taken_back": back})
+        await self._insist(partial(self.objects.remove_job, self.record.id))
+        view = self.admission.view
+        while view.not_ready or self.has_pod or self.silent_node:
+            workload = self.workload
+            if (
+                workload.pod_key
+                and workload.pod
+                and self.has_pod
+                and not (view.not_ready or self.silent_node)
+            ):
+                grace = 0 if is_stranded(workload.pod, view.inventory) else None
+                await self._insist(partial(self.objects.remove_pod, workload.pod_key[1], grace))
+            await self.until(partial(is_not, workload), _TICK_SECONDS)
+
+    async def _remove_job(self) -> None:
+        await self._insist(partial(self.objects.remove_job, self.record.id))
+        while await self._insist(partial(self.objects.job, self.record.id)):  # a finalizer holds it
+            await asyncio.sleep(_TICK_SECONDS)
+        self.has_job_object = False
+
+    async def make_way(self, seconds: float) -> bool:
+        """Remove what is left of a job that has ended. False if its pod is still there after `seconds`."""
+        if self.has_job_object or self.has_pod:
+            await self.clear_away()
+            await self.until(lambda workload: not self.has_pod, seconds)
+        if not self.has_pod:
+            await self._remove_job()
+        return not self.has_pod
+
+    async def store_retry(self) -> JobRecord:
+        """Returns the record of its next attempt, for a new driver to take over."""
+        record = self.record.model_copy(update=self.record.retried(time.time()))
+        async with self._saving:
+            await self._insist(partial(self.objects.update_record, record.id, record.data()))
+        return record
 
     async def clean_up(self) -> None:
         if self.stored_as is None:  # it was refused at submission, and nothing of it is kept
@@ -302,12 +419,13 @@ class Job(Driver):
         if workload.pod_key and workload.pod and not workload.pod_is_gone:
             # No kubelet is left to confirm that a stranded pod has ended.
             at_once = not view.not_ready and is_stranded(workload.pod, view.inventory)
-            grace = 0 if at_once else _CANCEL_SECONDS if self.record.taken_back else None
+            has_long_grace = self.record.taken_back or self.record.signal_before
+            grace = 0 if at_once else _CANCEL_SECONDS if has_long_grace else None
             await self._insist(partial(self.objects.remove_pod, workload.pod_key[1], grace))
         self.has_job_object = False
 
     def _pod_with_log(self) -> str | None:
         key, pod = self.workload.pod_key, self.workload.pod
-        if pod and not pod.requests and self.workload.is_taken_back:
+        if pod and not pod.requests and self.workload.is_taken_back and self.record.taken_back:
             return None  # its kubelet is removing the log
         return key[1] if key and pod and pod.node and not self.workload.pod_is_gone else None

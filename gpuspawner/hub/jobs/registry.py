@@ -1,12 +1,14 @@
-"""All of a hub's jobs: taken in, restored after a restart, and forgotten in the end."""
+"""All of a hub's jobs and sweeps: taken in, restored after a restart, and forgotten in the end."""
 
 import asyncio
 import secrets
 import shlex
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from weakref import WeakValueDictionary
 
 from jupyterhub import orm
 from jupyterhub.app import JupyterHub
@@ -21,12 +23,15 @@ from ...controller.workloads import Workloads
 from ...kube.api import Api, ApiError
 from ...kube.jobs import JobObjects
 from ...kube.retries import retry
+from ...kube.sweeps import SweepObjects
 from ...lifecycle import events
 from ...lifecycle.workload import Phase, Workload
 from ...messages.reasons import sentence
 from ...model.annotations import Owner
+from ...model.jobs.blocking import label
 from ...model.jobs.orders import Order
 from ...model.jobs.records import JobRecord, read_record
+from ...model.jobs.sweeps import SweepRecord, number_of, read_sweep
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ..accounts import holder_of, owner_of
@@ -34,15 +39,25 @@ from ..compat import until_the_hub_is_up
 from ..delivery.supply import ClientSupply
 from .activity import JobActivity
 from .driver import Job
+from .gates import Gates
+from .sources import with_source
+from .sweep import Entry, Sweep
 
 _POD_KEPT_SECONDS = 600  # a finished pod has the whole log, but keeps its home from being deleted
-_MOST_ENDED = 200  # for each user
+# How many of each user's ended ones are kept. A run's outcome outlasts its record, which has its output.
+_MOST_ENDED = {"job": 200, "sweep": 50, "run": 100, "unsuccessful run": 100}
+_STOPPING_SECONDS = 10  # that a retry waits for the last attempt's pod
 _LONGEST_PAUSE = 60  # of the queue, while jobs are restored
 _LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
 
 
 def _is_restored(w: Workload) -> bool:
-    return bool(w.request or w.pod or (w.bound_at and not w.is_taken_back) or w.is_ending)
+    is_held_back = w.phase is Phase.BLOCKED or w.lost_because
+    return bool(w.request or w.pod or (w.bound_at and not w.is_taken_back) or w.is_ending or is_held_back)
+
+
+def _is_stored(entry: Job | Sweep) -> bool:
+    return entry.is_stored if isinstance(entry, Sweep) else entry.stored_as is not None
 
 
 class Jobs:
@@ -60,8 +75,11 @@ class Jobs:
         """`interval` is the time between rounds of housekeeping."""
         self._admission, self._workloads, self._client = admission, workloads, client
         self._notices, self._metrics, self._tasks, self._interval = notices, metrics, tasks, interval
-        self._objects, self._log = JobObjects(api, admission.hub.namespace or ""), tasks.log
+        self.objects, self._log = JobObjects(api, admission.hub.namespace or ""), tasks.log
         self._jobs: dict[str, Job] = {}
+        self._sweeps: dict[str, Sweep] = {}
+        self._gates = Gates(admission, lambda job_id: entry.record if (entry := self.find(job_id)) else None)
+        self._requests: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._loaded = asyncio.Event()
         self._activity: JobActivity | None = None
         self._problem: Reason | None = None
@@ -71,6 +89,7 @@ class Jobs:
         asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self._let_queue_go_on)
         self._tasks.keep_running("restore the jobs", self._restore)
         self._tasks.keep_running("clear ended jobs away", self._keep_tidy)
+        self._tasks.keep_running("let blocked jobs go on", self._gates.keep_reviewing)
         self._tasks.keep_running("report the activity of jobs", self._report_activity)
 
     @property
@@ -79,11 +98,41 @@ class Jobs:
         return sentence(self._problem) if self._problem else None
 
     def stored(self) -> list[Job]:
-        """Oldest first."""
+        """Oldest first, with those runs of sweeps that are jobs just now."""
         return [job for job in self._jobs.values() if job.stored_as]
 
-    def find(self, job_id: str) -> Job | None:
-        return job if (job := self._jobs.get(job_id)) and job.stored_as else None
+    def listed(self) -> list[Job | Sweep]:
+        """Oldest first. A sweep stands for its runs."""
+        return sorted(filter(_is_stored, self._entries()), key=lambda entry: entry.record.submitted)
+
+    def _entries(self) -> Iterator[Job | Sweep]:
+        """Those that are still being submitted too."""
+        yield from (job for job in self._jobs.values() if job.record.sweep not in self._sweeps)
+        yield from self._sweeps.values()
+
+    def _of(self, owner: Owner) -> list[Job | Sweep]:
+        mine = (entry for entry in self._entries() if owner.is_account(entry.owner) and _is_stored(entry))
+        return sorted(mine, key=lambda entry: entry.record.submitted)
+
+    def find(self, job_id: str) -> Entry | None:
+        sweep = self._sweeps.get(job_id.partition("-")[0])
+        if sweep and sweep.is_stored and (number := number_of(job_id)):
+            return sweep.run(number) if number <= sweep.total else None
+        entry = self._jobs.get(job_id) or self._sweeps.get(job_id)
+        return entry if entry and _is_stored(entry) else None
+
+    def find_own(self, user: User, id_or_name: str) -> Entry | None:
+        """A name stands for the user's newest job or sweep that has it."""
+        return self._finder(owner_of(user, self._admission.hub))(id_or_name)
+
+    def _finder(self, owner: Owner) -> Callable[[str], Entry | None]:
+        by_name = cache(lambda: {entry.record.name: entry for entry in self._of(owner)})
+
+        def find(id_or_name: str) -> Entry | None:
+            entry = self.find(id_or_name.lower())
+            return entry if entry and owner.is_account(entry.owner) else by_name().get(id_or_name)
+
+        return find
 
     async def ready(self) -> None:
         """Raises Refused unless every job is known."""
@@ -97,62 +146,172 @@ class Jobs:
         if not self._loaded.is_set():
             raise Refused(self._problem or Reason("reading_jobs"))
 
-    async def submit(self, user: User, order: Order) -> Job:
+    async def submit(self, user: User, order: Order) -> Job | Sweep:
         """Raises Refused, or what a hook raised."""
         await self.ready()
-        if not self._admission.jobs_are_on:
-            raise Refused(Reason("jobs_off"))
         owner = owner_of(user, self._admission.hub, order.server or "")
+        if order.request_id is None:
+            return await self._submit(user, owner, order)
+        async with self._requests.setdefault((str(owner.account), order.request_id), asyncio.Lock()):
+            earlier = (entry for entry in self._of(owner) if entry.record.request_id == order.request_id)
+            return next(earlier, None) or await self._submit(user, owner, order)
+
+    async def _submit(self, user: User, owner: Owner, order: Order) -> Job | Sweep:
         self._check_room(owner)
-        while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in self._jobs:
+        after, after_any = self._ids(owner, order.after), self._ids(owner, order.after_any)
+        order = await with_source(order, user)
+        while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in {*self._jobs, *self._sweeps}:
             pass
-        fields = ("command", "cwd", "env", "source", "options", "time_limit", "preemptible", "requeue")
+        fields: tuple[str, ...] = (
+            "command",
+            "cwd",
+            "env",
+            "source",
+            "options",
+            "time_limit",
+            "preemptible",
+            "requeue",
+        )
+        fields += ("name", "request_id", "retries", "signal_before")
         asked = {name: getattr(order, name) for name in fields}
-        job = self._add(JobRecord(id=job_id, submitted=time.time(), **asked), owner, order=order)
-        job.handle(events.Submitted())
+        asked |= {"after": after, "after_any": after_any, "awaited": list(dict.fromkeys(after + after_any))}
+        record = JobRecord(id=job_id, submitted=time.time(), **asked)
+        entry = await (self._submit_sweep if order.each else self._submit_job)(record, owner, order)
+        self._note_activity()
+        self._log.info("%r submitted the %s %s", user.name, "sweep" if order.each else "job", job_id)
+        return entry
+
+    def _ids(self, owner: Owner, ids_or_names: list[str]) -> list[str]:
+        ids, find = [], self._finder(owner)
+        for wanted in ids_or_names:
+            if (entry := find(wanted)) is None:
+                raise Refused(Reason("no_such_dependency", value=wanted))
+            ids.append(entry.record.id)
+        return list(dict.fromkeys(ids))
+
+    async def _submit_job(self, record: JobRecord, owner: Owner, order: Order) -> Job | Sweep:
+        self._check_room(owner)
+        job = self.add(record, owner, order=order)
+        job.submit()
         await job.until(lambda workload: job.stored_as or workload.outcome)
         if not job.stored_as and (outcome := job.workload.outcome):
             raise outcome.error or Refused(outcome.refusal or Reason("job_withdrawn"))
-        self._note_activity()
-        self._log.info("%r submitted the job %s", user.name, job_id)
         return job
 
-    def _add(
-        self, record: JobRecord, owner: Owner, order: Order | None = None, uid: str | None = None
+    async def _submit_sweep(self, record: JobRecord, owner: Owner, order: Order) -> Job | Sweep:
+        """Its runs differ only in their commands, so one job that is never started is checked for all."""
+        trial = Job(record, owner, self._admission, self._tasks, self.objects, self._client, order)
+        await trial.find_request(order)
+        self._check_room(owner)
+        stored = SweepRecord(job=trial.record, each=order.each, max_running=order.max_running)
+        self._sweeps[record.id] = sweep = Sweep(stored, owner, {}, self, self._tasks)
+        try:
+            await sweep.store()
+        except BaseException:
+            del self._sweeps[record.id]
+            raise
+        return sweep
+
+    def add(
+        self, record: JobRecord, owner: Owner, *, order: Order | None = None, uid: str | None = None
     ) -> Job:
-        job = Job(record, owner, self._admission, self._tasks, self._objects, self._client, order, uid)
-        job.listeners.append(partial(self._note_end, job))
+        job = Job(record, owner, self._admission, self._tasks, self.objects, self._client, order, uid)
+        job.may_go_on = self._gates.may_go_on
+        job.listeners += [partial(self._note_end, job), lambda before, after: self._gates.note(job)]
         self._workloads.add(job)
         self._jobs[record.id] = job
+        self._gates.note(job)
         return job
 
-    def _forget(self, job: Job) -> None:
+    def forget(self, job: Job) -> None:
         del self._jobs[job.record.id], self._workloads.jobs[job.record.id]
 
-    def _check_room(self, owner: Owner) -> None:
+    def why_not_yet(self, sweep: Sweep) -> Reason | None:
+        return self._gates.why_not_yet(sweep)
+
+    def _check_room(self, owner: Owner, but: Entry | None = None) -> None:
+        """A sweep that has not ended counts as one waiting job."""
+        if not self._admission.jobs_are_on:
+            raise Refused(Reason("jobs_off"))
         caps = self._admission.policy.jobs
-        waiting = [job for job in self._jobs.values() if job.state == "waiting"]
-        if sum(owner.is_account(job.owner) for job in waiting) >= caps.max_queued:
+        waiting = [
+            entry
+            for entry in self._entries()
+            if entry is not but
+            and not entry.record.ending
+            and (isinstance(entry, Sweep) or entry.state == "waiting")
+        ]
+        if sum(owner.is_account(entry.owner) for entry in waiting) >= caps.max_queued:
             raise Refused(Reason("too_many_jobs", most=caps.max_queued))
         if len(waiting) >= caps.max_queued_total:
             raise Refused(Reason("job_queue_full"))
 
+    def retry(self, entry: Entry) -> "asyncio.Task[Reason | None]":
+        """Run what did not succeed again, under the same id. The task gives the reason if it cannot."""
+        return self._tasks.start(f"retry the job {entry.record.id}", self._retry(entry))
+
+    async def _retry(self, entry: Entry) -> Reason | None:
+        sweep = entry if isinstance(entry, Sweep) else self._sweeps.get(entry.record.sweep or "")
+        try:
+            self._check_retry(entry, sweep)
+            if sweep:
+                await sweep.retry(number_of(entry.record.id))
+            elif isinstance(entry, Job):
+                await self._retry_job(entry)
+        except Refused as refused:
+            return refused.reason
+        self._note_activity()
+        return None
+
+    def _check_retry(self, entry: Entry, sweep: Sweep | None) -> None:
+        what = f"The {'sweep' if entry is sweep else 'job'} {label(entry.record)}"
+        has_failed = (
+            sweep.unsuccessful() if sweep and entry is sweep else entry.state in ("failed", "cancelled")
+        )
+        if not has_failed:
+            why = "has succeeded" if entry.record.ending else "has not ended"
+            raise Refused(Reason("nothing_to_retry", job=what, why=why))
+        if sweep and sweep.stored.cancelled and not sweep.record.ending:
+            raise Refused(Reason("job_still_stopping", job=what))
+        self._check_room(entry.owner, but=sweep)
+        if (cause := self._gates.dependencies((sweep or entry).record)) and not cause.retryable:
+            raise Refused(cause)
+
+    async def _retry_job(self, job: Job) -> None:
+        async with job.tidying:
+            if self._jobs.get(job.record.id) is not job:  # another request has retried it
+                return
+            await job.until_ended(_STOPPING_SECONDS)
+            if job.workload.phase is not Phase.FINISHED or not await job.make_way(_STOPPING_SECONDS):
+                raise Refused(Reason("job_still_stopping", job=f"The job {label(job.record)}"))
+            self.add(await job.store_retry(), job.owner, uid=job.stored_as).submit()
+
     async def abandon(self, user: User, server: str) -> None:
         """The server is being deleted; the default one goes only with its user."""
-        owner = owner_of(user, self._admission.hub)
-        jobs = [job for job in self.stored() if owner.is_account(job.owner)]
-        if server:  # a running job outlasts its named server
-            jobs = [
-                job
-                for job in jobs
-                if job.owner.server == server and (job.record.ending or not job.record.started)
-            ]
+        owner, message = (
+            owner_of(user, self._admission.hub),
+            "It was cancelled, because its server was deleted.",
+        )
+
+        def is_affected(entry: Job | Sweep) -> bool:
+            return owner.is_account(entry.owner) and server in ("", entry.owner.server)
+
+        sweeps = [sweep for sweep in self._sweeps.values() if sweep.is_stored and is_affected(sweep)]
+        # A running job outlasts its named server.
+        cancelling = [sweep.cancel(message, running_too=not server) for sweep in sweeps]
+        if cancelling:
+            await asyncio.wait(cancelling, timeout=10)
+        jobs = [
+            job
+            for job in self.stored()
+            if is_affected(job) and (not server or job.record.ending or not job.record.started)
+        ]
         for job in jobs:
-            job.cancel("It was cancelled, because its server was deleted.")
+            job.cancel(message)
         with suppress(TimeoutError):
             async with asyncio.timeout(45):
                 for job in jobs:
-                    await job.until(lambda workload: workload.phase is Phase.FINISHED)
+                    await job.until_ended(None)
                     if job.has_job_object:
                         await job.clear_away()
                     # A home is not deleted while a pod names it.
@@ -162,17 +321,28 @@ class Jobs:
         if after.phase is not Phase.FINISHED or before.phase is Phase.FINISHED:
             return
         if (ending := job.record.ending) is None:
-            self._forget(job)
+            self.forget(job)
             return
         if after.outcome and after.outcome.refusal:
             self._metrics.refused(after.outcome.refusal)
-        user, record = holder_of(JupyterHub.instance().db, job.owner), job.record
-        # A sweep that goes well sends one notice, at its end.
-        others = (x for x in self.stored() if job.owner.is_account(x.owner) and not x.record.ending)
-        if user and ending.cause != "cancelled" and not (ending.cause == "succeeded" and any(others)):
-            where = f"\nIts output is in {record.log}." if record.started or record.attempt > 1 else ""
+        record = job.record
+        # Jobs that go well send one notice, after the last.
+        is_last = ending.cause != "succeeded" or all(other.record.ending for other in self._of(job.owner))
+        if is_last and not record.sweep:
+            has_log = record.started or record.attempt > 1
+            self._tell(job, "job", f"\nIts output is in {record.log}." if has_log else "")
+
+    def note_sweep(self, sweep: Sweep, has_ended: bool) -> None:
+        self._gates.note(sweep)
+        if has_ended:
+            where = f"\nIts output is in ~/gpu-jobs/{sweep.record.id}-*.log." if sweep.record.started else ""
+            self._tell(sweep, "sweep", where)
+
+    def _tell(self, entry: Job | Sweep, kind: str, where: str) -> None:
+        user, record = holder_of(JupyterHub.instance().db, entry.owner), entry.record
+        if user and (ending := record.ending) and ending.cause != "cancelled":
             body = f"{shlex.join(record.command)[:200]}\n{ending.message}{where}"
-            self._notices.send(user.name, f"Your job {record.id}: {ending.cause}", body)
+            self._notices.send(user.name, f"Your {kind} {label(record)}: {ending.cause}", body)
 
     async def _report_activity(self) -> None:
         self._activity = JobActivity((await until_the_hub_is_up()).db)
@@ -192,7 +362,7 @@ class Jobs:
             self._log.exception("The activity of jobs could not be saved")
 
     def _servers_with_jobs(self, db: Session) -> list[orm.Spawner]:
-        owners = {job.owner for job in self._jobs.values() if not job.record.ending}
+        owners = {entry.owner for entry in self._entries() if not entry.record.ending}
         users = ((holder_of(db, owner), owner.server) for owner in owners)
         # A running job outlasts its named server.
         rows = (user.orm_spawners.get(server) or user.orm_spawners.get("") for user, server in users if user)
@@ -212,7 +382,7 @@ class Jobs:
                 await self._admission.view.settled(None)
                 await until_the_hub_is_up()
                 try:
-                    stored = await retry(self._objects.api, self._read, "read the jobs", self._log)
+                    stored = await retry(self.objects.api, self._read, "read the jobs", self._log)
                 except ApiError as error:
                     self._problem = Reason("jobs_lack_rights")
                     warn_once(self._log, f"Jobs are on, but the hub lacks their rights: {error.message}")
@@ -221,23 +391,36 @@ class Jobs:
             self._let_queue_go_on()
             await asyncio.sleep(2 if self._problem else 0.5)
 
-    async def _read(self) -> tuple[list[Json], set[str]]:
-        return [found async for found in self._objects.records()], await self._objects.ids_of_jobs()
+    async def _read(self) -> tuple[list[Json], set[str], list[Sweep]]:
+        sweeps = []
+        async for config_map in SweepObjects(self.objects).records():
+            try:
+                sweeps.append(Sweep(*read_sweep(config_map), self, self._tasks))
+            except ValueError as error:
+                self._log.warning("Ignoring the sweep %s: %s", config_map["metadata"]["name"], error)
+            await asyncio.sleep(0)
+        return [found async for found in self.objects.records()], await self.objects.ids_of_jobs(), sweeps
 
-    async def _replay(self, config_maps: list[Json], with_job_object: set[str]) -> None:
+    async def _replay(self, config_maps: list[Json], with_job_object: set[str], sweeps: list[Sweep]) -> None:
         """Returns once each is back in line, or has a pod that counts against its owner's limit."""
         found = []
-        for config_map in config_maps:
+        for count, config_map in enumerate(config_maps, 1):
+            if count % 100 == 0:
+                await asyncio.sleep(0)
             try:
                 found.append((*read_record(config_map), config_map["metadata"]["uid"]))
             except ValueError as error:
                 self._log.warning("Ignoring the job %s: %s", config_map["metadata"]["name"], error)
-        found.sort(key=lambda each: each[0].submitted)
+        found.sort(key=lambda each: (each[0].submitted, number_of(each[0].id) or 0))
         jobs = [
-            self._add(record, owner, uid=uid)
+            self.add(record, owner, uid=uid)
             for record, owner, uid in found
             if self._admission.hub.made(owner)
         ]
+        for sweep in sorted(sweeps, key=lambda sweep: sweep.record.submitted):
+            if self._admission.hub.made(sweep.owner):
+                self._sweeps[sweep.record.id], sweep.is_stored = sweep, True
+                self._gates.note(sweep)
         ran = sorted(
             (job.record.ended or job.record.requeued_at, job.owner.user)
             for job in jobs
@@ -245,6 +428,8 @@ class Jobs:
         )
         self._admission.allocator.last_job_at |= {user: ended for ended, user in ran}
         for job in jobs:
+            if its_sweep := self._sweeps.get(job.record.sweep or ""):
+                its_sweep.adopt(job)
             job.has_job_object = job.record.id in with_job_object
             if job.has_job_object or job.record.started:
                 job.handle(events.CreateSent())
@@ -253,8 +438,9 @@ class Jobs:
         self._workloads.replay()
         self._problem = None
         self._loaded.set()
+        self._gates.is_open = True
         for job in jobs:
-            job.handle(events.Submitted())
+            job.submit()
             await asyncio.sleep(0)
         for job in jobs:
             await job.until(_is_restored, _LONGEST_PAUSE)
@@ -262,13 +448,48 @@ class Jobs:
     async def _keep_tidy(self) -> None:
         while True:
             await asyncio.sleep(5 * self._interval)
-            now, newer = time.time(), Counter[str]()
-            for job in reversed([job for job in self.stored() if job.workload.phase is Phase.FINISHED]):
-                age = now - (job.record.ended or now)
-                newer[job.owner.user] += 1
-                expired = age > self._admission.policy.jobs.keep or newer[job.owner.user] > _MOST_ENDED
-                if job.workload.has_live_pod or (job.has_job_object and (expired or age > _POD_KEPT_SECONDS)):
+            await self._tidy()
+
+    async def _tidy(self) -> None:
+        now, expired = time.time(), self._expired()
+        runs: dict[Sweep, list[Job]] = defaultdict(list)
+        for job in [job for job in self.stored() if job.workload.phase is Phase.FINISHED]:
+            sweep = self._sweeps.get(job.record.sweep or "")
+            has_expired = job in expired or sweep in expired
+            async with job.tidying:
+                if self._jobs.get(job.record.id) is not job:
+                    continue
+                is_old = has_expired or now - (job.record.ended or now) > _POD_KEPT_SECONDS
+                if job.workload.has_live_pod or (job.has_job_object and is_old):
                     await job.clear_away()
-                if expired:
+                if has_expired and sweep:
+                    runs[sweep].append(job)
+                elif has_expired and job.record.id not in self._awaited():
                     await job.remove_record()
-                    self._forget(job)
+                    self.forget(job)
+            if has_expired:
+                await asyncio.sleep(0)
+        for sweep, jobs in runs.items():
+            await sweep.release(jobs)
+        for sweep in [sweep for sweep in self._sweeps.values() if sweep in expired]:
+            if sweep.record.id not in self._awaited():
+                await sweep.remove()
+            if sweep.is_removed:
+                del self._sweeps[sweep.record.id]
+
+    def _expired(self) -> set[Job | Sweep]:
+        oldest, newer, expired = time.time() - self._admission.policy.jobs.keep, Counter[object](), set()
+        everything: list[Job | Sweep] = [*self.stored(), *self._sweeps.values()]
+        ended = [(entry.record.ended, entry) for entry in everything if entry.record.ended]
+        for at, entry in sorted(ended, key=lambda pair: -pair[0]):
+            kind = "sweep" if isinstance(entry, Sweep) else "run" if entry.record.sweep else "job"
+            kind = "unsuccessful run" if kind == "run" and entry.state != "succeeded" else kind
+            newer[entry.owner.user, kind] += 1
+            if at < oldest or newer[entry.owner.user, kind] > _MOST_ENDED[kind]:
+                expired.add(entry)
+        return expired
+
+    def _awaited(self) -> set[str]:
+        """Those whose outcome a dependent has yet to store, and that therefore do not expire."""
+        records = (entry.record for entry in self._entries())
+        return {other.partition("-")[0] for one in records if not one.ending for other in one.awaited}

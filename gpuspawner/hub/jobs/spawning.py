@@ -79,14 +79,19 @@ def _check(spawner: PodSpawner, job: JobRecord, selection: Selection) -> None:
     profile, longest = title(selection.profile), selection.profile.max_run_time
     if spawner.user.name in spawner.user.authenticator.blocked_users:
         raise Refused(Reason("account_blocked"))
-    if not selection.count:
-        raise Refused(Reason("job_needs_gpu", profile=profile))
     if job.time_limit and longest and job.time_limit > longest:
         raise Refused(Reason("job_time_too_long", profile=profile, longest=longest))
+    limit = job.time_limit or longest
+    if job.signal_before and not limit:
+        raise Refused(Reason("signal_needs_time"))
+    if job.signal_before and limit and job.signal_before >= limit:
+        raise Refused(Reason("signal_too_early", before=job.signal_before, limit=limit))
 
 
 def check_order(order: Order, request: Request, admission: Admission) -> None:
     """Refuse a new job that could never start, or whose owner would wait for it for ever."""
+    if not (request.count or admission.policy.jobs.max_cpu_jobs):
+        raise Refused(Reason("cpu_jobs_off"))
     answer = decide(request, admission.allocator.snapshot(request.person, None))
     if isinstance(answer, Reason) and not answer.retryable:
         raise Refused(answer)

@@ -255,6 +255,7 @@ class Catalogue:
         if job := spawner.job:
             request = replace(request, pod=(pod[0], job_name(job.id)), job=job.id, job_time=job.time_limit)
             request = replace(request, preemptible=job.preemptible, requeued_at=job.requeued_at)
+            request = replace(request, type_slug=job.type_slug or None)
         elif selection.profile.slug not in self._awaited:  # or an autoscaler has been tried, and had no node
             request = replace(request, may_scale_up=True)
         return self._granted.follow_home(request) if sole else request

@@ -174,7 +174,8 @@ def _request_in(builder: PodBuilder, spec: Json) -> Request:
             builder.selection.profile.gpu,
             builder.selection.count,
         )
-        return replace(request, profile=profile, count=count, only=None)
+        slug = None if builder.is_changed_by_site else request.type_slug
+        return replace(request, profile=profile, count=count, only=None, type_slug=slug)
     builder.is_changed_by_site, image = count != builder.selection.count, builder.assignment.image
     return replace(request, count=count, only=builder.assignment.type, images=(image,) if image else ())
 

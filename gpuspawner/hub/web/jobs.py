@@ -5,66 +5,27 @@ import json
 import re
 import time
 from base64 import b64encode
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError
 
-from ...controller.queue_reports import QueueReports
-from ...lifecycle.workload import Phase
-from ...messages.endings import requeued, saving
 from ...model.jobs.logs import Cursor
 from ...model.jobs.orders import read_order
-from ...model.reasons import Refused
+from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
-from ...model.times import iso
 from ...model.wording import quoted
-from ...scheduler.queue.estimates import estimate_text
 from ..accounts import holder_of
-from ..jobs.driver import Job
 from ..jobs.registry import Jobs
-from ..jobs.sources import with_source
+from ..jobs.rows import describe
+from ..jobs.sweep import Entry, Sweep
 from ..servers.refusals import SpawnRefused
 from .base import Handler
 
-
-def _message(job: Job, waits: str | None) -> str | None:
-    record, workload = job.record, job.workload
-    if record.ending:
-        return record.ending.message
-    if job.state == "waiting" and record.attempt > 1:
-        return f"{requeued(record.requeued_because, record.attempt)} {waits or ''}".strip()
-    if workload.is_taken_back and workload.stop:
-        return saving(workload.stop.cause, workload.stop.grace, record.requeue)
-    warning = workload.deadline and workload.deadline.warning(time.time(), record.id)
-    return waits or warning or (job.follower.note if job.follower else None)
-
-
-def describe(job: Job, name: str, queue: QueueReports) -> Json:
-    record, ending = job.record, job.record.ending
-    line = job.place and queue.report(job.place)
-    waits = " ".join(filter(None, [line.reason, line.hold])) if line else None
-    return {
-        "id": record.id,
-        "user": name,
-        "server": job.owner.server,
-        "state": job.state,
-        "cause": ending and ending.cause,
-        "message": _message(job, waits),
-        "code": ending.code if ending else line and line.code,
-        "exit_code": ending and ending.exit_code,
-        "place": line and line.place,
-        "estimate": line and estimate_text(line.bounds),
-        "profile": record.options.get("profile"),
-        **{
-            key: getattr(record, key) for key in ("command", "cwd", "time_limit", "units", "gpu_type", "node")
-        },
-        **{key: iso(getattr(record, key)) for key in ("submitted", "started", "ended")},
-        **{key: getattr(record, key) for key in ("attempt", "preemptible", "requeue")},
-        "borrowed": job.is_borrowed,
-        "source": record.source and record.source.row(),
-        "log": record.log,
-        "notebook": record.notebook_copy,
-    }
+_AWAY = "The hub cannot reach the cluster, and keeps trying; look again shortly."
+_PATIENCE = 20  # seconds, which is less than the client's
+_SLICE_SECONDS = 0.005  # of describing, before the hub's other work gets a turn
 
 
 class _JobsHandler(Handler):
@@ -79,14 +40,43 @@ class _JobsHandler(Handler):
             raise SpawnRefused(refused.reason, "job", status) from None
         return jobs
 
-    async def job(self, job_id: str, scope: str) -> tuple[Job, str]:
+    async def job(self, id_or_name: str, scope: str) -> tuple[Entry, str]:
         """With its owner's present name."""
-        job = (await self.jobs()).find(job_id.lower())
+        jobs, named = await self.jobs(), self.find_user(self.get_argument("user", self.caller) or "")
+        job = (named and jobs.find_own(named, id_or_name)) or jobs.find(id_or_name.lower())
         user = job and holder_of(self.db, job.owner)
         # One answer for both, so that nobody learns of another's jobs.
         if job is None or not self.may(user, scope):
-            raise HTTPError(404, "%s", f"You have no job {quoted(job_id)}; `gpuspawner jobs` lists yours.")
+            raise HTTPError(
+                404, "%s", f"You have no job {quoted(id_or_name)}; `gpuspawner jobs` lists yours."
+            )
         return job, user.name if user else job.owner.user
+
+    def check_access(self, user: Any, server: str) -> None:
+        """A job can read its server's home, so it takes what opening that server would."""
+        record = user.orm_spawners.get(server)
+        resource = (record, "server") if record else (user.orm_user, "user")
+        if not self.get_scope_filter("access:servers")(*resource):
+            raise HTTPError(403, "A job needs the access:servers scope for its server; name your own server.")
+
+    def finish_with_row(self, job: Entry, name: str) -> None:
+        """As it is now, since a run may have become a job, or a job have been retried."""
+        self.finish(json.dumps(describe(self.gpu.jobs.find(job.record.id) or job, name, self.gpu.queue)))
+
+    async def finish_with_rows(self, fields: Json, key: str, rows: Iterable[Json]) -> None:
+        """`rows` go under `key`. Each is made and sent in its turn, so a long list never stalls the hub."""
+        self.write(json.dumps({**fields, key: []}).removesuffix("]}"))
+        began = time.monotonic()
+        for count, row in enumerate(rows):
+            self.write(", " * bool(count) + json.dumps(row))
+            if time.monotonic() - began > _SLICE_SECONDS:
+                try:
+                    await self.flush()
+                except StreamClosedError:
+                    return
+                await asyncio.sleep(0)
+                began = time.monotonic()
+        self.finish("]}")
 
 
 class JobListHandler(_JobsHandler):
@@ -95,17 +85,17 @@ class JobListHandler(_JobsHandler):
         if not self.parsed_scopes.keys() & {"read:servers", "access:servers"}:
             raise HTTPError(403, "This needs a notebook's token, or the read:servers scope.")
         names: dict[Any, str | None] = {}
-        rows = []
-        for count, job in enumerate(jobs.stored()):
-            if job.owner.account not in names:
-                user = holder_of(self.db, job.owner)
-                name = user.name if user else job.owner.user
-                names[job.owner.account] = name if self.may(user, "read:servers") else None
-            if (shown := names[job.owner.account]) and only in (None, shown):
-                rows.append(describe(job, shown, self.gpu.queue))
-            if count % 500 == 499:
-                await asyncio.sleep(0)
-        self.finish(json.dumps({"enabled": self.gpu.admission.jobs_are_on, "jobs": rows}))
+
+        def rows() -> Iterator[Json]:
+            for job in jobs.listed():
+                if job.owner.account not in names:
+                    user = holder_of(self.db, job.owner)
+                    name = user.name if user else job.owner.user
+                    names[job.owner.account] = name if self.may(user, "read:servers") else None
+                if (shown := names[job.owner.account]) and only in (None, shown):
+                    yield describe(job, shown, self.gpu.queue)
+
+        await self.finish_with_rows({"enabled": self.gpu.admission.jobs_are_on}, "jobs", rows())
 
     async def post(self) -> None:
         jobs = await self.jobs()
@@ -114,26 +104,23 @@ class JobListHandler(_JobsHandler):
             raise HTTPError(403, "This needs a notebook's token, or the servers scope for an existing user.")
         try:
             order = read_order(self.request.body)
-            self._check_access(user, order.server or "")
-            order = await with_source(order, user)
+            self.check_access(user, order.server or "")
             job = await jobs.submit(user, order)
         except Refused as refused:
             self.gpu.metrics.refused(refused.reason)
             raise SpawnRefused(refused.reason, "job") from None
         self.set_status(201)
-        self.finish(json.dumps(describe(job, user.name, self.gpu.queue)))
-
-    def _check_access(self, user: Any, server: str) -> None:
-        """A job can read its server's home, so it takes what opening that server would."""
-        record = user.orm_spawners.get(server)
-        resource = (record, "server") if record else (user.orm_user, "user")
-        if not self.get_scope_filter("access:servers")(*resource):
-            raise HTTPError(403, "A job needs the access:servers scope for its server; name your own server.")
+        self.finish_with_row(job, user.name)
 
 
 class JobHandler(_JobsHandler):
     async def get(self, job_id: str) -> None:
-        self.finish(json.dumps(describe(*await self.job(job_id, "read:servers"), self.gpu.queue)))
+        job, name = await self.job(job_id, "read:servers")
+        if not isinstance(job, Sweep):
+            self.finish_with_row(job, name)
+            return
+        runs = (describe(job.run(number), name, self.gpu.queue) for number in range(1, job.total + 1))
+        await self.finish_with_rows(describe(job, name, self.gpu.queue), "runs", runs)
 
     async def delete(self, job_id: str) -> None:
         job, name = await self.job(job_id, "delete:servers")
@@ -141,15 +128,36 @@ class JobHandler(_JobsHandler):
             self.log.info("%r cancels the job %s of %r", self.current_user.name, job.record.id, name)
             message = "You cancelled it." if self.caller == name else "An administrator cancelled it."
             job.cancel(message)
-        await job.until(lambda workload: workload.phase is Phase.FINISHED, 20)
-        if not job.record.ending:
-            raise HTTPError(503, "The hub cannot reach the cluster, and keeps trying; look again shortly.")
-        self.finish(json.dumps(describe(job, name, self.gpu.queue)))
+        await job.until_ended(_PATIENCE)
+        if not (self.gpu.jobs.find(job.record.id) or job).record.ending:
+            raise HTTPError(503, _AWAY)
+        self.finish_with_row(job, name)
+
+
+class JobRetryHandler(_JobsHandler):
+    async def post(self, job_id: str) -> None:
+        job, name = await self.job(job_id, "servers")
+        if (account := holder_of(self.db, job.owner)) is None:
+            raise SpawnRefused(Reason("account_gone"), "job")
+        self.check_access(self.users[account], job.owner.server)
+        retrying = self.gpu.jobs.retry(job)
+        await asyncio.wait([retrying], timeout=_PATIENCE + 5)
+        if not retrying.done():
+            raise HTTPError(503, _AWAY)
+        if refusal := retrying.result():
+            raise SpawnRefused(refusal, "job")
+        self.log.info("%r retries the job %s of %r", self.current_user.name, job.record.id, name)
+        self.set_status(201)
+        self.finish_with_row(job, name)
 
 
 class JobLogHandler(_JobsHandler):
     async def get(self, job_id: str) -> None:
         job, _ = await self.job(job_id, "access:servers")
+        if isinstance(job, Sweep):
+            raise HTTPError(
+                409, f"A sweep has no log of its own; ask for a run's, such as {job.record.id}-1."
+            )
         if (after := self.get_argument("after", None)) is not None:
             if (cursor := Cursor.parse(after)) is None:
                 raise HTTPError(400, "That is no cursor; leave after empty, or give an answer's next.")
@@ -171,4 +179,5 @@ def routes() -> list[tuple[Any, ...]]:
         ("/api/gpu/jobs", JobListHandler),
         ("/api/gpu/jobs/([^/]+)", JobHandler),
         ("/api/gpu/jobs/([^/]+)/log", JobLogHandler),
+        ("/api/gpu/jobs/([^/]+)/retry", JobRetryHandler),
     ]

@@ -26,6 +26,13 @@ def interruption(pod: Pod, inventory: Inventory) -> str | None:
     return "evicted" if pod.notebook and pod.notebook.disrupted else None
 
 
+def is_silent(node_name: str | None, inventory: Inventory) -> bool:
+    """Whether a node may be running its pods unseen. Deleting it, or this taint, says that it is off."""
+    node = inventory.nodes.get(node_name or "")
+    is_off = node and any(taint["key"] == "node.kubernetes.io/out-of-service" for taint in node.taints)
+    return bool(node and node.closed == "not ready" and not is_off)
+
+
 def is_stranded(pod: Pod, inventory: Inventory) -> bool:
     """Whether the pod's node is deleted or Kubernetes has given up on it, and not just silent."""
     node = inventory.nodes.get(pod.node or "")

@@ -12,6 +12,7 @@ from ..annotations import (
     JOB,
     KEPT,
     KUBESPAWNER_SERVER,
+    SIGNAL_BEFORE,
     Lease,
     Owner,
     job_name,
@@ -146,7 +147,7 @@ def read_pod(manifest: Json) -> Pod | None:
                 for c in status.get("conditions") or ()
             ),
             labels.get(JOB),
-            spec.get("activeDeadlineSeconds"),
+            _time_limit(metadata, spec),
             _exit(spec, status),
             status.get("phase") == "Pending",
             ATTEMPT in (metadata.get("annotations") or {}),
@@ -163,6 +164,12 @@ def read_pod(manifest: Json) -> Pod | None:
 def slot_of(key: Key, pod: Pod) -> Key:
     """The pod name in the pod's request, which for a job is not the name that Kubernetes made up."""
     return (key[0], job_name(pod.notebook.job)) if pod.notebook and pod.notebook.job else key
+
+
+def _time_limit(metadata: Json, spec: Json) -> float | None:
+    deadline: int | None = spec.get("activeDeadlineSeconds")
+    before = str((metadata.get("annotations") or {}).get(SIGNAL_BEFORE, ""))
+    return deadline and deadline + (int(before) if before.isdecimal() and len(before) < 10 else 0)
 
 
 def _exit(spec: Json, status: Json) -> tuple[int, str] | None:

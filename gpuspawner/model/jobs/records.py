@@ -66,6 +66,7 @@ class JobRecord(_Stored):
     taken_back: TakeBack | None = None  # of this attempt
     requeued_at: float = 0
     requeued_because: str = ""
+    requeued_as_retry: bool = False
     kept_output: list[Chunk] = []  # the end of what its attempts printed before they were taken back
     pinned: float | None = None  # where an admin moved it to
     started: float | None = None  # while set, this attempt is not started again
@@ -91,8 +92,9 @@ class JobRecord(_Stored):
         """The changes with which a job that was taken back waits again."""
         cleared = dict.fromkeys(("taken_back", "started", "node", "gpu_type"))
         requeued = {"requeued_at": now, "requeued_because": because, "kept_output": output}
-        used = self.retries_used + bool(self.taken_back and self.taken_back.is_retry)
-        return {**cleared, **requeued, "attempt": self.attempt + 1, "retries_used": used}
+        is_retry = bool(self.taken_back and self.taken_back.is_retry)
+        retries = {"requeued_as_retry": is_retry, "retries_used": self.retries_used + is_retry}
+        return {**cleared, **requeued, **retries, "attempt": self.attempt + 1}
 
     def retried(self, now: float) -> Json:
         """The changes with which a job that has ended waits again, as a newcomer."""

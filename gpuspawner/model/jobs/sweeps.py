@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from gpuspawner_client.protocol import is_notebook
 
 from ..annotations import SWEEP, Owner, read_owner
-from ..reasons import Reason, Refused
+from ..reasons import CODES, Reason, Refused
 from ..scheduling import Json
 from .endings import Ending
 from .records import OUTCOME, JobRecord
@@ -110,6 +110,13 @@ def shortened(ending: Ending) -> Ending:
     while len(json.dumps(message, ensure_ascii=False).encode()) > _MESSAGE_BYTES:
         message = message[: len(message) * 3 // 4] + "..."
     return ending.model_copy(update={"message": message})
+
+
+def dooms_the_rest(ending: Ending) -> bool:
+    """Whether a run was refused for a reason that each later run would meet too."""
+    category = CODES.get(ending.code or "")
+    is_lasting = category and category.label in ("options", "access", "limit", "budget")
+    return bool(is_lasting) or ending.code in ("waited_too_long", "image_unavailable")
 
 
 class SweepRecord(BaseModel):

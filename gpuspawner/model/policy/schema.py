@@ -247,9 +247,11 @@ class Jobs(Section):
     enabled: bool | None = None
     """Whether users may submit jobs. By default they may not, except in the demo."""
     max_queued: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 100
-    """How many jobs one user may have waiting."""
+    """How many jobs one user may have waiting. A sweep counts as one."""
     max_queued_total: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 1000
     """How many jobs may wait in all. They do not count towards queue.max_length."""
+    max_cpu_jobs: Annotated[int, Field(strict=True, ge=0, le=10_000)] = 4
+    """How many jobs without a GPU one user may have running. The rest wait, and 0 allows none."""
     max_wait: Seconds = 7 * DAY
     """How long a job waits, counted from when its owner last had one running. Unset, 7d."""
     keep: Seconds = 7 * DAY

@@ -128,7 +128,7 @@ class NodeFilter:
 
 def gpu_types(request: Request, inventory: Inventory) -> list[GpuType]:
     """The cluster's GPU types that the request may have, best first."""
-    return [gpu for gpu in matching_types(request.profile, inventory) if request.only in (None, gpu)]
+    return [gpu for gpu in matching_types(request.profile, inventory) if request.takes(gpu)]
 
 
 def filter_nodes(

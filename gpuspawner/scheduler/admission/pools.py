@@ -89,7 +89,7 @@ def node_templates(request: Request, snapshot: Snapshot) -> Iterator[NodeTemplat
         for pool in all_pools(policy, snapshot.inventory)
         if suits(profile.capacity, pool.spot)
         for machine in pool.machines
-        if matches(profile, gpu := type_of(pool, machine)) and request.only in (None, gpu)
+        if matches(profile, gpu := type_of(pool, machine)) and request.takes(gpu)
     ]
     found.sort(key=lambda row: (row[2].memory_gb or 0, row[1].gpus, row[1].millicores or 0))
     own = request.spec.get("tolerations") or ()

@@ -64,6 +64,7 @@ class Waiter:
             request.count,
             request.images,
             request.sized,
+            request.type_slug,
             request.preemptible,
         ]
         return json.dumps([*parts, spec, affinities], default=repr)

@@ -6,12 +6,14 @@ import time
 from jupyterhub.apihandlers.users import UserServerAPIHandler
 from tornado.web import HTTPError
 
+from ....controller.driver import Driver
 from ....messages.reasons import sentence
 from ....model.reasons import Reason, Refused
 from ....scheduler.allocator import Place
 from ....scheduler.deadlines import Deadline
 from ...accounts import holder_of, orphans
 from ...jobs.driver import Job
+from ...jobs.sweep import Entry
 from ...servers.refusals import SpawnRefused
 from ...spawner import GPUSpawner
 from ...state import Ticket, forget_ticket
@@ -48,7 +50,7 @@ class ActionsHandler(Handler):
         user = self.find_user(action.user)
         return user.spawners[action.server] if user and action.server in user.orm_spawners else None
 
-    def _job(self, action: Action) -> Job | None:
+    def _job(self, action: Action) -> Entry | None:
         job = self.gpu.jobs.find(action.job)
         user = job and holder_of(self.db, job.owner)
         if job is None or action.user not in (job.owner.user, user and user.name):
@@ -61,7 +63,7 @@ class ActionsHandler(Handler):
         driver = (
             (self.gpu.switches.of(spawner.orm_spawner) or spawner.driver) if spawner else self._job(action)
         )
-        place = driver.place if driver else None
+        place = driver.place if isinstance(driver, Driver) else None
         if place is None or place.outcome is not None:
             raise HTTPError(409, "That request is not in line; it may have just started or left.")
         return place
@@ -73,7 +75,8 @@ class ActionsHandler(Handler):
         record_action(self, action)
 
     def _cancel(self, action: Action) -> None:
-        if (job := self._job(action)) is None or job.workload.is_ending:
+        job = self._job(action)
+        if job is None or (job.workload.is_ending if isinstance(job, Job) else job.record.ending):
             raise HTTPError(409, "That job is not running or waiting; it may have just ended.")
         cause = "you cancelled it" if is_own(self, action) else action.cause("cancelled it")
         job.cancel(f"{cause[0].upper()}{cause[1:]}.")

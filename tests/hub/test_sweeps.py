@@ -1,0 +1,129 @@
+"""Sweeps, dependencies, retries and jobs without GPUs, on a real hub."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gpuspawner.model.jobs.blocking import WINDOW
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
+from tests.support import wait_for
+from tests.support.jobs import (
+    HELD,
+    RWX,
+    cancel_all,
+    ended,
+    finish,
+    has_begun,
+    home,
+    job,
+    job_pod,
+    jobs,
+    post,
+    runs,
+    submit,
+    until,
+)
+from tests.support.queueing import queue
+
+NODES = [gpu_node("t4", T4, 2), gpu_node("a100", A100, 2), node("cpu")]
+POLICY = {
+    "profiles": [{"slug": "cpu"}, {"slug": "any", "gpu": {}}, {"slug": "t4", "gpu": {"model": "T4"}}],
+    "limits": {"users": {"big": {"gpus": 4}}},
+    "jobs": {"enabled": True, "max_cpu_jobs": 1},
+}
+# Fails if its first argument is "bad", until the home has a file that says otherwise.
+PICKY = ["sh", "-c", 'echo $GPUSPAWNER_JOB >> ~/runs; echo "$1"; [ "$1" != bad -o -e ~/fixed ]', "sh"]
+
+
+@pytest.fixture(scope="module")
+def shared_hub(start_module_hub, inbox):
+    notices = f'c.GPUSpawner.notice_url = "json://127.0.0.1:{inbox[0]}/{{user}}"'
+    return start_module_hub(POLICY, RWX + notices, nodes=NODES)
+
+
+@pytest.fixture
+def hub(shared_hub):
+    yield shared_hub
+    cancel_all(shared_hub)
+    assert "Traceback" not in shared_hub.log()
+
+
+def retry(hub, job_id, user):
+    return hub.api("POST", f"gpu/jobs/{job_id}/retry", hub.token(user))
+
+
+def states(hub, sweep):
+    return [run["state"] for run in job(hub, sweep)["runs"]]
+
+
+def test_a_pipeline_ends_at_a_failed_run_and_goes_on_after_a_retry(hub, cluster, inbox):
+    odd = "a b; touch ~/x {word}"
+    sweep = submit(hub, "ada", [*PICKY, "{word}"], name="lr", each={"word": [odd, "bad"]}, max_running=1)
+    second = submit(hub, "ada", [*PICKY, "second"], name="next", after=["lr"], profile="cpu")
+    third = submit(hub, "ada", [*PICKY, "third"], after=["next"])
+    anyway = submit(hub, "ada", [*PICKY, "anyway"], after_any=[second], profile="cpu")
+    assert ended(hub, sweep)["counts"].items() >= {"succeeded": 1, "failed": 1, "waiting": 0}.items()
+    assert f"after lr ({sweep}), which did not succeed" in ended(hub, second)["message"]
+    assert f"after next ({second})" in ended(hub, third)["message"]
+    assert ended(hub, anyway)["state"] == "succeeded"
+    assert [row["id"] for row in jobs(hub, hub.token("ada"))] == [sweep, second, third, anyway]
+    assert [run["values"] for run in job(hub, sweep)["runs"]] == [{"word": odd}, {"word": "bad"}]
+    assert hub.api("GET", f"gpu/jobs/{sweep}-1/log").text == f"{odd}\n"
+    wait_for(lambda: any(f"Your sweep lr ({sweep}): failed" in text for _, text in inbox[1]))
+    assert not any(f"{sweep}-2" in text for _, text in inbox[1])
+
+    (home(hub, cluster, "ada") / "fixed").touch()
+    assert retry(hub, "next", "ada").json()["code"] == "dependency_failed"
+    assert [retry(hub, name, "ada").status_code for name in ("lr", "next")] == [201, 201]
+    assert (ended(hub, second)["state"], states(hub, sweep)) == ("succeeded", ["succeeded"] * 2)
+    assert runs(hub, cluster, "ada") == [f"{sweep}-1", f"{sweep}-2", anyway, f"{sweep}-2", second]
+    assert retry(hub, "lr", "ada").json()["code"] == "nothing_to_retry"
+
+    hub.add_user("bob")
+    assert post(hub, "bob", after=[sweep]).json()["code"] == "no_such_dependency"
+    assert retry(hub, third, "bob").status_code == 404
+    assert hub.api("GET", "gpu/jobs/lr", hub.token("bob"), params={"user": "ada"}).status_code == 404
+
+
+def test_a_large_sweep_has_few_jobs_stays_on_one_type_and_is_cancelled_whole(hub, cluster):
+    order = {"each": {"n": list(range(1000))}, "profile": "any", "request_id": "click"}
+    hub.add_user("big")
+    with ThreadPoolExecutor() as pool:
+        (sweep,) = set(pool.map(lambda _: submit(hub, "big", [*HELD, "{n}"], **order), range(2)))
+    blocked = submit(hub, "big", after=[sweep])
+    wait_for(lambda: job(hub, sweep)["counts"]["running"] == 2 and len(queue(hub)["waiting"]) == WINDOW)
+    assert len({run["gpu_type"] for run in job(hub, sweep)["runs"] if run["state"] == "running"}) == 1
+    records = cluster.core.list_namespaced_config_map(hub.namespace, label_selector="gpuspawner/job").items
+    assert sum(sweep in one.metadata.name for one in records) == 2 + WINDOW
+    row = job(hub, blocked)
+    assert (row["state"], row["place"], row["code"]) == ("waiting", None, "waits_for_jobs")
+
+    assert hub.api("DELETE", f"gpu/jobs/{sweep}-500").json()["state"] == "cancelled"
+    assert hub.api("DELETE", f"gpu/jobs/{sweep}").json()["counts"]["cancelled"] == 1000
+    assert "which was cancelled" in ended(hub, blocked)["message"]
+    assert retry(hub, f"{sweep}-700", "big").status_code == 201
+    finish(hub, cluster, f"{sweep}-700")
+    assert ended(hub, sweep)["counts"]["cancelled"] == 999
+
+
+def test_jobs_without_gpus_wait_behind_their_own_limit(hub, cluster):
+    first, second = (submit(hub, "cy", profile="cpu") for _ in range(2))
+    has_begun(hub, cluster, first)
+    assert "nvidia.com/gpu" not in str(job_pod(hub, first)["spec"]["containers"][0]["resources"])
+    assert (job(hub, second)["code"], job(hub, second)["place"]) == ("cpu_jobs_limit", None)
+    finish(hub, cluster, first)
+    finish(hub, cluster, second)
+
+
+def test_an_evicted_job_is_retried_until_it_has_no_retries_left(hub, cluster):
+    def evict():
+        name = job_pod(hub, job_id)["metadata"]["name"]
+        cluster.core.create_namespaced_pod_eviction(name, hub.namespace, {"metadata": {"name": name}})
+
+    job_id = submit(hub, "di", profile="t4", retries=1)
+    has_begun(hub, cluster, job_id)
+    evict()
+    wait_for(lambda: runs(hub, cluster, "di") == [job_id] * 2)
+    assert until(hub, job_id, "running")["attempt"] == 2
+    evict()
+    assert (ended(hub, job_id)["cause"], job(hub, job_id)["attempt"]) == ("removed", 2)
