@@ -10,7 +10,7 @@ from . import __version__
 COMMANDS = {
     "gpu-check": "Test the GPUs that this notebook can see.",
     "grant": "Raise a user's limit for a time.",
-    "jobs": "List your jobs, read their output, or cancel them.",
+    "jobs": "List, follow, retry or cancel your jobs and sweeps.",
     "keep": "Keep a server that is about to be stopped for being idle.",
     "maintenance": "Clear a node of GPU work for a time.",
     "pause": "Save your notebooks' variables, and stop the server.",

@@ -11,6 +11,15 @@ _EXAMPLES = 'write one such as now, 09:00, "Fri 09:00", "tomorrow 09:00" or "202
 _JUST_NOW = timedelta(minutes=1)  # which the hub, too, takes to mean now
 
 
+def duration_text(seconds: float) -> str:
+    """Exactly, and as it is typed: `2h30m`."""
+    parts = []
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        number, seconds = divmod(round(seconds, 3), size)
+        parts += [f"{number:g}{unit}"] if number else []
+    return "".join(parts) + (f"{seconds:g}s" if seconds or not parts else "")
+
+
 class BadTime(ValueError):
     """The message is fit to show."""
 

@@ -2,17 +2,22 @@
 
 import json
 import math
+from collections.abc import Mapping
 
 from ..model.annotations import ATTEMPT, JOB, KUBESPAWNER_SERVER, SIGNAL_BEFORE, job_name
 from ..model.jobs.records import JobRecord
 from ..model.scheduling import Json
 
 _FOR_SERVERS = ("command", "ports", "livenessProbe", "readinessProbe", "startupProbe")
+_FOR_SUBMISSIONS = (
+    "sitecustomize.py",
+    *(f"_gpuspawner_{x}.py" for x in ("commands", "snapshot", "submission")),
+)
 _KEPT_VARIABLES = ("JUPYTERHUB_USER",)
 
 
-def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, runner: str, executor: str) -> None:
-    """`runner` and `executor` are Python programs: one keeps the output, and one runs a notebook."""
+def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, scripts: Mapping[str, str]) -> None:
+    """`scripts` are the files of hub/jobs/scripts, by name."""
     metadata, spec, name = pod["metadata"], pod["spec"], job_name(job.id)
     metadata["name"] = name
     # Under its server's name, it would get a share of the traffic to that server's Service.
@@ -46,9 +51,11 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, runner: str,
         {"name": "JUPYTER_DOCKER_STACKS_QUIET", "value": "1"},
     ]
     plan = {"log": job.log, "cwd": job.cwd, "env": job.env, "attempt": job.attempt}
-    command = job.command
+    command, runner = job.command, scripts["runner.py"]
+    if job.source and job.source.id:
+        plan |= {"submission": job.source.id, "modules": {name: scripts[name] for name in _FOR_SUBMISSIONS}}
     if job.notebook_copy:
-        plan["python"], command = executor, [command[0], job.notebook_copy]
+        plan["python"], command = scripts["executor.py"], [command[0], job.notebook_copy]
     # As `args`, so that the image's entrypoint still sets up the user. A kubelet would expand $(NAME).
     main["args"] = [word.replace("$", "$$") for word in ["python3", "-c", runner, json.dumps(plan), *command]]
 

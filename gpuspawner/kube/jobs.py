@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from aiohttp import ClientResponse
 
 from ..model.annotations import JOB, job_name
-from ..model.jobs.logs import Page, PageReader
+from ..model.jobs.logs import Page, PageReader, as_shown
 from ..model.scheduling import Json
 from .api import Api, ApiError, path_of
 
@@ -103,7 +103,8 @@ class JobObjects:
         end = b""
         async with self._log(pod, {"tailLines": LAST_LINES}) as response:
             async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
-                end = (end + chunk)[-size:]
+                end = as_shown(end + chunk)[-size:]
+                await asyncio.sleep(0)
         return end
 
     async def log_after(self, pod: str, reader: PageReader) -> Page:

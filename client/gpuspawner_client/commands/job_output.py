@@ -4,8 +4,8 @@ import os
 import sys
 import time
 from base64 import b64decode
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import click
@@ -13,10 +13,10 @@ import click
 from ..hub_api import HubApi, HubError, Unreachable
 from ..protocol import FIRST_CURSOR, PAGE_BYTES, gap_notice
 from ..tables import printable
-
-Job = dict[str, Any]
+from .job_words import Job, has_ended, is_sweep, label, standing
 
 _POLL_SECONDS = 1
+_RUNS_PER_SECOND = 200  # a large sweep is asked for less often
 _PATIENCE_SECONDS = 600  # for a hub that is restarting
 # As `timeout` and container engines have them, for a command that gave no code of its own.
 _CODES = {"time limit": 124, "cancelled": 130}
@@ -32,17 +32,6 @@ def say(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def standing(job: Job) -> str:
-    if job["place"]:
-        estimate = "" if job["estimate"] == "unknown" else f" Estimated wait: {job['estimate']}."
-        return f"Job {job['id']} is number {job['place']} in line. {job['message']}{estimate}"
-    if job["cause"]:
-        return f"Job {job['id']} has ended. {job['message']}"
-    where = f" on {job['node']}" if job["node"] else ""
-    again = f", in attempt {job['attempt']}" if job["attempt"] > 1 and job["state"] != "waiting" else ""
-    return f"Job {job['id']} is {job['state']}{where}{again}. {job['message'] or ''}".strip()
-
-
 def _write(output: bytes) -> None:
     sys.stdout.buffer.write(output)
     sys.stdout.buffer.flush()
@@ -56,13 +45,13 @@ class Output:
         here = os.environ.get("JUPYTERHUB_USER"), os.environ.get("JUPYTERHUB_SERVER_NAME", "")
         self._file = Path(job["log"]).expanduser() if here == (job["user"], job["server"]) else None
 
-    def show(self, has_ended: bool) -> None:
+    def show(self, is_last: bool) -> None:
         """Whatever is new."""
         if self._file:
             while output := self._read(self._file):
                 self._offset += len(output)
                 _write(output)
-            if self._offset or not has_ended:
+            if self._offset or not is_last:
                 return
         while self._show_page() == PAGE_BYTES:
             pass
@@ -87,26 +76,58 @@ class Output:
         return len(output)
 
 
+def _has_output(job: Job) -> bool:
+    return bool(job["started"] or job["attempt"] > 1)
+
+
+def _heading(run: Job) -> None:
+    click.echo(printable(f"==> {label(run)} <=="))
+
+
+def show_output(hub: HubApi, job: Job) -> None:
+    """What there is so far. Raises HubError."""
+    for run in filter(_has_output, job["runs"]) if is_sweep(job) else ():
+        _heading(run)
+        show_output(hub, run)
+    if not is_sweep(job):
+        Output(hub, job).show(is_last=True)
+    say(standing(job))
+
+
 def follow(hub: HubApi, job: Job) -> int:
-    """Returns the job's exit code. Raises HubError."""
-    output, said, reached_at = Output(hub, job), None, time.monotonic()
+    """Show its output until it ends, a sweep's run by run. Returns its exit code. Raises HubError."""
+    if is_sweep(job):
+        for run in hub.json("GET", path_of(job["id"]))["runs"]:
+            _heading(run)
+            follow(hub, run)
+        return wait_for(hub, job)
+    output = Output(hub, job)
+    return wait_for(hub, job, lambda now: output.show(has_ended(now)) if _has_output(now) else None)
+
+
+def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: None) -> int:
+    """Say how it stands until it ends, and return its exit code. Raises HubError."""
+    said, reached_at = None, time.monotonic()
     while True:
         try:
             job = hub.json("GET", path_of(job["id"]))
             news = job["attempt"], job["state"], job["place"], job["place"] is None and job["message"]
-            if news != said and not job["cause"]:
+            if (news, job.get("counts")) != said and not has_ended(job):
                 say(standing(job))
-            said = news
-            if job["started"] or job["attempt"] > 1:
-                output.show(has_ended=bool(job["cause"]))
-            if job["cause"]:
+            said = news, job.get("counts")
+            show(job)
+            if has_ended(job):
                 break
             reached_at = time.monotonic()
         except Unreachable:
             if time.monotonic() - reached_at > _PATIENCE_SECONDS:
                 raise HubError(
-                    f"The hub does not answer, but job {job['id']} goes on; look again later."
+                    f"The hub does not answer, but {label(job)} goes on; look again later."
                 ) from None
-        time.sleep(_POLL_SECONDS)
+        time.sleep(max(_POLL_SECONDS, (job.get("total") or 0) / _RUNS_PER_SECOND))
     say(standing(job))
+    return next(filter(None, map(_exit_code, job["runs"] if is_sweep(job) else [job])), 0)
+
+
+def _exit_code(job: Job) -> int:
     return int(_CODES.get(job["cause"], _OTHER_CODE) if job["exit_code"] is None else job["exit_code"])

@@ -1,17 +1,18 @@
 """`gpuspawner jobs`."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
 from ..hub_api import HubApi, HubError
-from ..tables import print_table, printable
-from .job_output import Job, Output, follow, path_of, say, standing
+from ..tables import printable
+from .job_output import follow, path_of, say, show_output, wait_for
+from .job_tables import print_list, print_one
+from .job_words import has_ended, standing
 
-_COMMAND_WIDTH = 60
+_JOB = "NAME-OR-ID"
 
 
 @contextmanager
@@ -22,78 +23,98 @@ def _hub() -> Iterator[HubApi]:
         raise click.ClickException(printable(error)) from None
 
 
-def _state(job: Job) -> str:
-    if job["cause"] == "failed":
-        return f"failed ({job['exit_code']})"
-    return str(f"waiting ({job['place']})" if job["place"] else job["cause"] or job["state"])
+class _Jobs(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """A word that is no subcommand names a job."""
+        return super().resolve_command(ctx, args if self.get_command(ctx, args[0]) else ["list", *args])
 
 
-def _row(job: Job) -> list[str]:
-    words = shlex.join(job["command"])
-    words = words if len(words) <= _COMMAND_WIDTH else words[: _COMMAND_WIDTH - 3] + "..."
-    since = (job["ended"] or job["started"] or job["submitted"])[:16].replace("T", " ")
-    gpus = f"{job['units']} x {job['profile']}"
-    return [job["id"], job["user"], _state(job), str(job["attempt"]), gpus, since, words]
-
-
-def _list(as_json: bool) -> None:
-    with _hub() as hub:
-        answer = hub.json("GET", "gpu/jobs")
-    if as_json:
-        click.echo(json.dumps(answer, indent=2))
-    elif not answer["jobs"]:
-        click.echo("No jobs yet. Submit one with `gpuspawner run -- python train.py`.")
-    else:
-        heads = ("ID", "USER", "STATE", "ATTEMPT", "GPUS", "SINCE (UTC)", "COMMAND")
-        print_table(heads, map(_row, answer["jobs"]))
-        waiting = {job["message"]: job for job in reversed(answer["jobs"]) if job["place"]}
-        for job in reversed(waiting.values()):  # the first for each reason
-            click.echo(printable(standing(job)))
-
-
-@click.group("jobs", invoke_without_command=True)
+@click.group(
+    "jobs", cls=_Jobs, invoke_without_command=True, subcommand_metavar=f"[{_JOB} | COMMAND [ARGS]...]"
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def command(ctx: click.Context, as_json: bool) -> None:
-    """List your jobs, read their output, or cancel them. An admin's token lists everyone's."""
+    """List your jobs, or show one job or sweep. An admin's token lists everyone's.
+
+    A name means your newest job or sweep of that name.
+    """
     if ctx.invoked_subcommand is None:
-        _list(as_json)
+        ctx.invoke(list_jobs)
 
 
 @command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def list_jobs(as_json: bool) -> None:
-    """List them, oldest first."""
-    _list(as_json)
+@click.argument("job_id", required=False, metavar=f"[{_JOB}]")
+@click.pass_context
+def list_jobs(ctx: click.Context, as_json: bool, job_id: str | None) -> None:
+    """List them, oldest first, or show one with its runs."""
+    with _hub() as hub:
+        answer = hub.json("GET", path_of(job_id) if job_id else "gpu/jobs")
+    if as_json or (ctx.parent and ctx.parent.params["as_json"]):
+        click.echo(json.dumps(answer, indent=2))
+    elif job_id:
+        print_one(answer)
+    elif answer["jobs"]:
+        print_list(answer["jobs"])
+    else:
+        click.echo("No jobs yet. Submit one with `gpuspawner run -- python train.py`.")
 
 
 @command.command()
 @click.option("-f", "--follow", "follows", is_flag=True, help="Go on until it ends, and exit with its code.")
-@click.argument("job_id", metavar="ID")
+@click.argument("job_id", metavar=_JOB)
 def logs(job_id: str, follows: bool) -> None:
-    """Print a job's output, and how it stands."""
+    """Print a job's output, or that of each run of a sweep."""
     with _hub() as hub:
         job = hub.json("GET", path_of(job_id))
         if follows:
             raise SystemExit(follow(hub, job))
-        Output(hub, job).show(has_ended=True)
-        say(standing(job))
+        show_output(hub, job)
+
+
+@command.command()
+@click.argument("ids", nargs=-1, required=True, metavar=f"{_JOB}...")
+def wait(ids: tuple[str, ...]) -> None:
+    """Wait until they have ended. Exit with the first code that is not 0."""
+    with _hub() as hub:
+        jobs = [hub.json("GET", path_of(job_id)) for job_id in ids]
+        codes = [wait_for(hub, job) for job in jobs]
+    raise SystemExit(next(filter(None, codes), 0))
+
+
+@command.command()
+@click.option("--wait", "waits", is_flag=True, help="Show its output, and exit with its code.")
+@click.argument("job_id", metavar=_JOB)
+def retry(job_id: str, waits: bool) -> None:
+    """Run again what did not succeed, from the same snapshot."""
+    with _hub() as hub:
+        job = hub.json("POST", f"{path_of(job_id)}/retry")
+        if (job.get("source") or {}).get("snapshot"):
+            say("It runs the code that was first submitted. To run your edits, submit it again.")
+        if waits:
+            raise SystemExit(follow(hub, job))
+    say(standing(job))
+    click.echo(job["id"])
 
 
 @command.command()
 @click.option("--all", "everything", is_flag=True, help="All of your own that have not ended.")
-@click.argument("ids", nargs=-1, metavar="ID...")
+@click.argument("ids", nargs=-1, metavar=f"{_JOB}...")
 def cancel(ids: tuple[str, ...], everything: bool) -> None:
-    """Take jobs out of line, or stop them."""
+    """Take jobs or sweeps out of line, or stop them."""
     if bool(ids) == everything:
         raise click.UsageError("Name the jobs to cancel, or give --all.")
     failed = False
     with _hub() as hub:
         if everything:
             own = hub.json("GET", "gpu/jobs", {"user": hub.json("GET", "user")["name"]})["jobs"]
-            # Waiting ones first, or each would start as the one before it stopped.
+            # Waiting ones first, and the newest of them, or each would start as the one before it stopped.
+            own.reverse()
             own.sort(key=lambda job: job["state"] != "waiting")
-            ids = tuple(job["id"] for job in own if not job["cause"])
+            ids = tuple(job["id"] for job in own if not has_ended(job))
         for job_id in ids:
             try:
                 click.echo(printable(standing(hub.json("DELETE", path_of(job_id)))))

@@ -1,15 +1,22 @@
 """`gpuspawner run`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..hub_api import HubApi, HubError, Slow
-from ..protocol import ENVIRONMENT, is_notebook
+from ..hub_api import HubApi, HubError, Slow, Unreachable
+from ..protocol import is_notebook
+from ..submissions import environment, making
+from ..submissions.errors import CannotSubmit
+from ..submissions.store import Store
 from ..tables import printable
-from .job_output import follow, say, standing
+from .job_output import follow, say
+from .job_words import Job, is_sweep, label, request, standing
+
+_VALUE = re.compile(r"(?:\\,|\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|\{[^{}]*\}|[^,])*,")
 
 
 class _Run(click.Command):
@@ -33,44 +40,107 @@ def _folder() -> str:
     return str("~" / here.relative_to(Path.home()) if here.is_relative_to(Path.home()) else here)
 
 
+def _each(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """A comma in brackets, or after a backslash, is part of its value."""
+    each: dict[str, list[str]] = {}
+    for text in texts:
+        key, _, values = text.partition("=")
+        if key in each:
+            raise click.BadParameter(printable(f"{key} is given twice; list all of its values at once."))
+        each[key] = [value[:-1].strip().replace("\\,", ",") for value in _VALUE.findall(f"{values},")]
+        if not (key and each[key] and all(each[key])):
+            raise click.BadParameter(f"{text[:60]!r} lacks a key or a value; write one such as lr=0.1,0.01.")
+    return each
+
+
+def _names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+def submit(hub: HubApi, order: dict[str, Any], variables: tuple[str, ...] = ()) -> Job:
+    """Send an order, with a snapshot and the environment. `variables` are those of --env. Raises HubError."""
+    try:
+        env = environment.given(variables, os.environ)
+        if "JUPYTERHUB_SERVER_NAME" not in os.environ:  # this machine's paths mean nothing to the job
+            return dict(hub.json("POST", "gpu/jobs", body={**order, "env": env}))
+        env = environment.exported(os.environ, environment.of_the_server()) | env
+        cwd = _folder()
+        source = making.make(
+            list(order["command"]), cwd, env, order.get("each", {}), order.get("live", False)
+        )
+    except CannotSubmit as error:
+        raise HubError(str(error)) from None
+    order = {**order, "server": os.environ["JUPYTERHUB_SERVER_NAME"], "cwd": cwd, "source": source}
+    try:
+        job: Job = hub.json("POST", "gpu/jobs", body=order)
+    except HubError as error:
+        if not isinstance(error, Unreachable):  # or the job may exist after all
+            Store().remove_submission(source["id"])
+        raise
+    making.tidy()
+    return job
+
+
+def _announce(job: Job, is_chosen: bool) -> None:
+    chosen = " The hub chose that GPU; --profile names another." if is_chosen and job["units"] else ""
+    if is_sweep(job):
+        say(f"Submitted {label(job)}: {job['total']:,} runs, each for {request(job)}.{chosen}")
+        say(f"To list its runs: gpuspawner jobs {job['name'] or job['id']}")
+    else:
+        say(f"Submitted {label(job)} for {request(job)}.{chosen}")
+        say(f"Its output goes to {' and '.join(filter(None, [job['log'], job['notebook']]))}.")
+    if job.get("source"):
+        say(job["source"]["message"])
+
+
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
-@click.option("--profile", help="Which GPU. By default, the profile that can start soonest.")
-@click.option("--gpus", type=int, help="How many. By default, the profile's first choice.")
+@click.option("--name", help="A name by which other commands can refer to it.")
+@click.option("--profile", help="Which GPU. By default, the hub chooses and says which.")
+@click.option("--gpus", type=int, help="How many, on each node. By default, the profile's first choice.")
+@click.option("--nodes", type=int, help="How many machines. torchrun needs no flags for them.")
+@click.option("--memory", metavar="SIZE", help="Such as 32G, within the profile's bounds.")
+@click.option("--cpus", type=float, metavar="NUMBER", help="Within the profile's bounds.")
 @click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
 @click.option("--image", help="One of the profile's images. By default, this server's.")
+@click.option(
+    "--each", multiple=True, callback=_each, metavar="KEY=A,B", help="Run it for each value of {KEY}."
+)
+@click.option("--max-running", type=int, help="The most runs of the sweep at one time.")
+@click.option("--after", multiple=True, callback=_names, metavar="JOB", help="Start once that has succeeded.")
+@click.option("--after-any", multiple=True, callback=_names, metavar="JOB", help="Start once that has ended.")
+@click.option("--retries", type=int, help="How often to run it again after a lost node or an eviction.")
+@click.option("--signal-before", metavar="TIME", help="Send SIGTERM this long before its time limit.")
+@click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, besides those exported.")
+@click.option("--live", is_flag=True, help="Take no snapshot, and run the files as they are when it starts.")
 @click.option("--preemptible", is_flag=True, help="Pass your limit on spare GPUs, and be the first to go.")
 @click.option("--no-requeue", is_flag=True, help="Do not run it again if its GPUs are taken back.")
 @click.option("--wait", is_flag=True, help="Show its place in line and its output, and exit with its code.")
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND [ARGUMENT]... | NOTEBOOK")
-def command(words: tuple[str, ...], wait: bool, preemptible: bool, no_requeue: bool, **options: Any) -> None:
+def command(words: tuple[str, ...], env: tuple[str, ...], no_requeue: bool, **options: Any) -> None:
     """Run a command, or a notebook, on a GPU that you hold only while it runs.
 
-    It gets this server's home, working directory and Python environment, and goes on if the server stops.
+    It runs a snapshot of your code as it is now, with this server's home and working directory and the
+    variables that you have exported. It goes on if the server stops.
     Without --wait, only the job's id goes to standard output.
 
     \b
       gpuspawner run --time 4h -- python train.py --epochs 10
       gpuspawner run --wait train.ipynb
+      gpuspawner run --name lr --each lr=0.1,0.01 -- python train.py --lr {lr}
+      gpuspawner run --after lr -- python evaluate.py
     """
-    order = {"command": words, "wait": wait, "preemptible": preemptible, "requeue": not no_requeue, **options}
-    if "JUPYTERHUB_SERVER_NAME" in os.environ:  # elsewhere, this machine's paths mean nothing to the job
-        if is_notebook(list(words)) and not os.path.isfile(words[0]):
-            raise click.ClickException(printable(f"There is no notebook {words[0]} here; check its name."))
-        env = {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
-        order |= {"server": os.environ["JUPYTERHUB_SERVER_NAME"], "cwd": _folder(), "env": env}
+    given = {name: value for name, value in options.items() if value not in (None, [], {})}
     try:
         hub = HubApi()
-        job = hub.json("POST", "gpu/jobs", body=order)
+        job = submit(hub, {"command": words, "requeue": not no_requeue, **given}, env)
     except Slow:
         raise click.ClickException(
             "The hub did not answer; see `gpuspawner jobs` before you try again."
         ) from None
     except HubError as error:
         raise click.ClickException(printable(error)) from None
-    into = f" and {job['notebook']}" if job["notebook"] else ""
-    gpus = f"{job['units']} x {job['profile']}"
-    say(f"Submitted job {job['id']} for {gpus}. Its output goes to {job['log']}{into}.")
-    if not wait:
+    _announce(job, is_chosen="profile" not in given)
+    if not options["wait"]:
         say(standing(job))
         click.echo(job["id"])
         return
@@ -79,5 +149,5 @@ def command(words: tuple[str, ...], wait: bool, preemptible: bool, no_requeue: b
     except HubError as error:
         raise click.ClickException(printable(error)) from None
     except KeyboardInterrupt:
-        say(f"Job {job['id']} goes on; to stop it, run `gpuspawner jobs cancel {job['id']}`.")
+        say(f"The {label(job)} goes on; to stop it, run `gpuspawner jobs cancel {job['id']}`.")
         raise SystemExit(130) from None

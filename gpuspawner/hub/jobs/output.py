@@ -9,7 +9,7 @@ from gpuspawner_client.protocol import gap_notice
 from ...controller.tasks import wait_for
 from ...kube.api import NETWORK_ERRORS, ApiError
 from ...kube.jobs import LAST_LINES, JobObjects
-from ...model.jobs.logs import END, START, Chunk, Cursor, Page, PageReader, Tail
+from ...model.jobs.logs import END, START, Chunk, Cursor, Page, PageReader, Tail, as_shown
 from ...model.jobs.records import JobRecord
 
 _REMEMBERED_OFFSETS = 32  # for each job
@@ -120,4 +120,4 @@ def _reach(tail: Tail | None) -> Cursor:
 
 
 def _text(chunks: Sequence[Chunk]) -> bytes:
-    return b"".join(chunk.text for chunk in chunks)
+    return as_shown(b"".join(chunk.text for chunk in chunks))

@@ -28,9 +28,7 @@ from ..pods.manifests import before_hook, begin_attempt, final_manifest
 from ..pods.spawner import PodSpawner
 from .choices import complete
 
-_RUNNER, _EXECUTOR = (
-    (Path(__file__).parent / "scripts" / name).read_text() for name in ("runner.py", "executor.py")
-)
+_SCRIPTS = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("scripts").glob("*.py"))}
 
 
 class SettingsAreReady(BaseException):
@@ -109,5 +107,5 @@ async def manifest(builder: PodBuilder) -> Json:
     if spawner.modify_pod_hook:
         pod = await maybe_future(spawner.modify_pod_hook(spawner, pod))
     await before_hook(builder, pod)  # in case a subclass made the manifest without calling ours
-    as_job_pod(pod := spawner.as_json(pod), spawner.job, builder.request.time_limit, _RUNNER, _EXECUTOR)
+    as_job_pod(pod := spawner.as_json(pod), spawner.job, builder.request.time_limit, _SCRIPTS)
     return await final_manifest(builder, pod)

@@ -13,6 +13,7 @@ from gpuspawner_client.protocol import FIRST_CURSOR, PAGE_BYTES
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_STAMP = len("2006-01-02T15:04:05.000000000+07:00 ")
+_UP_AND_DOWN = b"\x1b[A\n"  # between two drawings of a bar that is below another
 KEPT_BYTES = 32 * 1024  # of the attempts whose pods have gone
 _CHUNK_OVERHEAD = 32  # what storing one costs besides its text
 
@@ -57,6 +58,16 @@ class Chunk(NamedTuple):
     cut: int = 0  # how many bytes before `text` were not kept
 
 
+def as_shown(output: bytes) -> bytes:
+    """Without what a progress bar has drawn over. More output can be added, and this applied again."""
+    lines = output.replace(_UP_AND_DOWN, b"\r").split(b"\n")
+    return b"\n".join(line[_drawn_over(line) :] for line in lines)
+
+
+def _drawn_over(line: bytes) -> int:
+    return line.rstrip(b"\r\n").rfind(b"\r") + 1
+
+
 class _Splitter:
     """Takes the timestamps out of what a kubelet sends."""
 
@@ -92,6 +103,7 @@ class Tail:
     def __init__(self, earlier: Iterable[Chunk]) -> None:
         self.chunks, self._splitter = deque(earlier), _Splitter()
         self._size = sum(len(chunk.text) + _CHUNK_OVERHEAD for chunk in self.chunks)
+        self._has_bars = True
 
     def feed(self, data: bytes) -> None:
         chunks = self.chunks
@@ -102,6 +114,9 @@ class Tail:
             elif chunks:
                 chunks[-1] = chunks[-1]._replace(text=chunks[-1].text + text)
                 self._size += len(text)
+        self._has_bars |= b"\r" in data
+        if self._has_bars and self._size > KEPT_BYTES:
+            self._drop_drawn_over()
         while (excess := self._size - KEPT_BYTES) > 0:
             first = chunks.popleft()
             if excess < len(first.text):
@@ -109,6 +124,14 @@ class Tail:
                 self._size -= excess
             else:
                 self._size -= len(first.text) + _CHUNK_OVERHEAD
+
+    def _drop_drawn_over(self) -> None:
+        """Only a chunk's start can be left out, since cursors count its bytes."""
+        self._has_bars = False
+        for index, (at, text, cut) in enumerate(list(self.chunks)):
+            if over := _drawn_over(text.partition(b"\n")[0]):
+                self.chunks[index] = Chunk(at, text[over:], cut + over)
+                self._size -= over
 
 
 class PageReader:

@@ -12,14 +12,18 @@ import fcntl
 import json
 import os
 import runpy
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 import time
-from typing import BinaryIO, NoReturn
+from importlib import import_module
+from typing import Any, BinaryIO, NoReturn
 
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 HOME_PACKAGES = "/run/gpuspawner/home_packages.py"
+AT_EXIT: "list[Any]" = []
 AFTER_SIGTERM = 143  # whatever the command's own code, so that the hub can tell that it was interrupted
 
 
@@ -30,9 +34,17 @@ def say(data: bytes, *files: BinaryIO) -> None:
             file.flush()
 
 
+def leave(code: int) -> NoReturn:
+    try:
+        for step in reversed(AT_EXIT):
+            step()
+    finally:
+        os._exit(code)
+
+
 def fail(code: int, sentence: str, *files: BinaryIO) -> NoReturn:
     say(f"gpuspawner: {sentence}\n".encode(), *files)
-    os._exit(code)
+    leave(code)
 
 
 def open_log(path: str, attempt: int) -> BinaryIO:
@@ -57,6 +69,25 @@ def open_log(path: str, attempt: int) -> BinaryIO:
     return log
 
 
+def open_submission(plan: Any, log: BinaryIO) -> Any:
+    """Its modules go in a folder, since every Python of the job imports some of them."""
+    places = (x for x in ("/tmp", "/dev/shm") if os.access(x, os.W_OK))
+    folder = tempfile.mkdtemp(prefix="gpuspawner-", dir=next(places, os.path.dirname(log.name)))
+    for name, text in plan["modules"].items():
+        with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
+            file.write(text)
+    sys.path.append(folder)
+    AT_EXIT.append(lambda: shutil.rmtree(folder, ignore_errors=True))
+    submission = import_module("_gpuspawner_submission").Submission(
+        plan["submission"],
+        log.name,
+        lambda sentence: say(os.fsencode(f"gpuspawner: {sentence}\n"), log),
+        lambda sentence: fail(125, sentence, log),
+    )
+    AT_EXIT.append(submission.end)
+    return submission
+
+
 def is_running(group: int) -> bool:
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:  # as process 1, it inherits the orphans
@@ -78,10 +109,16 @@ def main() -> None:
         del os.environ["PYTHONNOUSERSITE"]
         if os.path.isfile(HOME_PACKAGES):
             runpy.run_path(HOME_PACKAGES)
+    submission = open_submission(plan, log) if "submission" in plan else None
+    plan["env"].update(submission.env if submission else {})
     env = {"PYTHONUNBUFFERED": "1", **os.environ, **plan["env"], "PWD": cwd}
     for name in SEARCH_PATHS:  # the job's image may keep things elsewhere than the notebook's
         folders = [f for source in (plan["env"], os.environ) for f in source.get(name, "").split(":") if f]
         env.update({name: ":".join(dict.fromkeys(folders))} if folders else {})
+    if command[:3] == ["bash", "-o", "pipefail"] and not shutil.which("bash", path=env.get("PATH")):
+        command = ["sh", *command[3:]]  # a typed command, in an image without bash
+    if submission:
+        command = submission.begin(command, cwd, env)
     if "python" in plan:
         command = [sys.executable, "-c", plan["python"], *command]
     try:
@@ -122,10 +159,10 @@ def main() -> None:
         # A shell dies at once, while what it started saves. A launcher's workers share only the pipe.
         while is_running(child.pid) or copying.is_alive():
             time.sleep(0.05)
-        os._exit(AFTER_SIGTERM)
+        leave(AFTER_SIGTERM)
     send(signal.SIGKILL)  # what it left behind would keep the pipe open
     copying.join(10)
-    os._exit(code if code >= 0 else 128 - code)
+    leave(code if code >= 0 else 128 - code)
 
 
 main()

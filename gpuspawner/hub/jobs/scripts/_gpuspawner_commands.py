@@ -1,0 +1,185 @@
+"""Makes a job's commands and shell scripts use its snapshot. It runs on Python 3.6, as its callers do."""
+
+import os
+import re
+import shlex
+import sys
+from itertools import dropwhile
+
+from _gpuspawner_snapshot import HERE, Snapshot, append, content
+
+STAND_INS = os.path.join(HERE, "stand-ins")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_EDITORS = ("sed", "yq", "perl")
+_PYTHON = r"(?:.*/)?(?:i?python[\d.]*|torchrun|accelerate|deepspeed|pytest|papermill|.*\.py|.*\.ipynb)"
+_BREAK = r"(&&|\|\||[;|\n])"
+_NAME = r"""[^\s'"=;&|<>()]+"""
+_OUTPUT_OPTION = r"-o|-*(?:[\w.-]+[-_.])?(?:out|output|outfile|save|dest|dump|write|result)s?(?:[-_][\w-]+)?"
+
+
+def with_hook(python_path: "str | None") -> str:
+    """A PYTHONPATH on which this folder's sitecustomize comes first."""
+    return ":".join([HERE] + [x for x in (python_path.split(":") if python_path else ()) if x != HERE])
+
+
+def _is_python(word: str) -> bool:
+    return bool(re.fullmatch(_PYTHON, word))
+
+
+def _words(text: str) -> "list[str]":
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return text.split()
+
+
+def outputs(words: "list[str]") -> "list[str]":
+    """The files that a command says it writes. Only Python's own writes can be seen as they happen."""
+    pairs = list(zip(words, words[1:])) + [word.partition("=")[::2] for word in words]
+    found = [value for option, value in pairs if value and re.fullmatch(_OUTPUT_OPTION, option)]
+    found = [
+        x for x in found if not re.search(r"conf|cfg|\.py$", x)
+    ]  # it may follow a switch, such as --save
+    program, *rest = list(dropwhile(("do", "then", "else").__contains__, words)) or [""]
+    if program in ("cp", "mv", "ln", "rsync"):
+        found += rest[-1:] + [os.path.join(rest[-1], os.path.basename(x)) for x in rest[:-1]]
+    elif program in ("tee", "rm") or (program in _EDITORS and any(re.match("-[-pE]?i", x) for x in rest)):
+        found += rest
+    return [os.path.expanduser(name) for name in found]
+
+
+class Commands:
+    """Adapts the commands that are run in the folder `cwd`."""
+
+    def __init__(self, snapshot: Snapshot, cwd: str) -> None:
+        self._snapshot, self._cwd = snapshot, cwd
+
+    def _copy_of(self, name: str, if_changed: bool = False) -> "str | None":
+        return self._snapshot.copy_of(os.path.join(self._cwd, os.path.expanduser(name)), if_changed)
+
+    def _note(self, names: "list[str]") -> None:
+        for name in names:
+            self._snapshot.note_write(os.path.join(self._cwd, name))
+
+    def adapted(self, words: "list[str]", is_the_jobs: bool = False) -> "list[str]":
+        """A shell gets its script as text, so that $0 still leads to the working folder."""
+        self._note(outputs(words))
+        copy = self._copy_of(words[0]) if "/" in words[0] else None
+        if copy and content(copy).startswith(b"#!"):
+            words = os.fsdecode(content(copy).splitlines()[0][2:]).split(None, 1) + words
+        words = [
+            "PYTHONPATH=" + with_hook(x.partition("=")[2]) if x.startswith("PYTHONPATH=") else x
+            for x in words
+        ]
+        for index, word in enumerate(words):
+            if _is_python(word):
+                return words
+            if os.path.basename(word) in _SHELLS:
+                return words[: index + 1] + self._for_shell(words[index + 1 :], is_the_jobs)
+        if not is_the_jobs or self._is_python_program(words[0]):
+            return words
+        return words[:1] + [self._with_stand_ins(word) for word in words[1:]]
+
+    def _is_python_program(self, program: str) -> bool:
+        for folder in [self._cwd] if "/" in program else os.get_exec_path():
+            if os.path.isfile(os.path.join(folder, program)) and os.access(
+                os.path.join(folder, program), os.R_OK
+            ):
+                with open(os.path.join(folder, program), "rb") as file:
+                    start = file.read(256)
+                return start.startswith(b"#!") and b"python" in start
+        return False
+
+    def _for_shell(self, words: "list[str]", is_the_jobs: bool) -> "list[str]":
+        index = 0
+        while index < len(words) and words[index].startswith(("-", "+")):
+            index += 2 if re.fullmatch(r"[-+][a-z]*[oO]", words[index]) else 1
+        options, rest = words[:index], words[index:]
+        if not rest:
+            return words
+        if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
+            return [*options, self.text(rest[0], is_the_jobs), *rest[1:]]
+        script = self.script(rest[0])
+        return words if script is None else [x for x in options if x != "--"] + ["-c", script] + rest
+
+    def script(self, name: str) -> "str | None":
+        """The text to run with `-c`, where BASH_SOURCE would be empty."""
+        copy = self._copy_of(name)
+        if copy is None:
+            return None
+        text = re.sub(r"\$\{BASH_SOURCE(\[0\])?(?![\w\[])", "${0", os.fsdecode(content(copy)))
+        return self.text(re.sub(r"\$BASH_SOURCE\b", "$0", text))
+
+    def text(self, text: str, is_the_jobs: bool = False) -> str:
+        parts = re.split(_BREAK, text)
+        for part in re.split(_BREAK, text.replace("\\\n", " ")):
+            redirected = re.findall(rf""">\s*["']?({_NAME})""", part)
+            self._note(outputs(_words(part)) + [os.path.expanduser(name) for name in redirected])
+        if is_the_jobs and not re.search(r"\b(cd|pushd)\s|\\\n", text):
+            parts = [part if self._needs_no_stand_ins(part) else self._with_stand_ins(part) for part in parts]
+        text = "".join(
+            re.sub(r"""^(\s*(?:source|\.|sh)\s.*?)([\w.-]+)(?=["']?(\s|$))""", self._included, part, count=1)
+            for part in parts
+        )
+        return re.sub(r"(?<![^\s;&|(])(?<!\w\()PYTHONPATH=", lambda found: found.group() + HERE + ":", text)
+
+    def _needs_no_stand_ins(self, part: str) -> bool:
+        words = _words(part) or ["echo"]
+        if (
+            "=" in words[0]
+            or words[0] in ("echo", "export", "for", "source", ".", *_SHELLS)
+            or "/" in words[0]
+        ):
+            return True
+        return any(map(_is_python, words)) or self._is_python_program(words[0])
+
+    def _included(self, found: "re.Match[str]") -> str:
+        """The folder in `source "$DIR/env.sh"` is not known yet, so the file is known by its name."""
+        paths = [path for path in self._snapshot.keys if os.path.basename(path) == found.group(2)]
+        stand_in = self._stand_in(paths[0], is_shell=True) if len(paths) == 1 else None
+        return found.group(1) + (stand_in or found.group(2))
+
+    def _with_stand_ins(self, text: str) -> str:
+        def replace(name: str) -> str:
+            stand_in = self._stand_in(name)
+            return os.path.join(os.path.dirname(name), stand_in) if stand_in else name
+
+        return replace(text) if self._copy_of(text) else re.sub(_NAME, lambda x: replace(x.group()), text)
+
+    def _stand_in(self, name: str, is_shell: bool = False) -> "str | None":
+        """For a program that is not Python: the name of a changed file's submitted copy, put beside it."""
+        copy = self._copy_of(name, if_changed=True)
+        if copy is None:
+            return None
+        live = os.path.join(self._cwd, os.path.expanduser(name))
+        path = os.path.join(os.path.dirname(live), f".{os.path.basename(HERE)}-{os.path.basename(live)}")
+        if not os.path.exists(path):
+            with open(path, "wb") as file:
+                append(STAND_INS, path, live, "" if is_shell else copy)
+                file.write(os.fsencode(self.text(os.fsdecode(content(copy)))) if is_shell else content(copy))
+        return os.path.basename(path)
+
+
+def for_bash(snapshot: Snapshot, earlier: "str | None") -> str:
+    """For BASH_ENV, which every bash reads before its script, however it was started."""
+    names = [x for x in snapshot.names if x.endswith((".sh", ".bash", ".slurm", ".sbatch")) or "." not in x]
+    program = (
+        "import sys; sys.path.insert(0, sys.argv[1]); import _gpuspawner_commands as c; c.print_script()"
+    )
+    return """
+if [ -z "${{BASH_EXECUTION_STRING+x}}" ]; then
+    case ${{0##*/}} in {names})
+        __text=$({ask} "$0") || exit 125
+        [ -z "$__text" ] || exec "$BASH" -o ${{SHELLOPTS//:/ -o }} -c "$__text" "$0" "$@"
+    esac
+fi
+{earlier}
+""".format(
+        names="|".join(map(shlex.quote, ["", *names])),
+        ask=" ".join(map(shlex.quote, [snapshot.python, "-IS", "-c", program, HERE])),
+        earlier="[ ! -r {0} ] || . {0}".format(shlex.quote(earlier)) if earlier else "",
+    )
+
+
+def print_script() -> None:
+    sys.stdout.buffer.write(os.fsencode(Commands(Snapshot(), os.getcwd()).script(sys.argv[2]) or ""))
