@@ -119,6 +119,7 @@ def test_wait_streams_the_output_and_gives_the_jobs_code_and_arguments_stay_argu
     assert result.returncode == 7, result.stderr
     assert json.loads(result.stdout) == words
     assert "exited with code 7" in result.stderr
+    assert "no server was running to take a snapshot" in result.stderr
 
 
 def test_each_way_of_ending_reads_differently_and_sends_a_notice(hub, cluster, inbox):
@@ -307,6 +308,7 @@ def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster
         ("ivy", {"profile": "a100", "time": "9h"}, "job_time_too_long"),
         ("ivy", {"profile": "t4", "image": "evil:1"}, "no_such_image"),
         ("ivy", {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "job_env_forbidden"),
+        ("ivy", {"env": {"WANDB_PROJECT": "x"}}, "job_env_needs_server"),
         ("ivy", {"volumes": []}, "job_unknown_field"),
         ("ivy", {"server": "nowhere"}, "no_such_server"),
         ("spent", {}, "budget_spent"),

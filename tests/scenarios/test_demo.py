@@ -20,7 +20,7 @@ from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.demo import still_running
-from tests.support.jobs import ended, submit
+from tests.support.jobs import ended, home, jobs, post, submit
 from tests.support.queueing import queue
 
 # A program that has left its kernel's session, process tree and environment behind.
@@ -106,6 +106,24 @@ class TestRunningDemo:
         assert env["HOME"] == env["cwd"] == str(lab.folder_of(claim))
         assert env["JUPYTERHUB_USER"] == "alice"
         assert not {"KUBECONFIG", "SECRET_OF_THE_SHELL", "CONFIGPROXY_AUTH_TOKEN"} & env.keys()
+
+    def test_a_job_runs_what_was_submitted_whether_from_a_cell_or_over_rest(self, lab):
+        folder = home(lab, lab, "alice") / "project"
+        folder.mkdir()
+        (folder / "t.py").write_text("import os; print('old', os.environ['KEY'], os.getenv('MPLBACKEND'))")
+        blocker = submit(lab, "alice")
+        printed = run_cell(lab, "alice", "%env KEY=from-a-cell\n!cd project; gpuspawner run -- python t.py")
+        assert "It runs a snapshot of 1 file." in printed
+        over_rest = submit(lab, "alice", "python t.py | cat", cwd="project", env={"KEY": "over-rest"})
+        assert "There is no folder ~/typo;" in post(lab, "alice", cwd="typo").json()["message"]
+        (folder / "t.py").write_text("print('new')")
+        assert lab.api("DELETE", f"gpu/jobs/{blocker}").ok
+        for job_id, value in [(printed.split()[-1], "from-a-cell"), (over_rest, "over-rest")]:
+            assert ended(lab, job_id)["source"]["snapshot"]
+            assert f"old {value} None" in (folder.parent / "gpu-jobs" / f"{job_id}.log").read_text()
+            objects = [lab.pods(), lab.core.list_namespaced_config_map(lab.namespace)]
+            assert value not in f"{objects} {jobs(lab)} {lab.log()}"
+        wait_for(lambda: not queue(lab)["running"])
 
     def test_a_job_from_a_kernel_waits_runs_in_the_notebooks_folder_and_frees_its_gpu(self, lab):
         blocker = submit(lab, "alice", ["sleep", "600"])

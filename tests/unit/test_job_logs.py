@@ -110,6 +110,27 @@ def test_a_progress_bar_that_is_longer_than_what_is_kept_loses_only_its_start(un
     assert Kubelet().page(page.next, kept=kept).output == b"" and len(kept[0].text) < logs.KEPT_BYTES
 
 
+@pytest.mark.parametrize("drawing", [b"\r%d of 9999", b"%d of 9999\r", b"\r%d of 9999\x1b[A\n"])
+def test_a_progress_bar_leaves_room_for_the_lines_before_it(drawing):
+    shown = b"loss 0.5\r\n"
+    for step in range(10_000):
+        shown = logs.as_shown(shown + drawing % step)[-100:]
+    assert shown.split() == b"loss 0.5 9999 of 9999".split()
+
+
+def test_what_is_kept_of_an_attempt_has_only_a_progress_bars_last_drawing():
+    kubelet = Kubelet()
+    for text in (
+        b"loss 0.5\n",
+        b"".join(b"\r%d of 9999" % step for step in range(10_000)) + b"\n",
+        b"saved\n",
+    ):
+        kubelet.write(1, text)
+    page = Kubelet().page(START, kept=kept_of(kubelet))
+    assert page.output == b"loss 0.5\n9999 of 9999\nsaved\n"
+    assert kubelet.page(page.next).output == b""
+
+
 def test_a_poll_fetches_only_the_last_second_again():
     kubelet = Kubelet()
     for step in range(1000):

@@ -68,7 +68,7 @@ class Submission:
         with open(os.path.join(HERE, "bash"), "w", errors="surrogateescape") as file:
             file.write(for_bash(self._snapshot, env.get("BASH_ENV")))
         env.update(PYTHONPATH=with_hook(env.get("PYTHONPATH")), BASH_ENV=file.name)
-        self._report(self._snapshot)
+        self._report(self._snapshot, "Other programs do so only for the files that the command names.")
         return command
 
     def end(self) -> None:
@@ -85,9 +85,9 @@ class Submission:
         with suppress(OSError):
             os.utime(self._snapshot.record)  # a file that it opened long ago may have been written only now
         with suppress(OSError):
-            self._report(self._snapshot)
+            self._report(self._snapshot, "Other programs may have read the change.")
 
-    def _report(self, snapshot: Snapshot) -> None:
+    def _report(self, snapshot: Snapshot, limit: str) -> None:
         """No difference between the snapshot and the working folder goes unsaid, but for the job's own."""
         changed = {path for path in snapshot.keys if snapshot.has_changed(path)} - self._reported
         self._reported |= changed
@@ -100,11 +100,9 @@ class Submission:
                 f"Rewritten by another job since submission, and so read live: {self._listed(by_others)}."
             )
         if edited := changed - rewritten:
-            all_python = all(path.endswith((".py", ".ipynb")) for path in edited)
-            limit = (
-                "" if all_python else " A program other than Python gets it only for files in the command."
-            )
-            self._say(f"Changed since submission: {self._listed(edited)}. The job uses the snapshot.{limit}")
+            is_python = all(path.endswith((".py", ".ipynb")) for path in edited)
+            caveat = "" if is_python else f" {limit}"
+            self._say(f"Changed since submission: {self._listed(edited)}. Python reads the snapshot.{caveat}")
 
     def _listed(self, paths: "set[str]") -> str:
         names = sorted("~" + x[len(self._home) :] if x.startswith(f"{self._home}/") else x for x in paths)

@@ -47,14 +47,17 @@ class Replacement:
 def _open(original: Any, file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
     if isinstance(mode, str) and mode.strip("rbtU"):
         snapshot.note_write(file)
-    elif len(args) < 6 and not options.get("opener"):
+    # Before Python 3.10, pathlib has an opener. Any other may lead to another file.
+    elif len(args) < 6 and (
+        not options.get("opener") or getattr(options["opener"], "__name__", "") == "_opener"
+    ):
         copy = snapshot.copy_of(file)
         if copy:
             options["opener"] = lambda _, flags: os.open(copy, flags)
     return original(file, mode, *args, **options)
 
 
-def _stat(original: Any, path: Any, **options: Any) -> Any:
+def _stat(original: Any, path: Any = None, **options: Any) -> Any:
     """So a deleted file still exists, and caches and tracebacks see the size and time of what was read."""
     copy = None if options.get("dir_fd") else snapshot.copy_of(path, if_changed=True)
     return original(copy or path, **options)
@@ -79,7 +82,7 @@ def replace_file_functions() -> None:
     if "tokenize" in sys.modules:  # which reads source for tracebacks and for inspect
         vars(sys.modules["tokenize"])["_builtin_open"] = opening
     changing = [(name, _change) for name in ("replace", "rename", "remove", "unlink")]
-    for name, call in [*changing, ("stat", _stat), ("access", _access)]:
+    for name, call in [*changing, ("stat", _stat), ("listxattr", _stat), ("access", _access)]:
         original = getattr(os, name)
         setattr(os, name, Replacement(original, call))
         for able in (
