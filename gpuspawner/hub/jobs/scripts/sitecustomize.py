@@ -207,6 +207,7 @@ def replace_subprocesses() -> None:
 
     subprocess.Popen.__init__ = start_adapted  # type: ignore[method-assign]
     os.putenv = Replacement(os.putenv, put)
+    vars(os.environ)["putenv"] = os.putenv  # where it looked before Python 3.9
 
 
 def run_the_hidden_one() -> None:
