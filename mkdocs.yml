@@ -37,6 +37,7 @@ nav:
       - guide/README.md
       - guide/files.md
       - guide/jobs.md
+      - guide/jobs/code.md
       - guide/warnings.md
   - How do I…:
       - All tasks: admin/README.md

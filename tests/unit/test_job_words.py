@@ -46,11 +46,13 @@ def test_commands_that_are_too_long_keep_what_differs():
         f"python other.py {'x' * 40}",
         "true",
     ]
+    commands += [f"{start} --lr 0.1 --seed 1 --amp"]
     assert distinguished(list(map(shlex.split, commands)), 24) == [
         "python train.py ... --lr 0.1 ...",
         "python train.py ... --lr 0.2 ...",
-        "python other.py xxxxx...",
+        "python other.py ...",
         "true",
+        "python train.py ... --lr 0.1 ... --amp",
     ]
 
 

@@ -12,7 +12,7 @@ from . import job_words
 from .job_words import Job
 
 _COMMAND_WIDTH = 60  # where there is no terminal to fit
-_LEAST_COMMAND_WIDTH = 24
+_LEAST_COMMAND_WIDTH = 32  # which may take two lines
 
 
 def _since(job: Job) -> str:

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from ..clock import duration_text
@@ -82,18 +82,21 @@ def command_words(job: Job) -> list[str]:
 
 
 def distinguished(commands: Sequence[list[str]], width: int) -> list[str]:
-    """Each within `width` if it can be, but always with the words in which it differs from those like it."""
-    alike = defaultdict(set)
-    for words in commands:
-        alike[tuple(words[:_HEAD])].add(tuple(words))
-    shared = {head: set.intersection(*(set(_pairs(x)) for x in group)) for head, group in alike.items()}
-    texts = []
-    for words in commands:
-        text, head = " ".join(words), tuple(words[:_HEAD])
-        if len(text) > width:
-            text = _differences(words, shared[head]) if len(alike[head]) > 1 else _cut(words, width)
-        texts.append(text)
-    return texts
+    """Each cut to about `width`, and then given the words in which it differs from those that read alike."""
+    starts = [_start(words, width) for words in commands]
+    shared: dict[tuple[str, ...], set[tuple[str, str]]] = {}
+    for start, words in zip(starts, commands, strict=True):
+        pairs = set(_pairs(words)[len(start) :])
+        shared[start] = shared.get(start, pairs) & pairs
+    return [
+        _shortened(words, len(start), shared[start]) for start, words in zip(starts, commands, strict=True)
+    ]
+
+
+def _start(words: list[str], width: int) -> tuple[str, ...]:
+    fitting = sum(end <= width + 1 for end in accumulate(len(word) + 1 for word in words))
+    count = max(fitting, _HEAD)
+    return tuple(words[: count - (_HEAD < count < len(words) and bool(_pairs(words)[count][0]))])
 
 
 def _pairs(words: Sequence[str]) -> list[tuple[str, str]]:
@@ -104,13 +107,8 @@ def _pairs(words: Sequence[str]) -> list[tuple[str, str]]:
     ]
 
 
-def _differences(words: list[str], shared: set[tuple[str, str]]) -> str:
+def _shortened(words: list[str], start: int, shared: set[tuple[str, str]]) -> str:
     pairs = _pairs(words)
-    differing = {index for index, pair in enumerate(pairs) if pair not in shared}
-    kept = {*range(_HEAD), *differing, *(index - 1 for index in differing if pairs[index][0])}
+    differing = {index for index in range(start, len(words)) if pairs[index] not in shared}
+    kept = {*range(start), *differing, *(index - 1 for index in differing if pairs[index][0])}
     return " ".join(word if i in kept else "..." for i, word in enumerate(words) if {i, i - 1} & kept)
-
-
-def _cut(words: list[str], width: int) -> str:
-    text, least = " ".join(words), len(" ".join(words[:_HEAD])) + 1
-    return text if len(text) <= least + 3 else text[: max(width - 3, least)] + "..."

@@ -20,6 +20,7 @@ _GLANCE = 500  # entries, after which a folder with no code among them is taken 
 _SECONDS = 15
 _MARKS = ("pyproject.toml", "setup.py")
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages", "gpu-jobs", "lost+found")
+_THE_IMAGES = ("/usr/", "/etc/", "/opt/conda/", "/opt/nvidia/")
 _INSTALLED = ("pyvenv.cfg", "conda-meta")
 _ADVICE = "run it from the project's own folder, list what is not code in .gitignore, or run the live files"
 
@@ -60,7 +61,7 @@ class Selection:
         self.root = self._project_of(inner[0] if inner else cwd)
         self._search(self.root)
         for folder in dict.fromkeys([*(path.parent for path in scripts), *map(_real_folder, import_path)]):
-            if folder in self._home.parents or not self._is_installed(folder):
+            if not self._is_installed(folder):
                 self._search_if_it_fits(self._project_of(folder))
         if not git.is_repository(self.root):
             self._search_above()
@@ -167,7 +168,10 @@ class Selection:
         return git.is_repository(folder) or os.path.isdir(folder / "src")
 
     def _is_installed(self, folder: Path) -> bool:
-        above = [folder, *folder.parents]
+        """As part of an environment, or of the image, for which the job may have another."""
+        if not folder.is_relative_to(self._home) and str(folder).startswith(_THE_IMAGES):
+            return True
+        above = [x for x in (folder, *folder.parents) if not self._home.is_relative_to(x)]
         return "site-packages" in folder.parts or any(
             os.path.exists(x / y) for x in above for y in _INSTALLED
         )
@@ -184,6 +188,8 @@ class Selection:
 
     def _add_named(self, option: str, path: Path) -> None:
         """Even if git ignores it, or it lies outside the project."""
+        if self._is_installed(path.parent):
+            return
         if kinds.suffix(path) == ".ipynb":
             if path not in self.sizes and self._add(path):
                 for name in re.findall(rb'%run +([^\s"\\]+)', _read(path)):

@@ -42,7 +42,7 @@ class Store:
         self._home = Path(os.path.realpath(Path.home()))
         self._folder = self._home / ".gpuspawner"
         self._submissions, self._snapshots = self._folder / "submissions", self._folder / "snapshots"
-        self._user = os.environ.get("JUPYTERHUB_USER", "")
+        self._user = [os.environ.get(f"JUPYTERHUB_{name}") for name in ("USER", "API_URL")]
         for folder in (self._folder, self._submissions, self._snapshots):
             folder.mkdir(mode=0o700, exist_ok=True)
             with suppress(PermissionError):  # not all storage has modes
@@ -117,7 +117,7 @@ class Store:
         if stamp.exists() and stamp.stat().st_mtime > old:
             return
         submissions = {path: _load(path) for path in _entries(self._submissions)}
-        # A home may be shared with people whose jobs the hub does not list for this user.
+        # A home may be shared with another user or another hub, whose jobs are not listed.
         own = [
             x
             for x, about in submissions.items()

@@ -5,7 +5,7 @@ import { h, redraw } from "./dom.js";
 import { checkbox, field, select, text } from "./forms.js";
 import { follow, read, refresh, send, viewer } from "./hub.js";
 import { button, detail, empty, heading, mark, pager, pill, quiet, section, table, terms } from "./parts.js";
-import { count, duration, gpus, localTimes, moment, profileName, serverName, since } from "./words.js";
+import { count, duration, exactDuration, gpus, localTimes, moment, profileName, serverName, since } from "./words.js";
 
 const TONES = {
   waiting: "warning",
@@ -24,7 +24,7 @@ const stateOf = (job) =>
   );
 
 function timeOf(job) {
-  const limit = job.time_limit ? ` of ${duration(job.time_limit)}` : "";
+  const limit = job.time_limit ? ` of ${exactDuration(job.time_limit)}` : "";
   if (!job.started) return job.ended ? "did not start" : `waited ${since(job.submitted)}`;
   return (
     duration(((job.ended ? Date.parse(job.ended) : Date.now()) - Date.parse(job.started)) / 1000) + limit

@@ -49,6 +49,16 @@ export function duration(seconds) {
   return `${large} ${units[0]}` + (small ? ` ${small} ${units[1]}` : "");
 }
 
+// A limit, to the second.
+export function exactDuration(seconds) {
+  const [minutes, hours, days] = [60, 3600, 86400].map((size) => Math.floor(seconds / size));
+  const parts = { d: days, h: hours % 24, min: minutes % 60, s: Math.ceil(seconds % 60) };
+  return Object.entries(parts)
+    .filter(([, number]) => number)
+    .map(([unit, number]) => `${number} ${unit}`)
+    .join(" ");
+}
+
 export const since = (iso) => duration((Date.now() - Date.parse(iso)) / 1000);
 export const until = (iso) => duration((Date.parse(iso) - Date.now()) / 1000);
 export const gpus = (row) => (row.gpu_type ? `${row.units} × ${row.gpu_type}` : (row.profile ?? "GPUs"));
