@@ -27,3 +27,12 @@ def is_notebook(command: list[str]) -> bool:
 
 def gap_notice(log: str) -> str:
     return f"Some output may be missing here, as the job's node no longer has it; all of it is in {log}."
+
+
+def rank_log(log: str, rank: int) -> str:
+    """Where a node of a job on several keeps its output, given the first's `log`."""
+    return f"{log[: -len('.log')]}.rank{rank}.log" if rank else log
+
+
+def rank_notice(rank: int) -> str:
+    return f"Rank {rank} failed first. Its output ends:"

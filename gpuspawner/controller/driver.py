@@ -14,6 +14,7 @@ from ..lifecycle.effects import Do, Effect, Enqueue, ExpectPod, Release, SetAlar
 from ..lifecycle.transitions import NEVER_RAN, step
 from ..lifecycle.workload import Phase, Workload
 from ..messages.reasons import fact
+from ..model.cluster.members import Members
 from ..model.reasons import Reason, Refused
 from ..scheduler.admission.decision import decide
 from ..scheduler.allocator import Place
@@ -42,6 +43,7 @@ class Driver(ABC):
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.listeners: list[Callable[[Workload, Workload], None]] = []  # given it before and after events
         self.creating: asyncio.Future[Any] | None = None  # the last request that may have made a pod
+        self.members: Members | None = None  # the pods of this attempt, if it has several
         self._pending: deque[events.Event] = deque()
         self._steps: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -110,6 +112,19 @@ class Driver(ABC):
             self.log.debug("%s is %s after %s", self.name, self.workload.phase.value, type(event).__name__)
         for effect in effects:
             self._do(effect)
+
+    def show_members(self) -> None:
+        """Tell the state machine of the pod that now stands for all of its `members`."""
+        assert self.members
+        workload, inventory = self.workload, self.admission.inventory
+        one = (
+            self.members.last_to_go(inventory) if workload.is_taken_back else self.members.standing(inventory)
+        )
+        if one and (one.pod, one.is_gone) != (workload.pod, workload.pod_is_gone):
+            if one.pod != workload.pod:
+                self.handle(events.PodSeen(one.key, one.pod, one.interruption))
+            if one.is_gone or one.pod == workload.pod:
+                self.handle(events.PodSeen(one.key, None if one.is_gone else one.pod, one.interruption))
 
     def announce(self) -> None:
         changed, self.changed = self.changed, asyncio.Event()

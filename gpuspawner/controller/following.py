@@ -20,6 +20,7 @@ from ..model.jobs.endings import Ending
 from ..model.reasons import Reason
 from ..model.scheduling import Json
 from ..scheduler.admission.decision import decide
+from ..scheduler.admission.fit import filter_nodes
 from ..scheduler.request import Request
 from .driver import Driver
 from .new_nodes import NewNode
@@ -159,6 +160,15 @@ class Follower:
             return Reason("no_room_near_gpus")
         if request.may_scale_up:
             self._driver.handle(events.Changed(request := replace(request, may_scale_up=False)))
-        answer = decide(request, self._admission.allocator.granted().replacing(request.pod, request.person))
+        snapshot = self._admission.allocator.granted().replacing(request.pod, request.person)
+        if request.nodes > 1:  # its pods can go nowhere but to the nodes that it was granted
+            granted = filter_nodes(request, snapshot, self._driver.workload.assignment.nodes)
+            answer = decide(request, snapshot, granted)
+            return (
+                Reason("gpu_taken")
+                if isinstance(answer, Reason) and answer.label in ("busy", "none")
+                else None
+            )
+        answer = decide(request, snapshot)
         is_taken = isinstance(answer, Reason) and answer.label in ("busy", "none", "home", "own")
         return answer if isinstance(answer, Reason) and is_taken else None

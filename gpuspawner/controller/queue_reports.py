@@ -8,6 +8,7 @@ from cachetools import TTLCache
 
 from ..messages.reasons import fact
 from ..model.times import measured_text
+from ..model.wording import listing
 from ..scheduler.admission.profiles import title
 from ..scheduler.allocator import Place
 from ..scheduler.forecast import estimate_waits
@@ -49,6 +50,7 @@ class QueueReports:
         if status is None or place.outcome is not None:
             return None
         wants = title(request.profile) + (f" with {request.count} GPUs" if request.count > 1 else "")
+        wants += f" on each of {request.nodes} nodes" if request.nodes > 1 else ""
         reason, kind = status.reason, "job" if request.job else "server"
         bounds = None
         if cleared_at := self._admission.allocator.cleared_at(place):
@@ -79,4 +81,7 @@ def _hold_text(hold: Hold) -> str:
     if hold.placement[0] == GROUP:
         return f"What your group gives back is held for you for up to {left}."
     moved = "Another node did not come free in time. " if hold.tried else ""
+    if hold.others:
+        nodes = listing([node for node, _ in hold.placements], most=4)
+        return f"{moved}The nodes {nodes} are held for you for up to {left}."
     return f"{moved}The node {hold.placement[0]} is held for you for up to {left}."

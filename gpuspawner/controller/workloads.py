@@ -8,6 +8,7 @@ from typing import NoReturn
 from ..lifecycle import events
 from ..lifecycle.workload import Kind, Phase, Workload
 from ..model.cluster.interruptions import interruption, is_stranded
+from ..model.cluster.members import Member, Members
 from ..model.cluster.objects import Key, Pod
 from ..model.jobs.endings import Ending
 from ..model.reasons import Reason
@@ -17,6 +18,7 @@ from .driver import Driver
 from .tasks import Supervisor
 
 _MAY_GET_A_POD = (Phase.STARTING, Phase.WITHDRAWING, Phase.SAVING, Phase.STOPPING, Phase.FINISHED)
+_BETWEEN_ATTEMPTS = (Phase.PREPARING, Phase.BLOCKED, Phase.QUEUED, Phase.ADMITTED)
 
 
 def _may_get_a_pod(job: Workload) -> bool:
@@ -74,7 +76,7 @@ class Workloads:
         return driver.workload if (driver := self._by_uid.get(uid)) else None
 
     def __iter__(self) -> Iterator[Workload]:
-        return (driver.workload for driver in list(self._by_uid.values()))
+        return (driver.workload for driver in dict.fromkeys(self._by_uid.values()))
 
     def deadline(self, uid: str) -> Deadline | None:
         return workload.deadline if (workload := self.of(uid)) and workload.has_live_pod else None
@@ -128,6 +130,8 @@ class Workloads:
     def _saw(self, key: Key, pod: Pod | None) -> None:
         if pod and self._admission.allocator.lease_of(key, pod):
             self._admission.allocator.saw(pod)
+        if self._saw_member(key, pod):
+            return
         earlier = self.at(key)
         has_gone = earlier and (pod is None or pod.uid != earlier.pod_uid)
         if earlier and has_gone and not earlier.pod_is_gone:
@@ -140,12 +144,67 @@ class Workloads:
         self.on_pod(key, pod)
         self._drop_if_over(key)
 
+    def _saw_member(self, key: Key, pod: Pod | None) -> bool:
+        """False unless it is a pod of the present attempt of a job on several nodes."""
+        driver = self._by_key.get(key)
+        if not (driver and driver.members) and pod:
+            driver = self._gang_for(key, pod)
+        if driver is None or driver.members is None:
+            return False
+        last = pod or driver.members.by_key[key].pod
+        self._add_member(driver, driver.members, Member(key, last, is_gone=pod is None))
+        driver.show_members()
+        driver.announce()
+        self.on_pod(key, pod)
+        if pod is None:
+            del self._by_key[key], self._by_uid[last.uid]
+        return True
+
+    def _add_member(self, driver: Driver, members: Members, one: Member) -> None:
+        self._by_key[one.key] = self._by_uid[one.pod.uid] = driver
+        members.saw(replace(one, interruption=self._interruption(one.key, one.pod)) if one.is_out else one)
+
+    def _gang_for(self, key: Key, pod: Pod) -> Driver | None:
+        lease = pod.notebook and pod.notebook.lease
+        if not lease or lease.nodes == 1 or key[0] != self._admission.hub.namespace:
+            return None
+        job, known = self.jobs.get(lease.job or ""), self.of(pod.uid)
+        if job is None or job.members:
+            return job if job and job.members and job.members.lease_id == lease.id else None
+        workload, granted = job.workload, job.workload.assumption
+        is_earlier = (known and known.id == lease.job) or (granted and granted.lease.id != lease.id)
+        if is_earlier or not _may_get_a_pod(workload):
+            return None
+        # All at once, since after a restart any one of them alone would mislead.
+        theirs = [
+            Member(name, other)
+            for name, other in self._admission.inventory.notebooks.items()
+            if name[0] == key[0] and other.notebook and other.notebook.job == lease.job
+        ]
+        found = [one for one in theirs if one.notebook.lease and one.notebook.lease.id == lease.id]
+        staying = [one for one in theirs if not one.notebook.terminating]
+        if staying and not any(one in found for one in staying):
+            return None  # what is left of an attempt that was withdrawn
+        job.members = Members(lease.id, lease.nodes)
+        for one in sorted(found, key=lambda one: (one.notebook.terminating, one.notebook.ended or 0)):
+            self._add_member(job, job.members, one)
+        return job
+
+    def _let_members_go(self, driver: Driver, members: Members, before: Workload) -> None:
+        """Those of a failed attempt may take a while to go, and the ledger has to know why they went."""
+        driver.members = None
+        for one in (one for one in members.by_rank if not one.is_gone):
+            own = replace(before, pod_uid=one.pod.uid, pod_key=one.key, pod=one.pod, pod_is_gone=False)
+            left = self._observed(replace(own, phase=Phase.FINISHED))
+            self._by_key[one.key] = self._by_uid[one.pod.uid] = left
+
     def _driver_for(self, key: Key, pod: Pod) -> Driver | None:
         known, job_id = self._by_uid.get(pod.uid), pod.notebook and pod.notebook.job
         job = self.jobs.get(job_id) if job_id and key[0] == self._admission.hub.namespace else None
         # A job has one pod at a time. Its runner does not let a replacement run.
         is_free = job and job.workload.pod_uid is None and _may_get_a_pod(job.workload)
-        if is_free and not (known and known.workload.id == job_id):
+        is_member = pod.notebook and pod.notebook.lease and pod.notebook.lease.nodes > 1
+        if is_free and not is_member and not (known and known.workload.id == job_id):
             return job
         if driver := self._unseen.pop(pod.uid, known):
             return driver
@@ -177,6 +236,10 @@ class Workloads:
         return interruption(pod, self._admission.inventory) if is_followed else None
 
     def _reindex(self, driver: Driver, before: Workload, after: Workload) -> None:
+        if driver.members:
+            if after.phase in _BETWEEN_ATTEMPTS:
+                self._let_members_go(driver, driver.members, before)
+            return
         if before.pod_uid and (after.pod_uid is None or after.phase is Phase.FINISHED):
             self._unseen.pop(before.pod_uid, None)
         if before.pod_key and not after.pod_uid and self._by_key.get(before.pod_key) is driver:

@@ -31,6 +31,7 @@ class KubeSpawnerTypes(LoggingConfigurable):
     oauth_client_id: str
     public_url: str
     profile_form_template: str
+    storage_access_modes: Any
     storage_capacity: str | None
     pending: str | None
     active: bool

@@ -21,6 +21,7 @@ _READINESS = "/readyz?exclude=etcd&exclude=etcd-readiness"  # a slow etcd causes
 
 _GROUPS = {
     "jobs": "batch",
+    "networkpolicies": "networking.k8s.io",
     "storageclasses": "storage.k8s.io",
     "nodepools": "karpenter.sh",
     "nodeclaims": "karpenter.sh",

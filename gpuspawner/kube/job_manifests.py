@@ -51,7 +51,7 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, scripts: Map
         {"name": "JUPYTER_DOCKER_STACKS_QUIET", "value": "1"},
     ]
     plan = {"log": job.log, "cwd": job.cwd, "env": job.env, "attempt": job.attempt}
-    command, runner = job.command, scripts["runner.py"]
+    command, runner = job.command, scripts["meeting.py"] * (job.nodes > 1) + scripts["runner.py"]
     if job.source and job.source.id:
         plan |= {"submission": job.source.id, "modules": {name: scripts[name] for name in _FOR_SUBMISSIONS}}
     if job.notebook_copy:
@@ -60,14 +60,15 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, scripts: Map
     main["args"] = [word.replace("$", "$$") for word in ["python3", "-c", runner, json.dumps(plan), *command]]
 
 
-def job_manifest(pod: Json, record_uid: str) -> Json:
+def job_manifest(pod: Json, record_uid: str, nodes: int = 1) -> Json:
     metadata = {key: pod["metadata"][key] for key in ("labels", "annotations")}
     name = pod["metadata"]["name"]
     record = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": record_uid}
+    indexed = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes} if nodes > 1 else {}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name, "labels": {JOB: metadata["labels"][JOB]}, "ownerReferences": [record]},
         # With no retries, the Job controller makes no replacement for a pod that is deleted either.
-        "spec": {"backoffLimit": 0, "template": {"metadata": metadata, "spec": pod["spec"]}},
+        "spec": {"backoffLimit": 0, **indexed, "template": {"metadata": metadata, "spec": pod["spec"]}},
     }

@@ -103,6 +103,13 @@ def ending_of(pod: Notebook, interruption: str | None) -> Ending | None:
     )
 
 
+def on_rank(ending: Ending, output: str, rank: int, node: str | None, log: str) -> Ending:
+    """The ending of a job on several nodes, with the pod that failed. `output` is that pod's."""
+    ending = read_with(ending, output)
+    where = f"That was rank {rank}, on {node}, whose output is in {log}."
+    return ending.model_copy(update={"message": f"{ending.message} {where}"})
+
+
 def read_with(ending: Ending, output: str) -> Ending:
     """The ending, corrected if the output shows that the command ran out of GPU memory."""
     if ending.cause == "failed" and ("CUDA out of memory" in output or "OOM when allocating" in output):

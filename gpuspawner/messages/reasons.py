@@ -261,6 +261,25 @@ TEMPLATES = {
     "profile_away": "No node offers the profile that you waited for just now; try again later",
     "reading_jobs": "The hub is still reading its jobs; try again shortly",
     "jobs_lack_rights": f"The hub lacks the rights that jobs need; {_ASK} to grant them",
+    # Jobs on several nodes.
+    "too_few_nodes_free": "This needs {nodes} nodes with {count} {gpu:gpu}{count:s} free on each, and "
+    "{free:have} that right now; ask for fewer, or try again later",
+    "too_few_nodes": "This needs {nodes} running nodes with {count} {gpu:gpu}{count:s} each, and only "
+    "{most:have} that, as no node is started for a job on several; "
+    "ask for fewer nodes, or choose another profile",
+    "too_few_nodes_near_volume": "{cause}, so this cannot have {nodes} nodes; "
+    f"ask for fewer nodes, or {_ASK} for storage that they can all reach",
+    "home_on_one_node": "Your home can be mounted on only one node at a time, "
+    "so a job cannot run on several; "
+    f"ask for one node, or {_ASK} for a ReadWriteMany home",
+    "gang_needs_nodes": "The hub may not see the cluster's nodes, so it cannot run a job on several; "
+    f"ask for one node, or {_ASK} to grant that right",
+    "gang_lacks_rights": "The hub may not make the Service and the NetworkPolicy "
+    "that a job on several nodes needs; "
+    f"ask for one node, or {_ASK} to grant those rights",
+    "gang_needs_gpus": "{profile} has no GPU, and only a job with GPUs can have several nodes; "
+    "choose a profile that has one",
+    "gang_of_notebook": "A notebook runs on one node; ask for one, or run a script with torchrun",
     # Homes and other volumes.
     "volume_elsewhere": "{claim:volume} is stored {place:place} {names:first_or}; "
     f"choose another profile, or {_ASK} to move it",
@@ -359,6 +378,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "first_or": lambda items: listing(items, "or", most=3),
     "every_or": lambda items: listing(items, "or", most=len(items)),
     "s": lambda count: "s" if count > 1 else "",
+    "have": lambda count: f"{count or 'none'} {'have' if count > 1 else 'has'}",
     "capital": _capital,
     "quoted": quoted,
     "cards": cards_text,

@@ -21,6 +21,7 @@ TICKET = "gpuspawner/request"
 ADOPTION = "gpuspawner/adoption"
 KEPT = "gpuspawner/kept"
 ATTEMPT = "gpuspawner/attempt"  # on a job's pod
+RANK = "batch.kubernetes.io/job-completion-index"  # which the Job controller gives each of a gang's pods
 JOB = "gpuspawner/job"  # its id, as a label
 SWEEP = "gpuspawner/sweep"  # its id, as a label of its record
 SIGNAL_BEFORE = "gpuspawner/signal-before"  # on a job's pod: the seconds from its deadline to its time limit
@@ -151,6 +152,7 @@ class Lease:
     job: str | None = None  # the id of the job that holds it, in place of a server
     terms: Terms = Terms()
     replaces: str | None = None  # for a switch, which has no pod: the lease that its server now holds
+    nodes: int = 1  # of its job. Each of a gang's pods has the same lease, whose `cards` are one pod's
 
     def annotation(self) -> str:
         return json.dumps(
@@ -164,6 +166,7 @@ class Lease:
                 "charged_group": self.charged_group,
             }
             | ({} if self.terms == Terms() else {"terms": asdict(self.terms)})
+            | ({} if self.nodes == 1 else {"nodes": self.nodes})
         )
 
 
@@ -188,6 +191,8 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
         if not (is_gpu(gpu.resource) and _are(int, sizes) and all(0 < size < 2**60 for size in sizes)):
             return None
         terms = TERMS.validate_python(data.get("terms", {}))
-        return Lease(data["id"], owner, cards, gpu, data["profile"], groups, home, charged, job, terms)
+        nodes = data["nodes"] if job and type(data.get("nodes")) is int and data["nodes"] > 1 else 1
+        lease_id, profile = data["id"], data["profile"]
+        return Lease(lease_id, owner, cards, gpu, profile, groups, home, charged, job, terms, nodes=nodes)
     except (KeyError, RecursionError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

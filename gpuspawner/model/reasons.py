@@ -23,7 +23,7 @@ _TABLE = {
         job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
         sweep_too_large sweep_key_unused max_running_needs_each no_such_dependency
-        signal_needs_time signal_too_early
+        signal_needs_time signal_too_early gang_needs_gpus gang_of_notebook
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
@@ -37,6 +37,7 @@ _TABLE = {
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
         still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
+    Category("access"): "gang_needs_nodes gang_lacks_rights",
     Category("options", 404): "no_such_booking no_such_grant",
     Category("unknown", 503): "record_denied record_damaged record_unreachable",
     Category("access", 403): """
@@ -51,7 +52,7 @@ _TABLE = {
     Category("busy", retryable=True, keeps_place=True): """
         gpus_in_use gpus_out_of_service too_few_free nodes_closed nodes_full pool_full pool_held pool_limit
         others_waiting restored_go_first gpu_taken job_not_placed no_room_near_gpus
-        taking_back gpus_reserved node_in_maintenance""",
+        taking_back gpus_reserved node_in_maintenance too_few_nodes_free""",
     Category("turn", retryable=True, is_own=True, keeps_place=True): """
         jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus
         waits_for_jobs sweep_throttled earlier_runs_first cpu_jobs_limit""",
@@ -60,7 +61,7 @@ _TABLE = {
     Category("none", job_retries=True, keeps_place=True): """
         no_gpus no_such_gpu no_gpu_on_selected_nodes nodes_tainted too_many_for_a_node nodes_too_small
         cloud_out_of_stock image_needs_nvidia image_needs_driver image_needs_compute image_needs_arm_compute
-        image_needs_newer_cuda""",
+        image_needs_newer_cuda too_few_nodes""",
     Category("unknown", job_retries=True, keeps_place=True): """
         reading_bookings
         reading_cluster lost_cluster cannot_list_pods bad_policy budgets_unreadable restoring_queue
@@ -70,6 +71,7 @@ _TABLE = {
         volume_elsewhere home_attached home_serves_one_pod home_attaching node_avoided no_gpu_near_volume
         home_changed home_keeps_changing home_being_deleted home_owner_in_doubt home_not_stamped
         anothers_home namesakes_home folder_unknown shared_folder_missing""",
+    Category("home"): "home_on_one_node too_few_nodes_near_volume",
     Category("queue"): """
         queue_full waited_too_long left_queue removed_from_queue too_many_jobs job_queue_full
         reservation_ended dependency_failed dependency_lost""",

@@ -13,6 +13,7 @@ from . import devices, job_pods, pod_status, servers
 from .api import Api, ApiError, Object, now, pod_path
 from .credentials import Credentials
 from .folders import remove_tree
+from .gangs import Gangs
 from .mounts import Mounts
 from .processes import Process
 from .stand_ins import PLACEHOLDER_LABEL
@@ -34,7 +35,7 @@ class Agent:
         self._scratch = scratch
         self._stub_servers = stub_servers
         self._mounts = Mounts(folder / "volumes")
-        self._devices = devices.Devices()
+        self._devices, self._gangs = devices.Devices(), Gangs()
         self._commands: dict[str, Process] = {}  # of the jobs that run, by their pod's uid
         self._graces: dict[str, int] = {}  # of the pods that are terminating
         self._numbers = itertools.count(1)
@@ -159,7 +160,7 @@ class Agent:
         home = stack.enter_context(self._mounts.home(container, await self._volumes(pod), scratch))
         gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], container))
         if job:
-            return await self._start_job(pod, job, gpus, home, stack)
+            return await self._start_job(pod, self._gangs.connected(pod, job), gpus, home, stack)
         output = self._logs / f"{metadata['name'][:200]}.log"
         return await stack.enter_async_context(
             servers.stub(address, servers.port_of(container))

@@ -97,13 +97,14 @@ class Allocator(Holdings):
         """By node, the room that is granted or held for waiters. Unlike `snapshot`, it visits no pod."""
         self._drop_lapsed()
         empty = Snapshot(self._conditions()[0], self._inventory)
-        return self._with_held_room(self._with_assumptions(empty)).reserved
+        self._add_assumptions(empty)
+        return self._with_held_room(empty).reserved
 
     def _with_held_room(self, snapshot: Snapshot) -> Snapshot:
         for node, needs in self._last_cycle.held_room.items():
             snapshot.hold(node, needs)
         for nomination in self._nominations().values():
-            snapshot.add(nomination.allocation)
+            snapshot.add_whole(nomination.allocation)
         return self.withholding(snapshot)
 
     def _nominations(self) -> dict[str, Nomination]:
@@ -130,7 +131,8 @@ class Allocator(Holdings):
 
     @property
     def held_nodes(self) -> list[str]:
-        kept = [*self._last_cycle.withheld, *(one.allocation for one in self._nominations().values())]
+        nominated = (each for one in self._nominations().values() for each in one.allocation.members)
+        kept = [*self._last_cycle.withheld, *nominated]
         nodes = {one.node for one in kept if one.node and one.node in self._inventory.nodes}
         return sorted(nodes | self._last_cycle.held_room.keys())
 
@@ -332,11 +334,11 @@ class Allocator(Holdings):
         """
         snapshot = self.granted().replacing(request.pod, request.person)
         snapshot.waiting = self._waiting_servers(replacing=request.pod)
-        node, pool = (earlier.assignment.node, earlier.assignment.pool) if earlier else (None, None)
+        nodes, pool = (earlier.assignment.nodes, earlier.assignment.pool) if earlier else ((), None)
         # The node's other kinds of GPU may be reserved, so the granted one comes first.
-        there = filter_nodes(request, snapshot, [node]) if node else []
+        there = filter_nodes(request, snapshot, nodes) if nodes else []
         there.sort(key=lambda one: not (earlier and one.offer.type == earlier.assignment.type))
-        answer = decide(request, snapshot, there) if node else None
+        answer = decide(request, snapshot, there) if nodes else None
         if not isinstance(answer, Assignment):
             answer = decide(request, self._with_held_room(snapshot) if pool else self.withholding(snapshot))
             if isinstance(answer, Reason):

@@ -7,6 +7,7 @@ that leaves room for all of them can be promised. Any other is borrowed.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -57,6 +58,27 @@ def promised_until(one: Allocation, snapshot: Snapshot) -> float:
     reservation = snapshot.calendar.reservation(one.lease.terms.reservation)
     ends = one.ends + lead_time(snapshot.policy) if one.ends else math.inf
     return min(ends, reservation.booking.end if reservation and reservation.booking else math.inf)
+
+
+def can_promise(one: Allocation, under: Commitment | None, snapshot: Snapshot) -> bool:
+    """As `Coverage.can_promise`, for a whole lease: each node is weighed with those before it promised."""
+    if not one.gang:
+        return coverage_of(snapshot).can_promise(one, under)
+    with snapshot.simulate():
+        for member in one.gang:
+            if not coverage_of(snapshot).can_promise(member, under):
+                return False
+            promise(member, under, snapshot)
+    return True
+
+
+def promise(one: Allocation, under: Commitment | None, snapshot: Snapshot) -> None:
+    """Count a new or borrowed allocation as promised."""
+    if one in snapshot.allocations.by("node", one.node):
+        snapshot.remove(one)
+    reservation = under.booking.id if under and under.booking else None
+    terms = replace(one.lease.terms, borrowed=None, reservation=reservation)
+    snapshot.add(replace(one, lease=replace(one.lease, terms=terms)))
 
 
 class Coverage:
@@ -110,7 +132,7 @@ class Coverage:
                 left = one.amount - self.used[one]
             else:
                 continue
-            yield from ((one, gpu) for gpu in one.types if one.size(gpu, request.count) <= left)
+            yield from ((one, gpu) for gpu in one.types if one.size(gpu, request.total) <= left)
 
     def claim(self, request: Request, gpu: GpuType) -> Commitment | None:
         return next((one for one, its in self.claims(request) if its == gpu), None)

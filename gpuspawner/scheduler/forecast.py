@@ -41,7 +41,10 @@ def estimate_waits(
             load = SimulatedNode(max(0, offer.units - taken), tuple(found))
             loads.append(_with_withheld(load, (name, resource), snapshot))
             names.add(offer.type.name)
-    requests = [SimulatedLease(w.request.count, 0, w.request.time_limit or math.inf) for w in line]
+    requests = [
+        SimulatedLease(w.request.count, 0, w.request.time_limit or math.inf, nodes=w.request.nodes)
+        for w in line
+    ]
     ranges = estimate(loads, requests, usage.durations(names))
     # A wait of nothing means that something is in the way which is not simulated, such as memory.
     found_bounds = {
@@ -72,7 +75,7 @@ def _by_preemption(
     if rules.min_run_time is None:
         return {}
     unused, exempt = set(placements), coverage_of(snapshot).within
-    for waiter in (waiter for waiter in line if waiter.request.count > 1):
+    for waiter in (waiter for waiter in line if waiter.request.count > 1 and waiter.request.nodes == 1):
         times = {}
         for name, resource in unused:
             here = [

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..model.annotations import HubIdentity, Lease, Terms
 from ..model.cluster.inventory import Inventory
@@ -16,7 +16,7 @@ from .attachments import Attachment
 from .calendar_source import CalendarSource
 from .memory import Memory
 from .request import Assignment, Request
-from .snapshot import Allocation, Allocations, Snapshot
+from .snapshot import Allocation, Allocations, Snapshot, link
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
 IN_FLIGHT_SECONDS = 90
@@ -31,6 +31,7 @@ class Assumption:
     assignment: Assignment
     in_flight: bool = False  # its pod may exist without the watch having shown it
     lapses_at: float | None = None
+    seen: dict[str, str | None] = field(default_factory=dict)  # its pods so far, by uid, with their nodes
 
 
 class Holdings:
@@ -74,6 +75,7 @@ class Holdings:
         """A new snapshot that counts pods and assumptions, but not what is held for waiters."""
         policy, not_ready = self._conditions()
         now, allocations, placed = self._clock(), Allocations(), set()
+        gangs: dict[str, list[Allocation]] = {}
         run_times = {profile.slug: profile.max_run_time for profile in policy.profiles}
         self._drop_lapsed()
         for key, lease in self.pod_leases():
@@ -89,12 +91,19 @@ class Holdings:
                 if new.lease.terms.borrowed or new.lease.terms.min_run_time:
                     new.idle_since = self.idle_since(pod.uid)
                 allocations.add(new)
-                placed.add(lease.id)
+                if lease.nodes == 1:
+                    placed.add(lease.id)
+                else:
+                    gangs.setdefault(lease.id, []).append(new)
         snapshot = Snapshot(
             policy, self._inventory, not_ready, allocations, calendar=self.calendars.calendar, now=now
         )
         snapshot.attaching = tuple(self._attaching.values())
-        return self._with_assumptions(snapshot, placed)
+        for lease_id, assumed in self._add_assumptions(snapshot, placed).items():
+            gangs.setdefault(lease_id, []).extend(assumed)
+        for members in gangs.values():
+            link(members)
+        return snapshot
 
     def note_attaching(self, job: str, request: Request | None) -> None:
         """A job without GPUs has no assumption, but may have a home that only one node can mount."""
@@ -109,16 +118,25 @@ class Holdings:
             if held.lapses_at is not None and held.lapses_at <= self._clock():
                 del self._assumptions[lease_id]
 
-    def _with_assumptions(self, snapshot: Snapshot, placed: Container[str] = ()) -> Snapshot:
+    def _add_assumptions(
+        self, snapshot: Snapshot, placed: Container[str] = ()
+    ) -> dict[str, list[Allocation]]:
+        """Returns what it has added for each gang, which is only for the nodes that have no pod yet."""
+        gangs: dict[str, list[Allocation]] = {}
         # Those with a node come first, so that one which waits for a new node is not put in their room.
         for held in sorted(self._assumptions.values(), key=lambda held: held.assignment.pool is not None):
             if held.lease.id not in placed:
                 new = Allocation.of(held.request, held.assignment, self._clock())
-                new.lease, new.pod = self._current(held.lease), held.request.pod
                 new.node = destination(held.request, held.assignment, snapshot)
                 new.attachment = new.attachment if held.lapses_at is None else None
-                snapshot.add(new)
-        return snapshot
+                for one in new.members:
+                    one.lease, one.pod = self._current(held.lease), held.request.pod
+                    if not new.gang:
+                        snapshot.add(one)
+                    elif one.node not in held.seen.values():
+                        snapshot.add(one)
+                        gangs.setdefault(held.lease.id, []).append(one)
+        return gangs
 
     def _assume(
         self, request: Request, assignment: Assignment, policy: Policy, displaced: tuple[str, ...]
@@ -155,9 +173,12 @@ class Holdings:
         """Note a change to a notebook's pod, after the inventory has it."""
         lease = pod and pod.notebook and pod.notebook.lease
         if pod and lease and (assumption := self._assumptions.get(lease.id)):
+            assumption.seen[pod.uid] = pod.node
+            if len(assumption.seen) < lease.nodes:
+                return
             assumption.in_flight = False
-            # Until the pod has a node, only the assumption keeps its room.
-            if pod.node or assumption.lapses_at is not None:
+            # Until every pod has a node, only the assumption keeps the room.
+            if sum(map(bool, assumption.seen.values())) >= lease.nodes or assumption.lapses_at is not None:
                 del self._assumptions[lease.id]
-                if pod.node != assumption.assignment.node:
+                if pod.node not in assumption.assignment.nodes:
                     self.on_room()

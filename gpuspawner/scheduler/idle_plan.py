@@ -32,7 +32,7 @@ class Plan:
     def chosen(self) -> set[str]:
         return set().union(*self.groups)
 
-    def serve(self, waiter: Waiter, held_node: str | None = None) -> None:
+    def serve(self, waiter: Waiter, held_nodes: Collection[str] = ()) -> None:
         """Add to `chosen` the candidates that have to stop for this waiter to start, if any would do."""
         if not self._left or waiter.request.preemptible:
             return
@@ -40,7 +40,7 @@ class Plan:
         if (found := None if is_hopeless else self._cheapest(waiter)) is None:
             self._is_anyone_left = True
             # What comes free there is kept for this waiter, so it is of no use to later ones.
-            self._left = {c: one for c, one in self._left.items() if not held_node or one.node != held_node}
+            self._left = {c: one for c, one in self._left.items() if one.node not in held_nodes}
             return
         victims, assignment = found
         if victims:
@@ -48,8 +48,8 @@ class Plan:
         for victim in victims:
             self._changed.add(self._left[victim].node)
             self._snapshot.remove(self._left.pop(victim))
-        self._changed.add(assignment.node)
-        self._snapshot.add(Allocation.of(waiter.request, assignment, self._snapshot.now))
+        self._changed.update(assignment.nodes)
+        self._snapshot.add_whole(Allocation.of(waiter.request, assignment, self._snapshot.now))
 
     def _cheapest(self, waiter: Waiter) -> Choice | None:
         request, snapshot, key = waiter.request, self._snapshot, waiter.scheduling_hash

@@ -53,6 +53,12 @@ class Request:
     preemptible: bool = False  # a job that may pass its owner's limit, and is the first to go
     replaces: str | None = None  # for a switch: the id of the running server's lease, or "" if it has none
     requeued_at: float = 0  # when a job last came back to the queue after being preempted
+    nodes: int = 1  # each with `count` GPUs and a pod of its own
+
+    @property
+    def total(self) -> int:
+        """Its GPUs on all of its nodes, which is what limits and commitments weigh."""
+        return self.count * self.nodes
 
     def takes(self, gpu: GpuType) -> bool:
         """Of the types that its profile matches."""
@@ -90,7 +96,13 @@ class Assignment:
     spot: bool = False  # whether the cloud may take its node back
     pool: Pool | None = None  # that is to start a node for it
     terms: Terms = Terms()  # noqa: RUF009
+    other_nodes: tuple[str, ...] = ()  # of a gang, each of which gives what `node` does
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node, *self.other_nodes) if self.node else ()
 
     @property
     def cards(self) -> Fraction:
+        """On each node."""
         return self.type.cards * self.count if self.type else Fraction()

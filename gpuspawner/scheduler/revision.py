@@ -7,9 +7,9 @@ from typing import Any
 from ..model.annotations import Terms
 from .admission.lending import meets_maintenance
 from .calendar import Commitment
-from .coverage import coverage_of
+from .coverage import can_promise, coverage_of
 from .quota import Person, over_limit
-from .snapshot import Allocation, Snapshot
+from .snapshot import Allocation, Snapshot, leaders
 
 
 def revise_terms(
@@ -23,15 +23,16 @@ def revise_terms(
 
     def revise(one: Allocation, **changes: Any) -> None:
         if (terms := replace(one.lease.terms, **changes)) != one.lease.terms:
-            snapshot.remove(one)
-            one.lease = replace(one.lease, terms=terms)
-            snapshot.add(one)
+            for member in one.members:
+                snapshot.remove(member)
+                member.lease = replace(member.lease, terms=terms)
+                snapshot.add(member)
             changed[one.lease.id] = terms
 
     ours = [
         one for one in snapshot.allocations if (t := one.lease.terms).borrowed or t.reservation or t.granted
     ]
-    ours = sorted((one for one in ours if not one.is_leaving(snapshot.now)), key=lambda one: one.began)
+    ours = sorted(leaders(one for one in ours if not one.is_leaving(snapshot.now)), key=lambda one: one.began)
 
     # 1. What has outlasted its reservation or its grant becomes borrowed.
     for one in ours:
@@ -47,9 +48,9 @@ def revise_terms(
     # someone whose reservation is followed by another of theirs.
     for one in ours:
         for reservation in _open_to(one, snapshot):
-            coverage = coverage_of(snapshot)
-            has_room = reservation.covers(one.lease) and one.units <= coverage.unclaimed(reservation)
-            if reservation.booking and has_room and coverage.can_promise(one, reservation):
+            left = coverage_of(snapshot).unclaimed(reservation)
+            has_room = reservation.covers(one.lease) and one.units * len(one.members) <= left
+            if reservation.booking and has_room and can_promise(one, reservation, snapshot):
                 revise(one, borrowed=None, reservation=reservation.booking.id, min_run_time=None)
                 break
 
@@ -59,8 +60,10 @@ def revise_terms(
     for one in ours:
         if one.lease.terms.borrowed == "lent" and one.lease.id not in warned:
             coverage = coverage_of(snapshot)
-            is_covered = coverage.can_promise(one, coverage.under.get(one))
-            if is_covered and not (coverage.may_be_needed_again(one) or meets_maintenance(one, snapshot)):
+            is_covered = can_promise(one, coverage.under.get(one), snapshot)
+            if is_covered and not (
+                any(map(coverage.may_be_needed_again, one.members)) or meets_maintenance(one, snapshot)
+            ):
                 revise(one, borrowed=None)
     for one in withheld:
         snapshot.remove(one)
@@ -78,12 +81,11 @@ def _open_to(one: Allocation, snapshot: Snapshot) -> Iterable[Commitment]:
 def _over_limit(granted: list[Allocation], snapshot: Snapshot) -> set[Allocation]:
     """Those that admission would now refuse, if they asked again in the same order."""
     over = set()
-    with snapshot.simulate(granted):
+    with snapshot.simulate(member for one in granted for member in one.members):
         for one in granted:
-            if over_limit(
-                snapshot.caps(Person(one.lease.owner, one.lease.groups)), one.lease.type, one.units
-            ):
+            binding = snapshot.caps(Person(one.lease.owner, one.lease.groups))
+            if over_limit(binding, one.lease.type, one.units * len(one.members)):
                 over.add(one)
             else:
-                snapshot.add(one)
+                snapshot.add_whole(one)
     return over

@@ -37,10 +37,11 @@ class Allocation:
     gone_by: float | None = None  # if its pod is terminating
     idle_since: float | None = None
     withheld: Booking | None = None  # then it is nobody's yet, and only keeps room for that booking
+    gang: Sequence["Allocation"] = field(default=(), repr=False)  # all that share its lease, itself included
 
     @classmethod
     def of(cls, request: Request, assignment: Assignment, now: float = 0) -> "Allocation":
-        """What a request takes if it is granted now."""
+        """What a request takes if it is granted now. For a gang, this is the first of its `members`."""
         assert assignment.type
         owner, groups, limit = request.person.owner, request.person.groups, request.time_limit
         gpu, slug, terms = assignment.type, request.profile.slug, assignment.terms
@@ -54,12 +55,24 @@ class Allocation:
             job=request.job,
             terms=terms,
             replaces=request.replaces,
+            nodes=request.nodes,
         )
         node = assignment.pool.key if assignment.pool else assignment.node
         new = cls(lease, node, assignment.needs, now, limit and now + limit)
         if home := request.home:
             new.attachment = Attachment(home.claim, request.pod, assignment.node, owner.server, request.job)
+        if assignment.other_nodes:
+            link([new, *(replace(new, node=other) for other in assignment.other_nodes)])
         return new
+
+    @property
+    def members(self) -> Sequence["Allocation"]:
+        """Its lease's allocations, one for each node. They are granted and taken back together."""
+        return self.gang or (self,)
+
+    def but(self, **changes: Any) -> "Allocation":
+        """The first of a copy of its `members`, with these changes."""
+        return link([replace(one, **changes) for one in self.members])
 
     @property
     def units(self) -> int:
@@ -79,6 +92,18 @@ class Allocation:
         """When it may have to make way for a larger request: never before the time that it was told."""
         told = self.lease.terms.min_run_time
         return math.inf if told is None else self.began + max(told, min_run_time)
+
+
+def link(members: Sequence[Allocation]) -> Allocation:
+    """Make them one another's `members`, and return the first."""
+    for one in members:
+        one.gang = members if len(members) > 1 else ()
+    return members[0]
+
+
+def leaders(allocations: Iterable[Allocation]) -> list[Allocation]:
+    """One for each lease that they belong to."""
+    return list(dict.fromkeys(one.gang[0] if one.gang else one for one in allocations))
 
 
 class Allocations:
@@ -180,6 +205,10 @@ class Snapshot:
         self._forget_derived(allocation)
         self._changed(lambda: self.allocations.remove(allocation))
         self._shift(self.reserved, allocation.node, allocation.needs, 1)
+
+    def add_whole(self, allocation: Allocation) -> None:
+        for one in allocation.members:
+            self.add(one)
 
     def remove(self, allocation: Allocation) -> None:
         """Count an allocation as gone, whether or not it has a pod."""

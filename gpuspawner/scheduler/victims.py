@@ -9,11 +9,14 @@ from ..model.devices.gpu_types import GpuType
 from ..model.reasons import Reason
 from .admission.decision import Answer, decide
 from .admission.fit import CandidateNode, filter_nodes, try_node
+from .admission.gangs import kind_of
 from .admission.pools import node_templates
 from .admission.sizing import Sizer
 from .quota import caps, over_limit
 from .request import Assignment, Request
 from .snapshot import Allocation, Snapshot
+
+_MOST_TRIES = 8  # sets of nodes that are tried for a gang
 
 
 class Tier(IntEnum):
@@ -36,14 +39,16 @@ class Candidate:
     unopened: bool = False
     warned: bool = False  # or going anyway, so that it costs nothing more
     tier: Tier = Tier.IDLE
+    nodes: int = 1  # a gang ends on all of its nodes, and costs as much as one lease on each
 
     @property
-    def order(self) -> tuple[bool, Tier, bool, float]:
+    def order(self) -> tuple[bool, Tier, int, bool, float]:
         """Lowest goes first. A warning is not moved to someone else, which would restart the grace time."""
-        return not self.warned, self.tier, not self.unopened, self.loss
+        return not self.warned, self.tier, self.nodes, not self.unopened, self.loss
 
 
 Choice = tuple[list[Candidate], Assignment]
+_Enough = Callable[[CandidateNode, Sequence[Candidate]], bool]
 
 
 class Search:
@@ -59,25 +64,78 @@ class Search:
     def cheapest(self, targets: Iterable[CandidateNode]) -> Choice | None:
         """The victims on one of these nodes, or for a group's total, and what the request would then get."""
         found: list[Choice] = []
+        if self._request.nodes > 1:
+            by_kind = defaultdict(list)
+            for target in targets:
+                by_kind[kind_of(target)].append(target)
+            for alike in by_kind.values():
+                self._try_gang(alike, found)
+            return min(found, key=lambda choice: _cost(choice[0]), default=None)
         tried: set[GpuType] = set()  # limits differ by type, so the cheapest node of each is tried
         for target, for_room in self._clearable(targets, tried):
-            answer = self._try(target, for_room, found)
+            answer = self._try([target], for_room, found)
             # The node may be needed for someone else's guarantee, in which case the next is tried.
             if not (isinstance(answer, Reason) and answer.code == "taking_back"):
                 tried.add(target.offer.type)
         for template in node_templates(self._request, self._snapshot):
-            self._try(template.candidate, [], found)
+            self._try([template.candidate], [], found)
         return min(found, key=lambda choice: _cost(choice[0]), default=None)
 
-    def _try(self, target: CandidateNode, for_room: list[Candidate], found: list[Choice]) -> Answer:
+    def _try(self, targets: list[CandidateNode], for_room: list[Candidate], found: list[Choice]) -> Answer:
         self.found_room = True
-        victims = self._within_totals(target, for_room)
-        if isinstance(answer := self._ask(victims, [target.node.name]), Assignment):
-            found.append((victims, answer) if victims == for_room else self._pruned(victims, answer))
+        victims = self._within_totals(targets[0], for_room)
+        if isinstance(answer := self._ask(victims, [one.node.name for one in targets]), Assignment):
+            are_fewest = victims == for_room and len(targets) == 1
+            found.append((victims, answer) if are_fewest else self._pruned(victims, answer))
         return answer
 
+    def _try_gang(self, alike: list[CandidateNode], found: list[Choice]) -> None:
+        for turn in range(_MOST_TRIES):
+            targets, for_room = self._clear_several(alike)
+            if len(targets) < self._request.nodes:
+                return
+            answer = self._try(targets, for_room, found)
+            if not (isinstance(answer, Reason) and answer.code == "taking_back"):
+                return
+            # One of them is needed for someone else's guarantee.
+            alike = [one for one in alike if one is not targets[-1 - turn % len(targets)]]
+
+    def _clear_several(self, alike: list[CandidateNode]) -> tuple[list[CandidateNode], list[Candidate]]:
+        """Take the cheapest node again and again. What has gone for one node costs nothing on the next."""
+        on_node, by_name = self._on_node(), {target.node.name: target for target in alike}
+        targets: list[CandidateNode] = []
+        gone: list[Candidate] = []
+        costs: dict[str, tuple[float, ...]] = {}
+
+        def further(name: str, enough: _Enough) -> list[Candidate] | None:
+            paid = [one for one in on_node[name] if one in gone]
+            left = [one for one in on_node[name] if one not in paid]
+            return self._fewest(by_name[name], left, lambda target, more: enough(target, [*paid, *more]))
+
+        changed: Iterable[str | None] = by_name
+        while len(targets) < self._request.nodes:
+            for name in changed:
+                if name in by_name and (victims := further(name, self._has_gpus)) is not None:
+                    costs[name] = _cost(victims)
+            if not costs:
+                break
+            del costs[cheapest := min(costs, key=costs.__getitem__)]
+            if (victims := further(cheapest, self._fits)) is not None:
+                targets.append(by_name[cheapest])
+                gone += victims
+            del by_name[cheapest]
+            changed = dict.fromkeys(one.node for one in self._gone(victims or ()))
+        return targets, gone
+
+    def _on_node(self) -> dict[str | None, list[Candidate]]:
+        on_node: dict[str | None, list[Candidate]] = defaultdict(list)
+        for candidate, allocation in self._candidates.items():
+            for member in allocation.members:
+                on_node[member.node].append(candidate)
+        return on_node
+
     def _gone(self, victims: Iterable[Candidate]) -> list[Allocation]:
-        return [self._candidates[victim] for victim in victims]
+        return [member for victim in victims for member in self._candidates[victim].members]
 
     def _ask(self, victims: Sequence[Candidate], nodes: Sequence[str]) -> Answer:
         """What admission would say about these nodes with the victims gone."""
@@ -89,9 +147,7 @@ class Search:
         self, targets: Iterable[CandidateNode], tried: set[GpuType]
     ) -> Iterator[tuple[CandidateNode, list[Candidate]]]:
         """The nodes that could be cleared, cheapest first, with their victims; none of a type in `tried`."""
-        on_node: dict[str | None, list[Candidate]] = defaultdict(list)
-        for candidate, allocation in self._candidates.items():
-            on_node[allocation.node].append(candidate)
+        on_node = self._on_node()
         # Counting GPUs is quick enough for every node. CPU and memory are weighed for the best few.
         ranked = [
             (_cost(victims), target)
@@ -122,13 +178,13 @@ class Search:
         self,
         target: CandidateNode,
         here: list[Candidate],
-        enough: Callable[[CandidateNode, Sequence[Candidate]], bool],
+        enough: _Enough,
     ) -> list[Candidate] | None:
         """The cheapest victims on a node that are `enough`, none of whom could be spared."""
         if not enough(target, here):
             return None
         # Sparing the small ones first leaves the fewest, and sparing the dear ones first loses the least.
-        large_first = sorted(here, key=lambda one: (*one.order[:2], -self._candidates[one].units))
+        large_first = sorted(here, key=lambda one: (*one.order[:3], -self._candidates[one].units))
         options = []
         for order in (here, large_first) if large_first != here else (here,):
             victims = here
@@ -144,7 +200,7 @@ class Search:
         person, snapshot = self._request.person, self._snapshot
         while True:
             with snapshot.simulate(self._gone(victims)):
-                reason = over_limit(snapshot.caps(person), target.offer.type, self._request.count)
+                reason = over_limit(snapshot.caps(person), target.offer.type, self._request.total)
             if reason is None or reason.total is None:
                 return victims
             for candidate, allocation in self._candidates.items():
@@ -161,14 +217,14 @@ class Search:
         """Spare the victims that are needless because one that goes for a group's total leaves room too."""
         for spared in sorted(victims, key=lambda victim: victim.order, reverse=True):
             fewer = [victim for victim in victims if victim is not spared]
-            nodes = {node for node in (assignment.node, *(one.node for one in self._gone(fewer))) if node}
+            nodes = {node for node in (*assignment.nodes, *(one.node for one in self._gone(fewer))) if node}
             if isinstance(answer := self._ask(fewer, sorted(nodes)), Assignment):
                 victims, assignment = fewer, answer
         return victims, assignment
 
 
 def _cost(victims: Sequence[Candidate]) -> tuple[float, ...]:
-    unwarned = Counter(victim.tier for victim in victims if not victim.warned)
+    unwarned = Counter(one.tier for one in victims if not one.warned for _ in range(one.nodes))
     opened = sum(not victim.unopened for victim in victims)
     loss = max((victim.loss for victim in victims), default=0)
     return *(unwarned[tier] for tier in reversed(Tier)), opened, len(victims), loss

@@ -198,7 +198,13 @@ def test_the_hub_gets_the_rights_for_jobs_only_when_they_are_on():
         return {resource for rule in role["rules"] for resource in rule["resources"]}
 
     assert resources({}) == resources({"jobs": {"enabled": False}}) == {"persistentvolumeclaims", "secrets"}
-    assert resources({"jobs": {"enabled": True}}) - resources({}) == {"jobs", "configmaps", "pods/log"}
+    assert resources({"jobs": {"enabled": True}}) - resources({}) == {
+        "jobs",
+        "configmaps",
+        "pods/log",
+        "services",
+        "networkpolicies",
+    }
 
 
 def test_the_pre_puller_pulls_the_gpu_profiles_images_or_else_the_default():

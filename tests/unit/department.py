@@ -34,15 +34,23 @@ class Work:
     arrived: float
     saves_in: float = GRACE  # how long a job takes to exit after its signal
     place: object = None
-    pod: Pod | None = None
+    pods: list = field(default_factory=list)  # one for each of its nodes
     refusal: object = None
     signalled: float | None = None
     starts: list = field(default_factory=list)
     stops: list = field(default_factory=list)  # the deadlines at which it was taken back
 
     @property
+    def pod(self):
+        return self.pods[0] if self.pods else None
+
+    @property
     def node(self):
         return self.pod and self.pod.node
+
+    @property
+    def nodes(self):
+        return sorted(pod.node for pod in self.pods)
 
     @property
     def code(self):
@@ -101,14 +109,15 @@ class Department:
     def terms(self, work):
         return self.allocator.terms_of(work.pod.notebook.lease)
 
-    def request(self, user, count=1, profile="a100", job=False, seconds=None, preemptible=False):
+    def request(self, user, count=1, profile="a100", job=False, seconds=None, preemptible=False, nodes=1):
         name = f"w{len(self.work)}"
         who, chosen = (
             person(user, user.split("-")[:-1], name),
             next(p for p in self.policy.profiles if p.slug == profile),
         )
         asked = Request(who, chosen, count, {"containers": [{}]}, ("ns", name), preemptible=preemptible)
-        return as_job(asked, name, seconds) if job or seconds or preemptible else asked
+        is_job = job or seconds or preemptible or nodes > 1
+        return replace(as_job(asked, name, seconds), nodes=nodes) if is_job else asked
 
     def form(self, *args, **options):
         asked = self.request(*args, **options)
@@ -170,10 +179,15 @@ class Department:
             work.place = None
         self.settle()
 
-    def _set_pod(self, work, pod):
-        work.pod, work.signalled = pod, work.signalled if pod else None
-        self.inventory.set_pod(work.request.pod, pod)
-        self.allocator.saw(pod)
+    def _set_pod(self, work, pod, nodes=()):
+        """The others are copies of it, on `nodes` or where they were."""
+        nodes, (space, name) = nodes or [one.node for one in work.pods], work.request.pod
+        work.pods, work.signalled = [], work.signalled if pod else None
+        for rank, node in enumerate(nodes):
+            one = pod and replace(pod, uid=pod.uid + "+" * rank, node=node)
+            work.pods += [one] if one else []
+            self.inventory.set_pod((space, name + "+" * rank), one)
+            self.allocator.saw(one)
 
     def _ends_at(self, work):
         if work.signalled is not None:
@@ -217,7 +231,8 @@ class Department:
             job=asked.job,
             time_limit=asked.time_limit,
         )
-        self._set_pod(work, Pod(lease.id, outcome.assignment.node, outcome.assignment.needs, notebook))
+        given = outcome.assignment
+        self._set_pod(work, Pod(lease.id, None, given.needs, notebook), given.nodes or [None])
         work.starts.append(self.now)
 
     def _stop(self, work):

@@ -64,7 +64,7 @@ class Lab:
         ]
         plan = Plan(self.without(), set(leaving), candidates)
         for waiter in waiters:
-            plan.serve(waiter, (holds or {}).get(waiter.id))
+            plan.serve(waiter, [holds[waiter.id]] if waiter.id in (holds or {}) else ())
         return plan.chosen
 
 

@@ -19,3 +19,6 @@ jobs:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # For a job on several nodes, whose pods find one another by name and are closed to everyone else.
+  - {apiGroups: [""], resources: [services], verbs: [create]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, create]}

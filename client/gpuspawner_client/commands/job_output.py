@@ -11,7 +11,7 @@ from urllib.parse import quote
 import click
 
 from ..hub_api import HubApi, HubError, Unreachable
-from ..protocol import FIRST_CURSOR, PAGE_BYTES, gap_notice
+from ..protocol import FIRST_CURSOR, PAGE_BYTES, gap_notice, rank_log, rank_notice
 from ..tables import printable
 from .job_words import Job, has_ended, is_sweep, label, standing
 
@@ -21,6 +21,7 @@ _PATIENCE_SECONDS = 600  # for a hub that is restarting
 # As `timeout` and container engines have them, for a command that gave no code of its own.
 _CODES = {"time limit": 124, "cancelled": 130}
 _OTHER_CODE = 125
+_FAILURE_LINES = 100  # torchrun's own report comes after the traceback
 
 
 def path_of(job_id: str) -> str:
@@ -38,12 +39,13 @@ def _write(output: bytes) -> None:
 
 
 class Output:
-    def __init__(self, hub: HubApi, job: Job) -> None:
-        self._hub, self._path, self._log = hub, f"{path_of(job['id'])}/log", job["log"]
+    def __init__(self, hub: HubApi, job: Job, rank: int = 0) -> None:
+        self._hub, self._path, self._log = hub, f"{path_of(job['id'])}/log", rank_log(job["log"], rank)
+        self._rank = {"rank": str(rank)} if rank else {}
         self._offset, self._cursor = 0, FIRST_CURSOR  # in the file, and at the hub
         # In the job's own home the file has everything, and at once.
         here = os.environ.get("JUPYTERHUB_USER"), os.environ.get("JUPYTERHUB_SERVER_NAME", "")
-        self._file = Path(job["log"]).expanduser() if here == (job["user"], job["server"]) else None
+        self._file = Path(self._log).expanduser() if here == (job["user"], job["server"]) else None
 
     def show(self, is_last: bool) -> None:
         """Whatever is new."""
@@ -65,7 +67,7 @@ class Output:
             return b""
 
     def _show_page(self) -> int:
-        page = self._hub.json("GET", self._path, {"after": self._cursor})
+        page = self._hub.json("GET", self._path, {"after": self._cursor, **self._rank})
         output = b64decode(page["output"])
         if page["gap"]:
             say(gap_notice(self._log))
@@ -84,25 +86,42 @@ def _heading(run: Job) -> None:
     click.echo(printable(f"==> {label(run)} <=="))
 
 
-def show_output(hub: HubApi, job: Job) -> None:
+def _show_failure(hub: HubApi, job: Job) -> None:
+    """The first rank of a job on several nodes often says only that it has lost another."""
+    if rank := job.get("failed_rank"):
+        end = hub.content("GET", f"{path_of(job['id'])}/log", {"rank": str(rank)})
+        say(rank_notice(rank))
+        _write(b"".join(end.splitlines(keepends=True)[-_FAILURE_LINES:]))
+
+
+def show_output(hub: HubApi, job: Job, rank: int | None = None) -> None:
     """What there is so far. Raises HubError."""
     for run in filter(_has_output, job["runs"]) if is_sweep(job) else ():
         _heading(run)
-        show_output(hub, run)
+        show_output(hub, run, rank)
     if not is_sweep(job):
-        Output(hub, job).show(is_last=True)
+        Output(hub, job, rank or 0).show(is_last=True)
+        if rank is None:
+            _show_failure(hub, job)
     say(standing(job))
 
 
-def follow(hub: HubApi, job: Job) -> int:
+def follow(hub: HubApi, job: Job, rank: int | None = None) -> int:
     """Show its output until it ends, a sweep's run by run. Returns its exit code. Raises HubError."""
     if is_sweep(job):
         for run in hub.json("GET", path_of(job["id"]))["runs"]:
             _heading(run)
-            follow(hub, run)
+            follow(hub, run, rank)
         return wait_for(hub, job)
-    output = Output(hub, job)
-    return wait_for(hub, job, lambda now: output.show(has_ended(now)) if _has_output(now) else None)
+    output = Output(hub, job, rank or 0)
+
+    def show(now: Job) -> None:
+        if _has_output(now):
+            output.show(has_ended(now))
+        if rank is None:
+            _show_failure(hub, now)
+
+    return wait_for(hub, job, show)
 
 
 def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: None) -> int:

@@ -65,14 +65,17 @@ def list_jobs(ctx: click.Context, as_json: bool, job_id: str | None) -> None:
 
 @command.command()
 @click.option("-f", "--follow", "follows", is_flag=True, help="Go on until it ends, and exit with its code.")
+@click.option("--rank", type=click.IntRange(0), help="Which node's, for a job on several. By default, 0.")
 @click.argument("job_id", metavar=_JOB)
-def logs(job_id: str, follows: bool) -> None:
+def logs(job_id: str, follows: bool, rank: int | None) -> None:
     """Print a job's output, or that of each run of a sweep."""
     with _hub() as hub:
         job = hub.json("GET", path_of(job_id))
+        if (rank or 0) >= (nodes := job.get("nodes") or 1):
+            raise click.UsageError(f"This job has no such rank; give one from 0 to {nodes - 1}.")
         if follows:
-            raise SystemExit(follow(hub, job))
-        show_output(hub, job)
+            raise SystemExit(follow(hub, job, rank))
+        show_output(hub, job, rank)
 
 
 @command.command()

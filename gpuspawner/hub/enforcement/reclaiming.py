@@ -133,7 +133,7 @@ class Reclaimer:
         for place in list(allocator.places.values()):
             if place.outcome is None:  # some start meanwhile
                 hold = place.status and place.status.hold
-                plan.serve(place.waiter, hold.placement[0] if hold and hold.placement else None)
+                plan.serve(place.waiter, [node for node, _ in hold.placements] if hold else ())
                 await asyncio.sleep(0)
         return plan.groups
 

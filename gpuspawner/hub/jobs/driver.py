@@ -39,9 +39,9 @@ from .output import Output
 
 T = TypeVar("T")
 
-_TICK_SECONDS = 2
-_POD_SECONDS = 30  # for the Job controller to make the pod
-_CANCEL_SECONDS = 30  # Kubernetes's usual grace, to which a cancel cuts that of a job that is saving
+TICK_SECONDS = 2
+POD_SECONDS = 30  # for the Job controller to make the pod
+CANCEL_SECONDS = 30  # Kubernetes's usual grace, to which a cancel cuts that of a job that is saving
 
 
 async def store_new(
@@ -152,6 +152,13 @@ class Job(Driver):
         is_coming = after.phase in (Phase.ADMITTED, Phase.STARTING) and not (after.pod or after.assumption)
         self.admission.allocator.note_attaching(after.id, after.request if is_coming else None)
 
+    @property
+    def pod_names(self) -> list[str]:
+        return [key[1]] if (key := self.workload.pod_key) else []
+
+    def output_of(self, rank: int) -> Output:
+        return self.output
+
     def cancel(self, message: str) -> None:
         self._end(Ending(cause="cancelled", message=message))
 
@@ -179,7 +186,7 @@ class Job(Driver):
         request = await self._builder.prepare()
         if order:
             spawning.check_order(order, request, self.admission)
-        self.record.units = request.count
+        self.record.units = request.total
         return request
 
     async def _store(self) -> None:
@@ -225,7 +232,7 @@ class Job(Driver):
         try:
             pod = await self._insist(partial(spawning.manifest, self._builder), until_it_works=False)
             await self._insist(partial(self.objects.try_pod, pod), until_it_works=False)
-            add = partial(self._add_job, job_manifest(pod, self.stored_as))
+            add = partial(self._add_job, job_manifest(pod, self.stored_as, self.record.nodes))
             self.has_job_object = True
             await self.send_create(partial(self._insist, add, until_it_works=False))
         except ApiError as error:
@@ -250,14 +257,14 @@ class Job(Driver):
         self.follower = Follower(
             self, self.objects.api, lambda uid: self._insist(partial(self.objects.events, uid))
         )
-        await self.follower.keep_looking(partial(self._look, self.follower), _TICK_SECONDS)
+        await self.follower.keep_looking(partial(self._look, self.follower), TICK_SECONDS)
 
     async def _look(self, follower: Follower) -> None:
         if self.workload.pod:
             start_timeout = self._builder.spawner.start_timeout if self._builder else 0
             await follower.look(max(self.admission.policy.node_start_timeout, start_timeout))
         elif not self.admission.view.not_ready:
-            await self.look_for_pod(follower.age > _POD_SECONDS)
+            await self.look_for_pod(follower.age > POD_SECONDS)
 
     async def look_for_pod(self, is_late: bool) -> None:
         """Ask its Job about a pod that the watch has not shown."""
@@ -297,7 +304,7 @@ class Job(Driver):
     async def signal(self) -> events.Event:
         """Safe to repeat: deleting a pod again with the same grace changes nothing."""
         await self._until_created()
-        stop, key = self.workload.stop, self.workload.pod_key
+        stop = self.workload.stop
         assert stop
         self.follower = None
         if not self.record.taken_back:
@@ -307,8 +314,8 @@ class Job(Driver):
             await self._write({"taken_back": back})
         grace = max(1, math.ceil(stop.grace))  # with 0, the pod would go while its command still ran
         async with self.output.followed(grace):
-            if key:
-                await self._insist(partial(self.objects.signal_pod, key[1], grace))
+            signals = (partial(self.objects.signal_pod, name, grace) for name in self.pod_names)
+            await asyncio.gather(*map(self._insist, signals))
             return await self._until_it_has_gone()
 
     async def _until_it_has_gone(self) -> events.Event:
@@ -321,7 +328,7 @@ class Job(Driver):
             # It is known to have ended, but no kubelet is left to remove it.
             if workload.pod_key and pod and not pod.requests and is_stranded(pod, view.inventory):
                 await self._insist(partial(self.objects.remove_pod, workload.pod_key[1], 0))
-            await self.until(partial(is_not, workload), _TICK_SECONDS)
+            await self.until(partial(is_not, workload), TICK_SECONDS)
 
     async def requeue(self) -> events.Event:
         if because := self.workload.lost_because:
@@ -359,12 +366,12 @@ class Job(Driver):
             ):
                 grace = 0 if is_stranded(workload.pod, view.inventory) else None
                 await self._insist(partial(self.objects.remove_pod, workload.pod_key[1], grace))
-            await self.until(partial(is_not, workload), _TICK_SECONDS)
+            await self.until(partial(is_not, workload), TICK_SECONDS)
 
     async def _remove_job(self) -> None:
         await self._insist(partial(self.objects.remove_job, self.record.id))
         while await self._insist(partial(self.objects.job, self.record.id)):  # a finalizer holds it
-            await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS)
         self.has_job_object = False
 
     async def make_way(self, seconds: float) -> bool:
@@ -388,17 +395,21 @@ class Job(Driver):
             return
         assert self.workload.outcome
         await self._until_created()
-        ending, output = self._ending(self.workload.outcome), await self.output.end(OUTPUT_BYTES)
-        pod, text = self.workload.pod, output.decode(errors="replace")
+        changes, pod = await self._last_words(self.workload.outcome), self.workload.pod
         ended = pod.notebook.ended if pod and pod.notebook and not pod.requests else None
-        changes = {"ending": read_with(ending, text), "ended": ended or time.time(), "output": text}
-        if ending.cause == "preempted":
+        changes["ended"] = ended or time.time()
+        if changes["ending"].cause == "preempted":
             changes |= {"taken_back": None, "kept_output": self.output.kept}
         # First, so that a hub which dies now finds out that it must not go on with the job.
         await self._write(changes)
         if self.has_job_object and (pod is None or pod.requests):
             await self.clear_away()
         self._builder = None
+
+    async def _last_words(self, outcome: Outcome) -> Json:
+        """Its ending and the end of its output, as changes to its record."""
+        ending, text = self._ending(outcome), (await self.output.end(OUTPUT_BYTES)).decode(errors="replace")
+        return {"ending": read_with(ending, text), "output": text}
 
     def _ending(self, outcome: Outcome) -> Ending:
         error = outcome.error
@@ -420,7 +431,7 @@ class Job(Driver):
             # No kubelet is left to confirm that a stranded pod has ended.
             at_once = not view.not_ready and is_stranded(workload.pod, view.inventory)
             has_long_grace = self.record.taken_back or self.record.signal_before
-            grace = 0 if at_once else _CANCEL_SECONDS if has_long_grace else None
+            grace = 0 if at_once else CANCEL_SECONDS if has_long_grace else None
             await self._insist(partial(self.objects.remove_pod, workload.pod_key[1], grace))
         self.has_job_object = False
 

@@ -39,6 +39,7 @@ from ..compat import until_the_hub_is_up
 from ..delivery.supply import ClientSupply
 from .activity import JobActivity
 from .driver import Job
+from .gang import Gang
 from .gates import Gates
 from .sources import with_source
 from .sweep import Entry, Sweep
@@ -58,6 +59,10 @@ def _is_restored(w: Workload) -> bool:
 
 def _is_stored(entry: Job | Sweep) -> bool:
     return entry.is_stored if isinstance(entry, Sweep) else entry.stored_as is not None
+
+
+def _kind_of(record: JobRecord) -> type[Job]:
+    return Gang if record.nodes > 1 else Job
 
 
 class Jobs:
@@ -172,7 +177,7 @@ class Jobs:
             "preemptible",
             "requeue",
         )
-        fields += ("name", "request_id", "retries", "signal_before")
+        fields += ("name", "request_id", "retries", "signal_before", "nodes")
         asked = {name: getattr(order, name) for name in fields}
         asked |= {"after": after, "after_any": after_any, "awaited": list(dict.fromkeys(after + after_any))}
         record = JobRecord(id=job_id, submitted=time.time(), **asked)
@@ -200,7 +205,9 @@ class Jobs:
 
     async def _submit_sweep(self, record: JobRecord, owner: Owner, order: Order) -> Job | Sweep:
         """Its runs differ only in their commands, so one job that is never started is checked for all."""
-        trial = Job(record, owner, self._admission, self._tasks, self.objects, self._client, order)
+        trial = _kind_of(record)(
+            record, owner, self._admission, self._tasks, self.objects, self._client, order
+        )
         await trial.find_request(order)
         self._check_room(owner)
         stored = SweepRecord(job=trial.record, each=order.each, max_running=order.max_running)
@@ -215,7 +222,9 @@ class Jobs:
     def add(
         self, record: JobRecord, owner: Owner, *, order: Order | None = None, uid: str | None = None
     ) -> Job:
-        job = Job(record, owner, self._admission, self._tasks, self.objects, self._client, order, uid)
+        job = _kind_of(record)(
+            record, owner, self._admission, self._tasks, self.objects, self._client, order, uid
+        )
         job.may_go_on = self._gates.may_go_on
         job.listeners += [partial(self._note_end, job), lambda before, after: self._gates.note(job)]
         self._workloads.add(job)

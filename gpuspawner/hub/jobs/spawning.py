@@ -9,6 +9,7 @@ from jupyterhub.utils import maybe_future
 
 from ...controller.admission import Admission
 from ...controller.driver import Driver
+from ...kube.gang_manifests import as_gang_pod, tell_torchrun
 from ...kube.job_manifests import as_job_pod
 from ...model.annotations import Owner
 from ...model.jobs.orders import Order
@@ -29,6 +30,7 @@ from ..pods.spawner import PodSpawner
 from .choices import complete
 
 _SCRIPTS = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("scripts").glob("*.py"))}
+_MEETING_MARGIN = 120  # seconds, so that the hub is the first to give up on a pod that does not start
 
 
 class SettingsAreReady(BaseException):
@@ -77,6 +79,10 @@ def _check(spawner: PodSpawner, job: JobRecord, selection: Selection) -> None:
     profile, longest = title(selection.profile), selection.profile.max_run_time
     if spawner.user.name in spawner.user.authenticator.blocked_users:
         raise Refused(Reason("account_blocked"))
+    if job.nodes > 1 and job.notebook_copy:
+        raise Refused(Reason("gang_of_notebook"))
+    if job.nodes > 1 and not selection.count:
+        raise Refused(Reason("gang_needs_gpus", profile=profile))
     if job.time_limit and longest and job.time_limit > longest:
         raise Refused(Reason("job_time_too_long", profile=profile, longest=longest))
     limit = job.time_limit or longest
@@ -108,4 +114,14 @@ async def manifest(builder: PodBuilder) -> Json:
         pod = await maybe_future(spawner.modify_pod_hook(spawner, pod))
     await before_hook(builder, pod)  # in case a subclass made the manifest without calling ours
     as_job_pod(pod := spawner.as_json(pod), spawner.job, builder.request.time_limit, _SCRIPTS)
-    return await final_manifest(builder, pod)
+    _distribute(pod := await final_manifest(builder, pod), builder, spawner.job)
+    return pod
+
+
+def _distribute(pod: Json, builder: PodBuilder, job: JobRecord) -> None:
+    policy, granted = builder.admission.policy, builder.driver.workload.assumption
+    if granted and (job.source or job.nodes > 1):  # an older job's torchrun starts one process, as it did
+        tell_torchrun(pod, builder.assignment.count, max(policy.preemption.grace, job.signal_before or 0))
+    if granted and job.nodes > 1:
+        patience = max(policy.node_start_timeout, builder.spawner.start_timeout) + _MEETING_MARGIN
+        as_gang_pod(pod, job.nodes, granted.lease.id[:6], policy.preemption.grace, patience)

@@ -28,7 +28,7 @@ from ...scheduler.attachments import sole_home
 from ...scheduler.commitments import Site
 from ...scheduler.pods.topology import volume_affinities
 from ...scheduler.quota import Person
-from ...scheduler.request import Request
+from ...scheduler.request import Request, SoleHome
 from ...scheduler.snapshot import Snapshot
 from ..accounts import person_of
 from ..homes.claims import Homes
@@ -256,9 +256,17 @@ class Catalogue:
             request = replace(request, pod=(pod[0], job_name(job.id)), job=job.id, job_time=job.time_limit)
             request = replace(request, preemptible=job.preemptible, requeued_at=job.requeued_at)
             request = replace(request, type_slug=job.type_slug or None)
+            request = replace(request, nodes=job.nodes)
+            if job.nodes > 1 and home and not home.claim and not self._makes_shared_homes(selection):
+                return replace(request, home=SoleHome((pod[0], home.name), one_pod=False))
         elif selection.profile.slug not in self._awaited:  # or an autoscaler has been tried, and had no node
             request = replace(request, may_scale_up=True)
         return self._granted.follow_home(request) if sole else request
+
+    def _makes_shared_homes(self, selection: Selection) -> bool:
+        stated = (one["storage_access_modes"] for one in selection.overrides if "storage_access_modes" in one)
+        modes = [self.spawner.storage_access_modes, *stated][-1]
+        return callable(modes) or "ReadWriteMany" in modes
 
     @cached_property
     def _awaited(self) -> set[str]:

@@ -115,7 +115,7 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     placement.place(spec, builder.request, builder.assignment, inventory, admission.policy)
     if builder.assignment.node:
         placement.avoid(
-            spec, [node for node in admission.allocator.held_nodes if node != builder.assignment.node]
+            spec, [node for node in admission.allocator.held_nodes if node not in builder.assignment.nodes]
         )
     elif builder.assignment.count and not builder.assignment.pool:
         placement.avoid(spec, admission.allocator.nodes_in_maintenance)

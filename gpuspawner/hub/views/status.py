@@ -174,7 +174,7 @@ class Status:
             "job": waiter.request.job,
             "switch": waiter.request.replaces is not None,
             "profile": waiter.request.profile.slug,
-            "units": waiter.request.count,
+            "units": waiter.request.total,
             "gpu_type": waiter.least.type.name,
             "since": iso(waiter.arrived),
             "place": found and found.place,

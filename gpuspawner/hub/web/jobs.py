@@ -11,12 +11,15 @@ from typing import Any
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError
 
+from gpuspawner_client.protocol import rank_notice
+
 from ...model.jobs.logs import Cursor
 from ...model.jobs.orders import read_order
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...model.wording import quoted
 from ..accounts import holder_of
+from ..jobs.driver import Job
 from ..jobs.registry import Jobs
 from ..jobs.rows import describe
 from ..jobs.sweep import Entry, Sweep
@@ -158,17 +161,23 @@ class JobLogHandler(_JobsHandler):
             raise HTTPError(
                 409, f"A sweep has no log of its own; ask for a run's, such as {job.record.id}-1."
             )
+        rank = self.get_argument("rank", None)
+        if rank is not None and rank not in map(str, range(job.record.nodes)):
+            raise HTTPError(400, f"This job has no such rank; give one from 0 to {job.record.nodes - 1}.")
+        source = job.output_of(int(rank or 0)) if isinstance(job, Job) else job.output
         if (after := self.get_argument("after", None)) is not None:
             if (cursor := Cursor.parse(after)) is None:
                 raise HTTPError(400, "That is no cursor; leave after empty, or give an answer's next.")
-            page = await job.output.after(cursor)
+            page = await source.after(cursor)
             answer = {"output": b64encode(page.output).decode(), "next": str(page.next), "gap": page.gap}
             self.finish(json.dumps(answer))
             return
         offset = self.get_argument("offset", None)
         if offset is not None and not re.fullmatch(r"[0-9]{1,12}", offset):
             raise HTTPError(400, "The offset must be a number of bytes; give one such as 0.")
-        output = await (job.output.end() if offset is None else job.output.from_offset(int(offset)))
+        output = await (source.end() if offset is None else source.from_offset(int(offset)))
+        if offset is None and rank is None and (failed := job.record.failed_rank):
+            output += f"\ngpuspawner: {rank_notice(failed)}\n{job.record.failed_output}".encode()
         self.set_header("Content-Type", "text/plain; charset=utf-8")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.finish(output)

@@ -12,6 +12,7 @@ from ..annotations import (
     JOB,
     KEPT,
     KUBESPAWNER_SERVER,
+    RANK,
     SIGNAL_BEFORE,
     Lease,
     Owner,
@@ -102,6 +103,8 @@ class Notebook:
     exit: tuple[int, str] | None = None  # the first container's code, and the kubelet's reason
     pending: bool = False  # its first container has not started
     marks_sigterm: bool = False  # a job whose runner exits with 143 after SIGTERM, whatever its command does
+    rank: int | None = None  # among the pods of a job on several nodes
+    deadline: float | None = None  # from its start to the kubelet's SIGTERM, which may precede `time_limit`
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +154,8 @@ def read_pod(manifest: Json) -> Pod | None:
             _exit(spec, status),
             status.get("phase") == "Pending",
             ATTEMPT in (metadata.get("annotations") or {}),
+            _rank(metadata),
+            spec.get("activeDeadlineSeconds"),
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
@@ -170,6 +175,11 @@ def _time_limit(metadata: Json, spec: Json) -> float | None:
     deadline: int | None = spec.get("activeDeadlineSeconds")
     before = str((metadata.get("annotations") or {}).get(SIGNAL_BEFORE, ""))
     return deadline and deadline + (int(before) if before.isdecimal() and len(before) < 10 else 0)
+
+
+def _rank(metadata: Json) -> int | None:
+    text = str((metadata.get("annotations") or {}).get(RANK))
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def _exit(spec: Json, status: Json) -> tuple[int, str] | None:

@@ -18,6 +18,7 @@ from .typed import words_of
 
 MAX_BYTES = 32 * 1024
 _MOST_RETRIES = 100
+MOST_NODES = 128
 _MOST_DEPENDENCIES = 100
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -50,6 +51,7 @@ class Order(BaseModel):
     after_any: Annotated[list[_Text], Field(max_length=_MOST_DEPENDENCIES)] = []
     retries: Annotated[int, Field(ge=0, le=_MOST_RETRIES)] = 0
     signal_before: float | None = None
+    nodes: Annotated[int, Field(ge=1, le=MOST_NODES)] = 1  # `gpus` is for each of them
 
     @property
     def options(self) -> Json:
@@ -127,6 +129,7 @@ _HINTS = {
     "max_running": f"give a number from 1 to {MOST_RUNS}",
     "after": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
     "after_any": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
+    "nodes": f"give a number from 1 to {MOST_NODES}",
     "retries": f"give a number from 0 to {_MOST_RETRIES}",
     "signal_before": "write a time above 0 with its unit, such as 5m",
 }

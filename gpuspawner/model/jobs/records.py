@@ -16,7 +16,17 @@ from .sources import Source
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
 # The fields that say how an attempt went. `retry` clears them, and a sweep keeps them for each run.
-OUTCOME = ("started", "node", "gpu_type", "ended", "ending", "output")
+OUTCOME = (
+    "started",
+    "node",
+    "gpu_type",
+    "ended",
+    "ending",
+    "output",
+    "node_names",
+    "failed_rank",
+    "failed_output",
+)
 
 
 class _Stored(BaseModel):
@@ -76,10 +86,19 @@ class JobRecord(_Stored):
     ended: float | None = None
     ending: Ending | None = None
     output: str = ""
+    nodes: int = 1  # which share its `units` equally
+    node_names: list[str] = []  # of a job on several, by rank
+    failed_rank: int | None = None  # the pod whose failure ended it, unless that was the first
+    failed_output: str = ""
 
     @property
     def log(self) -> str:
         return f"~/gpu-jobs/{self.id}.log"
+
+    def of_rank(self, rank: int) -> "JobRecord":
+        """A copy with what is kept of the output of a pod other than the first."""
+        output = self.failed_output if rank == self.failed_rank else ""
+        return self.model_copy(update={"output": output, "kept_output": [], "taken_back": None})
 
     @property
     def notebook_copy(self) -> str | None:
@@ -90,7 +109,7 @@ class JobRecord(_Stored):
 
     def next_attempt(self, because: str, output: list[Chunk], now: float) -> Json:
         """The changes with which a job that was taken back waits again."""
-        cleared = dict.fromkeys(("taken_back", "started", "node", "gpu_type"))
+        cleared: Json = {**dict.fromkeys(("taken_back", "started", "node", "gpu_type")), "node_names": []}
         requeued = {"requeued_at": now, "requeued_because": because, "kept_output": output}
         is_retry = bool(self.taken_back and self.taken_back.is_retry)
         retries = {"requeued_as_retry": is_retry, "retries_used": self.retries_used + is_retry}

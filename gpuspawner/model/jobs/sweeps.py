@@ -21,6 +21,7 @@ from .endings import Ending
 from .records import OUTCOME, JobRecord
 
 MOST_RUNS = 1000
+_LEFT_OUT = {"output", "ending", "node_names", "failed_rank", "failed_output"}
 _OUTCOME_BYTES = 900  # so that all of them, and the order, fit in a ConfigMap's 1 MiB
 _MESSAGE_BYTES = 320
 _KEY, _RUN = "sweep.json", "run."
@@ -92,7 +93,7 @@ class RunOutcome(BaseModel, extra="allow"):
     @classmethod
     def of(cls, record: JobRecord) -> "RunOutcome":
         assert record.ending
-        fields = record.model_dump(include={"attempt", *OUTCOME} - {"output", "ending"}, exclude_none=True)
+        fields = record.model_dump(include={"attempt", *OUTCOME} - _LEFT_OUT, exclude_none=True)
         outcome = cls(**fields, ending=shortened(record.ending))
         if len(outcome.text().encode()) > _OUTCOME_BYTES:
             outcome = cls(attempt=record.attempt, ending=outcome.ending)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import NVIDIA_GPU, GpuType
@@ -10,10 +11,12 @@ from ...model.devices.models import nominal_gb
 from ...model.policy.schema import GpuMatch
 from ...model.reasons import Reason
 from ..attachments import detached
+from ..coverage import coverage_of, promise
 from ..quota import over_limit
 from ..request import Assignment, Request
 from ..snapshot import Allocation, Snapshot
 from .fit import CandidateNode, Miss, Obstacle, filter_nodes, for_count, try_class, try_node
+from .gangs import assembled, kind_of, on_several_nodes
 from .images import presumed_image
 from .lending import (
     claims_of,
@@ -40,6 +43,8 @@ def decide(request: Request, snapshot: Snapshot, candidates: Sequence[CandidateN
         return denied
     if request.preemptible and not snapshot.policy.preemption.over_limit:
         return Reason("preemptible_off")
+    if request.nodes > 1 and request.home:
+        return Reason("home_on_one_node")
     home = request.home_affinity
     answer = (
         home.reason if home and not home.terms else _Decision(request, snapshot).within_calendar(candidates)
@@ -83,7 +88,7 @@ class _Decision:
         first, is_covered = with_terms(request, answer, snapshot)
         if request.preemptible or self._is_safe(first, is_covered):
             return first
-        for other in self._all_that_fit(candidates):
+        for other in self._that_may_be_safe(self._all_that_fit(candidates)):
             other, is_other_covered = with_terms(request, other, snapshot)
             if self._is_safe(other, is_other_covered):
                 return other
@@ -96,7 +101,33 @@ class _Decision:
             return is_covered
         return not meets_maintenance(Allocation.of(self._request, assignment, snapshot.now), snapshot)
 
+    def _that_may_be_safe(self, fits: Iterable[Assignment]) -> Iterable[Assignment]:
+        """For a gang, nodes that can be promised one after another. Any one node is worth a try."""
+        request = self._request
+        if request.nodes == 1:
+            return fits
+        by_kind: dict[object, dict[str | None, Assignment]] = defaultdict(dict)
+        for one in fits:
+            by_kind[kind_of(one)].setdefault(one.node, one)
+        promised = (one for alike in by_kind.values() for one in self._promised(list(alike.values())))
+        return assembled(promised, request.nodes)
+
+    def _promised(self, alike: list[Assignment]) -> list[Assignment]:
+        request, snapshot, chosen = self._request, self._snapshot, list[Assignment]()
+        assert alike[0].type
+        claim = coverage_of(snapshot).claim(request, alike[0].type)
+        with snapshot.simulate():
+            for one in alike:
+                new = Allocation.of(request, one, snapshot.now)
+                if coverage_of(snapshot).can_promise(new, claim) and not meets_maintenance(new, snapshot):
+                    promise(new, claim, snapshot)
+                    chosen.append(one)
+                if len(chosen) == request.nodes:
+                    break
+        return chosen
+
     def _all_that_fit(self, candidates: Sequence[CandidateNode] | None = None) -> Iterator[Assignment]:
+        """The single nodes that have room for one of its pods."""
         request, snapshot = self._request, self._snapshot
         if candidates is None:
             nodes = filter_nodes(request, snapshot)
@@ -110,7 +141,7 @@ class _Decision:
                     yield outcome
 
     def _fits_without(self, allocations: Iterable[Allocation]) -> Iterator[Assignment]:
-        """Where the request would fit if these were gone from its node."""
+        """Where one of its pods would fit if these were gone from its node."""
         request, snapshot, by_node = self._request, self._snapshot, defaultdict(list)
         for one in allocations:
             by_node[one.node or ""].append(one)
@@ -132,15 +163,24 @@ class _Decision:
             lent = (
                 a for a in snapshot.allocations if a.lease.type in claim.types and is_lent(a, due, snapshot)
             )
-            for found in self._fits_without(lent):
+            fits = chain(self._fits_without(lent), self._beside())
+            for found in self._that_may_be_safe(fits) if covered else assembled(fits, request.nodes):
                 if found.type in claim.types and (not covered or with_terms(request, found, snapshot)[1]):
                     return Reason("taking_back", True)
         return None
 
+    def _beside(self) -> Iterable[Assignment]:
+        """The free nodes that a gang could have beside those that are being weighed."""
+        return self._all_that_fit() if self._request.nodes > 1 else ()
+
     def _withheld(self) -> Reason | None:
         """A reason if the request would fit but for a reservation or maintenance."""
         withheld = self._snapshot.allocations.by("withheld", True)
-        first = next(self._fits_without(withheld), None) if withheld else None
+        if not withheld:
+            return None
+        first = next(
+            assembled(chain(self._fits_without(withheld), self._beside()), self._request.nodes), None
+        )
         return withheld_reason(first.node, self._snapshot) if first else None
 
     def make(self, candidates: Sequence[CandidateNode] | None = None) -> Answer:
@@ -151,10 +191,10 @@ class _Decision:
         if reason := request.person.out_of_budget or snapshot.not_ready:
             return reason
         if not snapshot.inventory.knows_nodes:
-            return self._on_an_unseen_node()
+            return Reason("gang_needs_nodes") if request.nodes > 1 else self._on_an_unseen_node()
         candidates = candidates_for(request, snapshot) if candidates is None else candidates
         answer = self._on_a_node(candidates)
-        if request.preemptible:  # a new node is not spare
+        if request.preemptible or request.nodes > 1:  # a new node is not spare, and a gang gets none
             return answer
         if isinstance(answer, Reason) and answer.label in ("none", "busy", "home"):
             answer = self._on_a_new_node(answer)
@@ -172,7 +212,7 @@ class _Decision:
         request, binding = self._request, self._snapshot.caps(self._request.person, blind)
         if request.preemptible:  # a limit of 0 means no access
             binding = [cap for cap in binding if not cap.cards]
-        return over_limit(binding, gpu, request.count, blind, request.job)
+        return over_limit(binding, gpu, request.total, blind, request.job)
 
     def _on_a_node(self, candidates: Sequence[CandidateNode]) -> Answer:
         request, inventory = self._request, self._snapshot.inventory
@@ -185,6 +225,16 @@ class _Decision:
             reasons = filter(None, (over[gpu] for gpu in sorted(over, key=lambda gpu: gpu.cards)))
             reason = min(reasons, key=lambda reason: not reason.retryable)
             return (reason.retryable and self._never_fits(candidates)) or reason
+        if request.nodes > 1:
+            answer = on_several_nodes(request, allowed, self._sizer, inventory.knows_all_pods)
+            if isinstance(answer, Assignment) or len(allowed) == len(candidates):
+                return answer
+            in_use = next((reason for reason in over.values() if reason and reason.retryable), None)
+            if (
+                in_use and not answer.retryable
+            ):  # its limit keeps it, for now, from the only type that would do
+                answer = self._never_fits(candidates) or in_use
+            return answer.but(personal=True)
         misses = []
         for one in sorted(allowed, key=lambda one: bool(one.obstacle) or one.free_units < request.count):
             outcome = try_class(one, self._sizer, request.count, inventory.knows_all_pods)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...model.annotations import Terms
 from ...model.reasons import Reason
 from ..calendar import Commitment, closing_time, lead_time, withheld_until
-from ..coverage import coverage_of, promised_until
+from ..coverage import can_promise, coverage_of, promised_until
 from ..request import Assignment, Request
 from ..snapshot import Allocation, Snapshot
 from .fit import gpu_types
@@ -70,8 +70,9 @@ def withheld_reason(node: str | None, snapshot: Snapshot) -> Reason | None:
 
 def meets_maintenance(one: Allocation, snapshot: Snapshot) -> bool:
     return any(
-        booking.node == one.node and promised_until(one, snapshot) > booking.start
+        booking.node == member.node and promised_until(member, snapshot) > booking.start
         for booking in snapshot.calendar.maintenance
+        for member in one.members
     )
 
 
@@ -93,7 +94,7 @@ def with_terms(request: Request, assignment: Assignment, snapshot: Snapshot) -> 
     if not (coverage or calendar.maintenance):
         return assignment, True
     new = Allocation.of(request, assignment, snapshot.now)
-    is_covered = coverage is None or coverage.can_promise(new, claim)
+    is_covered = coverage is None or can_promise(new, claim, snapshot)
     if not claim and (not is_covered or meets_maintenance(new, snapshot)):
         return replace(assignment, terms=replace(terms, borrowed="lent")), is_covered
     return assignment, is_covered

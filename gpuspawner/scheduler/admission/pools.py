@@ -83,6 +83,8 @@ class NodeTemplate:
 
 def node_templates(request: Request, snapshot: Snapshot) -> Iterator[NodeTemplate]:
     """The nodes that could be started for a request, smallest first, with or without an obstacle."""
+    if request.nodes > 1:  # a cloud may give some of its nodes and not the rest, and those would stand idle
+        return
     profile, policy = request.profile, snapshot.policy
     found = [
         (pool, machine, gpu)

@@ -79,19 +79,12 @@ def place(spec: Json, request: Request, assignment: Assignment, inventory: Inven
             require(spec, affinity.terms)
     if assignment.type:
         tolerate(spec, gpu_tolerations([assignment.type.resource], policy))
-        require(
-            spec,
-            [_like_the_granted(assignment, inventory)]
-            if assignment.offer
-            else _presumed_terms(request, assignment),
-        )
+        require(spec, _terms_for(request, assignment, inventory))
         if request.profile.capacity == "spot" or (assignment.pool and assignment.spot):
             tolerate(spec, SPOT_TOLERATIONS)
-        if assignment.node and (
-            assignment.spot or request.profile.capacity or _has_spot(assignment, inventory)
-        ):
-            require(spec, [{"matchExpressions": same_capacity(inventory.nodes[assignment.node].labels)}])
-        if assignment.node:
+        if assignment.node and not assignment.other_nodes:
+            if assignment.spot or request.profile.capacity or _has_spot(assignment, inventory):
+                require(spec, [{"matchExpressions": same_capacity(inventory.nodes[assignment.node].labels)}])
             # Twice, to outweigh both the admin's preferences and the scheduler's wish to spread.
             for _ in range(2):
                 prefer(spec, {"matchFields": [expression("metadata.name", "In", assignment.node)]})
@@ -101,6 +94,16 @@ def place(spec: Json, request: Request, assignment: Assignment, inventory: Inven
     # The device plugin mounts a /dev/shm of its own for MPS.
     if not (assignment.type and assignment.type.sharing == "mps"):
         _add_shm(spec, request.profile.shm)
+
+
+def _terms_for(request: Request, assignment: Assignment, inventory: Inventory) -> list[Json]:
+    if assignment.other_nodes:  # a gang's size and terms hold for these nodes only
+        return [{"matchFields": [expression("metadata.name", "In", name)]} for name in assignment.nodes]
+    return (
+        [_like_the_granted(assignment, inventory)]
+        if assignment.offer
+        else _presumed_terms(request, assignment)
+    )
 
 
 def prefer_cpu_nodes(spec: Json, inventory: Inventory) -> None:

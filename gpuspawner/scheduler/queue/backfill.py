@@ -1,7 +1,8 @@
 """Holds keep a large request from being passed over for ever. Short jobs may backfill a held node."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,20 +50,26 @@ class Holds:
         return placements not in self._wholly_claimed
 
     def hold_node(self, waiter: Waiter, found: Iterable[PlacementGroup]) -> Hold | None:
-        """Of the nodes that the waiter is first in line for, hold the one that should drain soonest."""
+        """Of the nodes that the waiter is first in line for, hold those that should drain soonest."""
         request, snapshot = waiter.request, self._snapshot
         with snapshot.simulate(snapshot.replaced_by(request.pod, request.person)):
             binding = snapshot.caps(request.person)
         options: dict[Placement, PlacementGroup] = {}
         for group in found:
-            if not over_limit(binding, group.gpu, request.count):
+            if not over_limit(binding, group.gpu, request.total):
                 unclaimed = group.placements - self._claimed
                 self._claimed |= unclaimed
                 if group.free >= 0:
                     options |= dict.fromkeys(sorted(unclaimed), group)
+
+        def kind_of(where: Placement) -> Hashable:
+            return options[where].kind
+
         # One that asks for a single GPU is simply first when one comes free.
-        if not options or (request.count == 1 and not any(group.free for group in options.values())):
+        if not options or (request.total == 1 and not any(group.free for group in options.values())):
             return None
+        if request.nodes > 1 and not _soonest(dict.fromkeys(options, 0), request.nodes, kind_of):
+            return None  # to hold a part of its nodes would be of no use to it
         ours, now = {one.node for one in snapshot.allocations}, self._now
         times = [
             (
@@ -71,13 +78,16 @@ class Holds:
             )
             for where, group in options.items()
         ]
-        hold = next_hold(self._earlier.get(waiter.id), times, snapshot.policy.queue, self._now)
-        if hold.placement:
-            sizer, group = Sizer(request), options[hold.placement]
-            node = snapshot.inventory.nodes[hold.placement[0]]
+        earlier, queue = self._earlier.get(waiter.id), snapshot.policy.queue
+        hold = next_hold(earlier, times, queue, now, request.nodes, kind_of)
+        missing = {where: request.count - options[where].free for where in hold.placements}
+        # A gang's free nodes are not needed before the last of the others has drained.
+        slowest = [where for where in missing if missing[where] > 0] or missing
+        until = min(hold.until, max((drained_by(missing[one], self._on(one)) for one in slowest), default=0))
+        for where in hold.placements:
+            sizer, node = Sizer(request), snapshot.inventory.nodes[where[0]]
             free = snapshot.free_on(node)
-            snapshot.hold(node.name, needs := sizer.needs(sizer.anywhere(), group.gpu))
-            until = min(hold.until, drained_by(request.count - group.free, self._on(hold.placement)))
+            snapshot.hold(node.name, needs := sizer.needs(sizer.anywhere(), options[where].gpu))
             most = max(free[offer.type.resource] for offer in node.offers)
             self._windows.setdefault(node.name, _Window(until, needs, most))
         return hold
@@ -102,7 +112,7 @@ class Holds:
     ) -> Assignment | None:
         """Room for a job on a held node, if its time limit says that it ends before the node is needed."""
         request, snapshot = waiter.request, self._snapshot
-        if not (limit := request.time_limit):
+        if not (limit := request.time_limit) or request.nodes > 1:
             return None
         for node, (until, held, free) in self._windows.items():
             key = node, waiter.user, waiter.scheduling_hash
@@ -144,25 +154,48 @@ def time_to_drain(missing: int, allocations: Sequence[Allocation], now: float) -
     return total + missing * DAY if missing > 0 else total
 
 
-def next_hold(hold: Hold | None, times: Sequence[tuple[Placement, float]], queue: Queue, now: float) -> Hold:
-    """The hold for this cycle, given the time to drain of each placement that could be held.
+def _soonest(
+    times: Mapping[Placement, float], nodes: int, kind_of: Callable[[Placement], Hashable]
+) -> Sequence[Placement]:
+    """So many placements of one kind that should drain soonest, or none if there are too few."""
+    if nodes == 1:
+        return [min(times, key=times.__getitem__)] if times else ()
+    by_kind = defaultdict(list)
+    for placement in sorted(times, key=times.__getitem__):
+        by_kind[kind_of(placement)].append(placement)
+    enough = (alike[:nodes] for alike in by_kind.values() if len(alike) >= nodes)
+    return min(enough, key=lambda some: sum(times[one] for one in some), default=[])
 
-    A hold that runs out moves to one not yet tried. With none left it lapses, for a quarter of the
+
+def next_hold(
+    hold: Hold | None,
+    times: Sequence[tuple[Placement, float]],
+    queue: Queue,
+    now: float,
+    nodes: int = 1,
+    kind_of: Callable[[Placement], Hashable] = lambda placement: None,
+) -> Hold:
+    """The hold for this cycle, on so many `nodes`, given the time to drain of each that could be held.
+
+    A hold that runs out moves to those not yet tried. With too few left it lapses, for a quarter of the
     first hold's time, and then comes back for twice as long as before.
     """
     hold = hold or Hold(None, now)
     untried = {placement: time for placement, time in times if placement not in hold.tried}
-    best = min(untried, key=untried.__getitem__, default=None)
+
+    def time_of(placements: Sequence[Placement]) -> float:
+        return sum(sorted(untried.get(placement, math.inf) for placement in placements))
+
     if now < hold.until:
-        is_best = best and untried.get(hold.placement or best, math.inf) <= untried[best]
-        if hold.placement is None or is_best:
+        best = _soonest(untried, nodes, kind_of)
+        if hold.placement is None or (best and time_of(hold.placements) <= time_of(best)):
             return hold
         if best:
-            return replace(hold, placement=best)  # closer to fitting; the clock runs on
-    if hold.placement is not None:
-        untried.pop(hold.placement, None)
-        hold = replace(hold, tried=hold.tried | {hold.placement})
-    if not untried:
+            return replace(hold, placement=best[0], others=tuple(best[1:]))  # closer; the clock runs on
+    # Of a gang's nodes, those that did drain are not to blame.
+    spent = {one for one in hold.placements if untried.get(one, 1)} or set(hold.placements)
+    untried = {placement: time for placement, time in untried.items() if placement not in spent}
+    if not (best := _soonest(untried, nodes, kind_of)):
         return Hold(None, now + queue.hold / 4, rounds=hold.rounds + 1)
     length = queue.hold * 2 ** min(hold.rounds, _MOST_DOUBLINGS)
-    return replace(hold, placement=min(untried, key=untried.__getitem__), until=now + length)
+    return Hold(best[0], now + length, hold.tried | spent, hold.rounds, tuple(best[1:]))

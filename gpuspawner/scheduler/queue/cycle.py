@@ -63,8 +63,8 @@ def least_lease(request: Request, snapshot: Snapshot) -> Lease:
     candidates += [template.candidate for template in node_templates(request, snapshot)]
     types = {candidate.offer.type for candidate in candidates} or {presumed_type(request, snapshot.inventory)}
     binding = snapshot.with_quota_free().caps(request.person)
-    gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.count)), gpu.cards, repr(gpu)))
-    cards = gpu.cards * request.count
+    gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.total)), gpu.cards, repr(gpu)))
+    cards = gpu.cards * request.total
     owner, slug = request.person.owner, request.profile.slug
     return Lease("", owner, cards, gpu, slug, job=request.job, replaces=request.replaces)
 
@@ -197,8 +197,8 @@ class _Cycle:
 
         # 3. Leave it in the queue if it is backing off, or if it can wait and still has time to.
         if isinstance(answer, Assignment) and self._now < waiter.not_before:
-            if answer.node:
-                snapshot.hold(answer.node, answer.needs)
+            for node in answer.nodes:
+                snapshot.hold(node, answer.needs)
             if request.job:  # or a whole sweep would meet the same setback, each holding a GPU
                 self._stalled[waiter.user, waiter.scheduling_hash] = Reason("earlier_job_retries")
             return self._wait(waiter, waiter.setback or Reason("gpu_taken"), has_room=True)
@@ -221,14 +221,15 @@ class _Cycle:
 
     def _add(self, new: Allocation, request: Request) -> None:
         """Count it, in place of what was kept free for it."""
-        kept, left = kept_for(request, self._snapshot) if new.lease.terms.reservation else [], new.units
-        for one in sorted(kept, key=lambda one: one.node != new.node):
+        kept = kept_for(request, self._snapshot) if new.lease.terms.reservation else []
+        left = new.units * len(new.members)
+        for one in sorted(kept, key=lambda one: all(one.node != member.node for member in new.members)):
             if left > 0:
                 self._snapshot.remove(one)
                 if one.units > left:
                     self._snapshot.add(replace(one, needs={one.lease.type.resource: one.units - left}))
                 left -= one.units
-        self._snapshot.add(new)
+        self._snapshot.add_whole(new)
 
     def _missed_its_reservation(self, waiter: Waiter) -> Reason | None:
         """A student who is still in line when the class ends must not get a GPU that night."""

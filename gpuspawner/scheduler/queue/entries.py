@@ -62,6 +62,7 @@ class Waiter:
             request.profile.gpu,
             [getattr(request.profile, key) for key in _PLACING_KEYS],
             request.count,
+            request.nodes,
             request.images,
             request.sized,
             request.type_slug,
@@ -85,9 +86,14 @@ def rank(waiter: Waiter, queue: Queue) -> tuple[bool, float, float]:
 
 @dataclass(frozen=True)
 class Hold:
-    """A node, or part of a group's total, that is kept for one waiter until a deadline."""
+    """A node, a gang's nodes, or part of a group's total, that is kept for one waiter until a deadline."""
 
     placement: Placement | None  # None while it has lapsed
     until: float
     tried: frozenset[Placement] = frozenset()  # in this round
     rounds: int = 0
+    others: tuple[Placement, ...] = ()  # for a gang
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        return (self.placement, *self.others) if self.placement else ()

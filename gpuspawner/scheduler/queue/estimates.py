@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
 from operator import itemgetter
 from random import Random
 from statistics import NormalDist
@@ -30,6 +31,7 @@ class SimulatedLease:
     age: float = 0
     limit: float = math.inf  # its maximum running time
     is_fixed: bool = False  # it lasts exactly that long, as a reservation does
+    nodes: int = 1  # of a waiter, which needs its units on each
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,17 @@ def _play(
 
     sizes = {waiter.units for waiter in line}
     nodes = [frees(load) for load in loads or [SimulatedNode(0, ())]]
-    soonest = {id(n): n for size in sizes for n in sorted(nodes, key=itemgetter(size - 1))[:_MOST_NODES]}
+    most = max([_MOST_NODES, *(waiter.nodes for waiter in line)])
+    soonest = {id(n): n for size in sizes for n in sorted(nodes, key=itemgetter(size - 1))[:most]}
     waits = []
     for waiter in line:
-        node = min(soonest.values(), key=itemgetter(waiter.units - 1))
-        waits.append(start := node[waiter.units - 1])
+        chosen = nsmallest(waiter.nodes, soonest.values(), key=itemgetter(waiter.units - 1))
+        waits.append(start := chosen[-1][waiter.units - 1] if len(chosen) == waiter.nodes else math.inf)
         if start < math.inf:
-            node[: waiter.units] = [start + remaining(waiter)] * waiter.units
-            node.sort()
+            end = start + remaining(waiter)
+            for node in chosen:
+                node[: waiter.units] = [end] * waiter.units
+                node.sort()
     return waits
 
 

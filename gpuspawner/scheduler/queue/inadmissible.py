@@ -94,7 +94,7 @@ class InadmissibleCache:
             return None
         with snapshot.simulate(waiting=waiting):
             binding = snapshot.caps(request.person)
-        over = over_limit(binding, waiter.least.type, request.count, job=request.job)
+        over = over_limit(binding, waiter.least.type, request.total, job=request.job)
         return over if over and over.is_own else None
 
     def _recall(self, waiter: Waiter, waiting: Sequence[Lease], decide: Decide) -> Answer:

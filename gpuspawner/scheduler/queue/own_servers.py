@@ -15,10 +15,12 @@ def behind_own_servers(
     servers = [one for one in snapshot.allocations.held_by(request.person) if one.pod and not one.lease.job]
     if not (placements and servers):
         return None
+    possible = 0
     for name, resource in placements:
         offer = snapshot.inventory.nodes[name].offer(resource) if name in snapshot.inventory.nodes else None
         taken = sum(one.needs.get(resource, 0) for one in servers if one.node == name)
-        if offer is None or offer.units - taken >= request.count:
+        possible += offer is None or offer.units - taken >= request.count
+        if possible >= request.nodes:
             return None
     return Reason("server_has_gpus")
 

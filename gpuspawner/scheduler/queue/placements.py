@@ -1,12 +1,14 @@
 """Where a waiting request could run once others have left."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
 
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import GpuType
 from ..admission.fit import CandidateNode, Obstacle, for_count, lacking
+from ..admission.gangs import kind_of
 from ..admission.node_classes import candidates_for
 from ..admission.pools import node_templates
 from ..admission.sizing import Sizer
@@ -22,6 +24,7 @@ class PlacementGroup:
     placements: frozenset[Placement]
     gpu: GpuType
     free: int  # on each; -1 if they cannot be held
+    kind: Hashable = None  # a gang's nodes are all of one
 
 
 def placements_of(groups: Iterable[PlacementGroup]) -> frozenset[Placement]:
@@ -51,7 +54,13 @@ class PlacementFinder:
                 gpu = one.offer.type
                 if names := self._large_enough(one, sizer.needs(sizer.anywhere(), gpu), snapshot.inventory):
                     placements = frozenset(zip(names, repeat(gpu.resource)))
-                    found.append(PlacementGroup(placements, gpu, -1 if one.obstacle else one.free_units))
+                    free = -1 if one.obstacle else one.free_units
+                    found.append(PlacementGroup(placements, gpu, free, kind_of(one)))
+        if request.nodes > 1:  # it is in nobody's way on a kind of node that it could never run on
+            sizes = Counter[Hashable]()
+            for group in found:
+                sizes[group.kind] += len(group.placements)
+            return [group for group in found if sizes[group.kind] >= request.nodes]
         return found
 
     def _large_enough(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from ..coverage import coverage_of, promised_until
 from ..deadlines import PREEMPTED, Deadline
 from ..quota import over_limit
 from ..request import Request
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Allocation, Snapshot, leaders
 from ..victims import Candidate, Search, Tier
 from .entries import Waiter
 
@@ -30,7 +29,7 @@ class Nomination(NamedTuple):
     """Room that is being cleared for a request, and which nobody behind it may take."""
 
     request: Request
-    allocation: Allocation
+    allocation: Allocation  # with its `members`
     due: float
     displaced: frozenset[str]  # the jobs among its victims
 
@@ -92,9 +91,10 @@ class Preemptions:
         near = self._leases if nodes is None else [one for one in self._leases if one.node in nodes]
         candidates = self._candidates(rights, near)
         search, found = Search(request, snapshot, candidates), None
-        if is_owed or not all(one.is_going(self._now, rights.due) for one in candidates.values()):
+        if is_owed or not all(self._is_going(one, rights.due) for one in candidates.values()):
             with opened_to(request, snapshot):
-                names = None if for_total else {one.node or "" for one in candidates.values()}
+                theirs = {member.node or "" for one in candidates.values() for member in one.members}
+                names = None if for_total or request.nodes > 1 else theirs
                 targets = for_count(filter_nodes(request, snapshot, names), request)
                 found = search.cheapest([target for target in targets if not target.obstacle])
         if found is None:
@@ -105,40 +105,42 @@ class Preemptions:
                 self._hopeless.add(kind)
             return None
         self._searches += is_new
-        new = replace(Allocation.of(request, found[1], self._now), attachment=None)
+        new = Allocation.of(request, found[1], self._now).but(attachment=None)
         return self._nominate(new, [candidates[victim] for victim in found[0]], rights)
 
     def keep(self, earlier: Allocation, request: Request, waiter: Waiter | None = None) -> Nomination | None:
         """The same room as in the cycle before, with no search, if those who were warned still clear it."""
         snapshot, rights = self._snapshot, self._rights(request, waiter)
-        node, gpu = snapshot.inventory.nodes.get(earlier.node or ""), earlier.lease.type
-        if node is None or node.closed or over_limit(snapshot.caps(request.person), gpu, earlier.units):
+        found = (snapshot.inventory.nodes.get(one.node or "") for one in earlier.members)
+        nodes, gpu = [node for node in found if node and not node.closed], earlier.lease.type
+        total = earlier.units * len(nodes)
+        if len(nodes) < len(earlier.members) or over_limit(snapshot.caps(request.person), gpu, total):
             return None
         with opened_to(request, snapshot):
-            free = snapshot.free_on(node)
+            free = {node.name: snapshot.free_on(node) for node in nodes}
         here = self._candidates(
-            rights, [one for one in snapshot.allocations.by("node", node.name) if one.lease.id]
+            rights, [one for name in free for one in snapshot.allocations.by("node", name) if one.lease.id]
         )
         victims = [one for candidate, one in here.items() if candidate.warned]
 
-        def suffice(gone: list[Allocation]) -> bool:
-            then = {name: n + sum(one.needs.get(name, 0) for one in gone) for name, n in free.items()}
+        def clear(node: str, gone: list[Allocation]) -> bool:
+            gone = [member for one in gone for member in one.members if member.node == node]
+            then = {name: n + sum(one.needs.get(name, 0) for one in gone) for name, n in free[node].items()}
             return not lacking(earlier.needs, then)
+
+        def suffice(gone: list[Allocation]) -> bool:
+            return all(clear(node, gone) for node in free)
 
         if not suffice(victims):
             return None
         costly = (
-            one
-            for one in victims
-            if not (one.lease.id in self.deadlines or one.is_going(self._now, rights.due))
+            one for one in victims if not (one.lease.id in self.deadlines or self._is_going(one, rights.due))
         )
         for spared in reversed(list(costly)):
             if suffice(fewer := [one for one in victims if one is not spared]):
                 victims = fewer
         limit = request.time_limit if waiter else None
-        return self._nominate(
-            replace(earlier, began=self._now, ends=limit and self._now + limit), victims, rights
-        )
+        return self._nominate(earlier.but(began=self._now, ends=limit and self._now + limit), victims, rights)
 
     def warn(self, victim: Allocation, at: float, reason: str, cause: str) -> float:
         """Returns when it is stopped: at that time, but never within the grace time of its first warning."""
@@ -168,34 +170,40 @@ class Preemptions:
         snapshot, claims = self._snapshot, claims_of(request, self._snapshot)
         due = max((due_time(claim, snapshot) for claim in claims), default=self._now + self._rules.grace)
         types = gpu_types(request, snapshot.inventory) if waiter and self._may_displace(waiter) else ()
-        return _Rights(request, claims, due, float(request.count * min((t.cards for t in types), default=0)))
+        return _Rights(request, claims, due, float(request.total * min((t.cards for t in types), default=0)))
+
+    def _is_going(self, lease: Allocation, by: float) -> bool:
+        return all(one.is_going(self._now, by) for one in lease.members)
 
     def _candidates(self, rights: _Rights, leases: Iterable[Allocation]) -> dict[Candidate, Allocation]:
+        """A gang is one candidate, and only if all of it may go."""
         snapshot, due, found = self._snapshot, rights.due, {}
         claimed = {gpu for claim in rights.claims for gpu in claim.types}
-        for one in leases:
+        for one in leaders(leases):
             if one.pod == rights.request.pod and rights.request.person.holds(one.lease):
                 continue  # it is counted as gone already
-            lease, is_going = one.lease, one.is_going(self._now, due)
+            lease, is_going = one.lease, self._is_going(one, due)
             may_go = (
                 one in self._open_to_all
-                or (lease.type in claimed and is_lent(one, due, snapshot))
+                or (lease.type in claimed and all(is_lent(each, due, snapshot) for each in one.members))
                 or (
-                    one in self._aged
-                    and float(lease.cards) < rights.larger_than
+                    self._aged.issuperset(one.members)
+                    and float(lease.cards) * lease.nodes < rights.larger_than
                     and rights.request.job not in lease.terms.displaced
                 )
             )
             if is_going or (
                 may_go
-                and not one.is_stuck(self._now)
+                and not any(each.is_stuck(self._now) for each in one.members)
                 and (lease.job or not rights.request.person.holds(lease))
             ):
                 warning = self.deadlines.get(lease.id) or self._earlier.get(lease.id)
                 is_warned = is_going or bool(warning and warning.at <= due)
                 # The longest idle goes first, or else the one that has done the least work.
                 loss = -one.began if one.idle_since is None else one.idle_since
-                found[Candidate(lease.id, lease.id, loss, False, is_warned, _tier(one))] = one
+                found[Candidate(lease.id, lease.id, loss, False, is_warned, _tier(one), len(one.members))] = (
+                    one
+                )
         return dict(sorted(found.items(), key=lambda item: item[0].order))
 
     def _nominate(self, new: Allocation, victims: list[Allocation], rights: _Rights) -> Nomination:
@@ -206,8 +214,8 @@ class Preemptions:
 
     def _end(self, victim: Allocation, claim: Commitment | None, due: float) -> float:
         """Warn a victim unless it is going anyway, and return when it ends."""
-        if victim.is_going(self._now, due):
-            return victim.gone_by or victim.ends or due
+        if self._is_going(victim, due):
+            return max(one.gone_by or one.ends or due for one in victim.members)
         terms, at = victim.lease.terms, 0.0
         if claim and is_lent(victim, due, self._snapshot):
             cause = f"the group {claim.name} needs its guaranteed GPUs back"

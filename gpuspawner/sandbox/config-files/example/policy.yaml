@@ -1,7 +1,7 @@
 # The demo's example policy. Edits apply while it runs.
 limits:
   groups:
-    vision: {gpus: 4, guaranteed: {A100: 4}}
+    vision: {gpus: 8, guaranteed: {A100: 4}}
 preemption:
   grace: 1m          # short, so that you can watch GPUs being taken back
   over_limit: true   # allows preemptible jobs
