@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from . import large, policy_edit, reports, spawns
+from . import large, policy_edit, reports, spawns, sweeps
 from .results import heading
 from .trace_to_cluster import made_up_nodes, read_nodes
 
-PARTS = ("spawn", "burst", "hand-off", "large", "reports", "policy-edit")
+PARTS = ("spawn", "burst", "hand-off", "large", "reports", "policy-edit", "sweep")
 
 
 def main() -> None:
@@ -31,6 +31,8 @@ def main() -> None:
         reports.run(options.rounds)
     if "policy-edit" in parts:
         policy_edit.run(options.rounds)
+    if "sweep" in parts:
+        sweeps.run(options.rounds)
 
 
 if __name__ == "__main__":
