@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from gpuspawner.sandbox.folders import scratch_folder, state_folder
@@ -17,6 +17,7 @@ from tests.support.hubs import Hubs
 
 from .checks import gpu_seconds
 from .guarantees import restorations
+from .history import History
 from .preemptions import PHASES, phases_at
 from .run import Plan, Result, soak
 
@@ -61,9 +62,18 @@ def main() -> int:
         closing(Hubs(cluster, [])) as start_hub,
     ):
         result = soak(cluster, start_hub, plan)
-        (folder / "history.json").write_text(json.dumps(asdict(result.history), default=_plain))
+        (folder / "history.json").write_text(json.dumps(_as_json(result.history), default=_plain))
     _report(result, time.monotonic() - began)
     return int(any(result.findings.values()))
+
+
+def _as_json(history: History) -> dict[str, object]:
+    """A dependency is given by its id, or a long pipeline would be written out again for each step."""
+    asks = [
+        vars(ask) | {key: [other.job for other in getattr(ask, key)] for key in ("after", "after_any")}
+        for ask in history.asks
+    ]
+    return asdict(replace(history, asks=[])) | {"asks": asks}
 
 
 def _plain(value: object) -> object:
@@ -96,6 +106,15 @@ def _report(result: Result, seconds: float) -> None:
         f"{seconds:.0f} s, {len(history.pods)} pods, {sum(bool(ask.job) for ask in history.asks)} jobs, "
         f"{len(waited)} servers in line, of which {sum(any(p.ran for p in pods) for pods in waited)} ran"
     )
+    jobs = [(ask, pods) for ask, pods in history.answers() if ask.job and any(pod.ran for pod in pods)]
+    kinds = {
+        "runs of sweeps": sum(bool(ask.sweep) for ask, _ in jobs),
+        "dependents": sum(bool(ask.after or ask.after_any) for ask, _ in jobs),
+        "retried": sum(any(map(history.was_struck, pods[:-1])) for _, pods in jobs),
+        "on several nodes": sum(ask.nodes > 1 for ask, _ in jobs),
+        "without GPUs": sum(not ask.cards for ask, _ in jobs),
+    }
+    print(f"{len(jobs)} jobs ran: " + ", ".join(f"{n} {kind}" for kind, n in kinds.items()))
     recorded, observed = gpu_seconds(history)
     print(
         f"{len(history.ledger)} leases: {recorded:.0f} GPU-seconds in the ledger, {observed:.0f} observed "

@@ -84,7 +84,8 @@ def has_lapsed(ask: Ask, history: History) -> bool:
 def lost_waiters(history: History) -> Iterator[str]:
     for ask, pods in history.answers():
         had_its_turn = any(pod.ran or history.was_struck(pod) or history.taken_for(pod) for pod in pods)
-        if ask.in_line and not (ask.withdrawn or had_its_turn or has_lapsed(ask, history)):
+        is_moot = ask.cause == "not started" and any(other.cause != "succeeded" for other in ask.after)
+        if ask.in_line and not (ask.withdrawn or had_its_turn or is_moot or has_lapsed(ask, history)):
             yield f"{ask} was in line and never ran: {ask.dropped or 'it was still waiting at the end'}"
 
 
@@ -99,7 +100,8 @@ def harmed_work(history: History) -> Iterator[str]:
             and not (history.was_struck(ran[-1]) or history.taken_for(ran[-1]))
         ):
             yield f"{ask} was running, and the hub gave it up: {ask.dropped}"
-        if ask.job and not all(map(history.taken_for, ran[:-1])):
+        retried = [pod for pod in ran[:-1] if not history.taken_for(pod)] if ask.job else []
+        if len(retried) > ask.retries or not all(map(history.was_struck, retried)):
             yield f"{ask} ran more than once."
 
 

@@ -43,13 +43,15 @@ def waits(ask: Ask, pods: list[PodLife], history: History) -> Iterator[tuple[flo
 
 
 def _waits_at_last(ask: Ask, pods: list[PodLife], history: History) -> bool:
-    return bool(ask.job and history.taken_for(pods[-1])) if pods else ask.in_line
+    if not (pods and ask.job):
+        return ask.in_line and not pods
+    return bool(history.taken_for(pods[-1]) or (ask.retries and history.was_struck(pods[-1])))
 
 
 def _demands(history: History) -> dict[str, list[_Demand]]:
     demands, answered = defaultdict(list), set()
     for ask, pods in history.answers():
-        answered |= {pod.uid for pod in pods}
+        answered |= {one.uid for pod in pods for one in history.gang_of(pod)}
         ends = [pod.ended or math.inf for pod in pods]
         if not pods or _waits_at_last(ask, pods, history):
             ends.append(ask.over or math.inf)
@@ -107,7 +109,9 @@ def waits_owed(history: History, lab: Lab) -> Iterator[tuple[Ask, float]]:
 
     for ask, pods in history.answers():
         theirs = [one for one in floors if ask.user in one.users and ask.profile == one.profile]
-        for at, end in waits(ask, pods, history) if theirs and not ask.preemptible else ():
+        # A guarantee is of GPUs, and not of how they are spread over nodes.
+        is_judged = theirs and not (ask.preemptible or ask.may_be_blocked or ask.nodes > 1)
+        for at, end in waits(ask, pods, history) if is_judged else ():
             clock = longest = 0.0
             while at < min(end, last):
                 if not is_owed(ask, theirs, at):

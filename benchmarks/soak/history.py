@@ -31,6 +31,8 @@ class PodLife:
     min_run_time: float | None = None
     promised: bool = False  # the hub has listed it as not borrowed
     warned: float | None = None  # when the hub first listed its latest warning
+    lease: str | None = None  # which the pods of one attempt on several nodes share
+    rank: int | None = None  # among those
 
     @property
     def stopped(self) -> float:
@@ -54,6 +56,17 @@ class Ask:
     cards: Fraction = Fraction()
     preemptible: bool = False
     nominated: list[float] = field(default_factory=list)  # when the hub said that it takes GPUs back for it
+    cause: str | None = None  # of a job's end, as the hub gave it
+    sweep: str | None = None
+    max_running: int | None = None  # of its sweep
+    after: list["Ask"] = field(default_factory=list)
+    after_any: list["Ask"] = field(default_factory=list)
+    retries: int = 0
+    nodes: int = 1
+
+    @property
+    def may_be_blocked(self) -> bool:
+        return bool(self.sweep or self.after or self.after_any)
 
     def __str__(self) -> str:
         return f"{self.user}'s job {self.job}" if self.job else f"{self.user}'s server {self.server!r}"
@@ -104,10 +117,17 @@ class History:
     ledger: dict[str, Entry] = field(default_factory=dict)  # by pod
 
     def was_struck(self, pod: PodLife) -> bool:
-        return pod.uid in self.struck or pod.node in self.struck
+        return any(one.uid in self.struck or one.node in self.struck for one in self.gang_of(pod))
+
+    def gang_of(self, pod: PodLife) -> list[PodLife]:
+        """The pods of its attempt, which is only itself unless that is on several nodes."""
+        return [pod] if pod.rank is None else [one for one in self.pods.values() if one.lease == pod.lease]
 
     def taken_for(self, pod: PodLife) -> str | None:
         """`preempted` or `maintenance`, if the hub owns to having taken it back."""
+        return next(filter(None, map(self._own_cause, self.gang_of(pod))), None)
+
+    def _own_cause(self, pod: PodLife) -> str | None:
         entry = self.ledger.get(pod.uid)
         # A hub that is killed just as it stops a server does not know why afterwards, but it had warned.
         if entry and entry.reason == "ended while the hub was down" and pod.warned and not pod.job:
@@ -129,12 +149,17 @@ class History:
         return due
 
     def answers(self) -> list[tuple[Ask, list[PodLife]]]:
-        """Each request with its pods. A server's pod belongs to the last request before it."""
+        """Each request with its pods. A server's pod belongs to the last request before it.
+
+        An attempt on several nodes is given by one pod: one that did not succeed, if there is any.
+        """
         answers: list[tuple[Ask, list[PodLife]]] = [(ask, []) for ask in self.asks]
         by_name = defaultdict(list)
         for ask, pods in sorted(answers, key=lambda answer: -answer[0].asked):
             by_name[ask.job or (ask.user, ask.server)].append((ask, pods))
         for pod in self.pods.values():
+            if pod is not min(self.gang_of(pod), key=lambda one: one.exit_code == 0):
+                continue
             for ask, pods in by_name[pod.job or (pod.user, pod.server)]:
                 if ask.asked <= pod.created:
                     pods.append(pod)

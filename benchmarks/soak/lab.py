@@ -119,7 +119,7 @@ class Lab:
         return [
             *(gpu_node(f"a100-{n}", A100, 8, cpu=64) for n in range(self._count(20))),
             *(gpu_node(f"h100-{n}", H100, 2) for n in range(len(self.owners))),
-            *(gpu_node(f"t4-{n}", T4, 2, annotations=slow) for n in range(self._count(12))),
+            *(gpu_node(f"t4-{n}", T4, 2, annotations=slow) for n in range(self._t4_nodes)),
             *(mig_node(f"mig-{n}", {"1g.10gb": 2}) for n in range(self._count(25))),
             *(node(f"cpu-{n}") for n in range(self._count(100))),
         ]
@@ -129,9 +129,13 @@ class Lab:
         return [
             *[{"profile": "a100", "gpus": 8}] * self._count(20),
             *[{"profile": "h100", "gpus": 2}] * len(self.owners),
-            *[{"profile": "t4", "gpus": 2}] * self._count(12),
+            *[{"profile": "t4", "gpus": 2}] * self._t4_nodes,
             *[{"profile": "slice"}] * 2 * self._count(25),
         ]
+
+    @property
+    def _t4_nodes(self) -> int:
+        return max(2, self._count(12))  # so that even a small lab can run a job on several nodes
 
     def _count(self, users_for_each: int) -> int:
         return max(1, self.size // users_for_each)

@@ -10,6 +10,8 @@ from gpuspawner.sandbox.api import Api, Object
 from .history import PodLife
 from .lab import CARDS
 
+_RANK = "batch.kubernetes.io/job-completion-index"
+
 
 async def observe(api: Api, namespace: str, pods: dict[str, PodLife]) -> None:
     async for uid, pod in api.follow(f"/api/v1/namespaces/{namespace}/pods"):
@@ -36,7 +38,8 @@ def note(pods: dict[str, PodLife], uid: str, pod: Object | None, now: float) -> 
 def _born(pod: Object, now: float) -> PodLife:
     metadata, spec = pod["metadata"], pod["spec"]
     notes = metadata["annotations"]
-    terms = json.loads(notes.get("gpuspawner/lease", "{}")).get("terms", {})
+    lease, rank = json.loads(notes.get("gpuspawner/lease", "{}")), notes.get(_RANK)
+    terms = lease.get("terms", {})
     return PodLife(
         uid=metadata["uid"],
         user=notes["hub.jupyter.org/username"],
@@ -52,6 +55,8 @@ def _born(pod: Object, now: float) -> PodLife:
         attempt=int(notes.get("gpuspawner/attempt", 1)),
         borrowed=terms.get("borrowed"),
         min_run_time=terms.get("min_run_time"),
+        lease=None if rank is None else lease["id"],
+        rank=None if rank is None else int(rank),
     )
 
 

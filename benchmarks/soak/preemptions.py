@@ -32,7 +32,7 @@ def _excuse(pod: PodLife, history: History, lab: Lab, in_line: list[tuple[Ask, f
     """What allowed the hub to take this lease."""
     at = pod.stopped
     if history.taken_for(pod) == "maintenance":
-        planned = history.booked("maintenance", pod.node)
+        planned = [one for peer in history.gang_of(pod) for one in history.booked("maintenance", peer.node)]
         return "maintenance" if any(one.asked <= at and pod.created < one.end for one in planned) else None
     if pod.borrowed and not pod.promised:
         return "preemptible" if pod.borrowed == "preemptible" else "borrowed"
@@ -86,14 +86,14 @@ def mishandled_jobs(history: History) -> Iterator[str]:
     by_job = defaultdict(list)
     for pod in sorted(history.pods.values(), key=lambda pod: pod.created):
         if pod.job and pod.ran:
-            by_job[pod.job].append(pod)
-    for job, pods in by_job.items():
+            by_job[pod.job, pod.rank].append(pod)
+    for (job, _), pods in by_job.items():
         for one, later in itertools.pairwise(pods):
             if (later.bound or 0) < (one.ended or math.inf):
                 yield f"Two attempts of the job {job} ran at once."
             if later.attempt <= one.attempt:
                 yield f"The job {job} ran as attempt {later.attempt} after attempt {one.attempt}."
-            if one.exit_code == 0:
+            if all(peer.exit_code == 0 for peer in history.gang_of(one)):
                 yield f"The job {job} ran again after it had succeeded."
     for ask, pods in history.answers():
         if (

@@ -19,7 +19,7 @@ from gpuspawner.sandbox.api import Api
 from tests.support.cluster import SharedCluster
 from tests.support.hubs import Hubs, RunningHub
 
-from . import checks, guarantees, preemptions
+from . import checks, guarantees, pipelines, preemptions
 from .admins import Admins
 from .faults import LEDGER, Faults
 from .history import Entry, History
@@ -105,6 +105,10 @@ async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan) -
         "promises": preemptions.broken_promises(history, lab),
         "turns": preemptions.taking_turns(history, lab),
         "jobs": preemptions.mishandled_jobs(history),
+        "dependencies": pipelines.early_starts(history),
+        "sweeps": pipelines.throttles_passed(history),
+        "retries": pipelines.missed_retries(history),
+        "gangs": pipelines.partial_gangs(history),
         "maintenance": preemptions.started_in_maintenance(history),
         "ledger": checks.ledger_errors(history, plan.ledger_slack),
         "hub": ["The hub exited by itself."] * faults.hub_exits + users.complaints,

@@ -62,7 +62,7 @@ class Users:
             await asyncio.gather(*slots, self._submit(user, chance))
         elif kind == "cancel" and self._jobs[user]:
             self.done["cancel a job"] += 1
-            await self.end_job(self._jobs[user].pop(), cancel=True)
+            await self._cancel(self._jobs[user].pop(), whole_sweep=chance.random() < 0.5)
         elif kind in ("submit", "cancel"):
             self.done["submit a job"] += 1
             await self._submit(user, chance)
@@ -150,12 +150,33 @@ class Users:
             running=chance.uniform(0, self._longest_job), saving=chance.uniform(0, self._longest_job / 2)
         )
         order = {"command": ["sh", "-c", script], "preemptible": chance.random() < 0.3, **_options(chance)}
+        order |= {"retries": chance.choice([0, 1, 2]), "request_id": f"{chance.getrandbits(64):x}"}
+        order |= _shape(chance, order)
+        needs = {}
+        if self._jobs[user] and chance.random() < 0.4:
+            key, other = chance.choice(["after", "after", "after_any"]), self._jobs[user][-1]
+            order[key], needs[key] = [other.sweep or other.job], self._with_its_sweep(other)
         asked = time.time()
         status, job = await self.call("POST", f"gpu/jobs?user={user}", order)
-        if status == 201:
-            ask = Ask(user, "", asked, job["id"], True, preemptible=order["preemptible"], **_size(order))
-            self._jobs[user].append(ask)
-            self._history.asks.append(ask)
+        if status != 201:
+            return
+        same = {key: order[key] for key in ("preemptible", "retries", "max_running", "nodes") if key in order}
+        same |= {"sweep": job["id"] if "each" in order else None, **needs, **_size(order)}
+        ids = [f"{job['id']}-{n + 1}" for n in order["each"]["n"]] if "each" in order else [job["id"]]
+        asks = [Ask(user, "", asked, job_id, True, **same) for job_id in ids]
+        self._jobs[user] += asks
+        self._history.asks += asks
+
+    def _with_its_sweep(self, ask: Ask) -> list[Ask]:
+        return [one for one in self._history.asks if one.sweep == ask.sweep] if ask.sweep else [ask]
+
+    async def _cancel(self, ask: Ask, whole_sweep: bool) -> None:
+        runs = [one for one in self._with_its_sweep(ask) if one.over is None] if whole_sweep else []
+        if ask.sweep and runs:
+            for run in runs:
+                run.left, run.withdrawn = time.time(), True
+            await self.call("DELETE", f"gpu/jobs/{ask.sweep}")
+        await self.end_job(ask, cancel=True)
 
     async def read_the_queue(self) -> None:
         """Note what the hub tells its users: what is promised, who is warned, and whom GPUs are taken for."""
@@ -188,13 +209,27 @@ class Users:
         if status == 404 or job.get("state") == "failed":
             ask.dropped = job["message"]
         if status == 404 or job.get("cause"):
-            ask.over = time.time()
+            ask.over, ask.cause = time.time(), job.get("cause")
+
+
+def _shape(chance: random.Random, order: Object) -> Object:
+    """What makes some orders sweeps, and gives some several nodes or no GPU."""
+    shape: Object = {}
+    if (draw := chance.random()) < 0.1:
+        shape = {"profile": "cpu", "gpus": None, "preemptible": False}
+    elif draw < 0.3:
+        shape = {"profile": chance.choice(["t4", "a100"]), "gpus": 1, "nodes": 2}
+    if chance.random() < 0.2:
+        runs = list(range(chance.choice([2, 2, 3, 3, 4, 10])))
+        shape |= {"command": [*order["command"], "{n}"], "each": {"n": runs}}
+        shape |= {"max_running": chance.choice([None, 1, 2])}
+    return shape
 
 
 def _size(options: Object) -> Object:
     return {
         "profile": options["profile"],
-        "cards": PROFILE_CARDS[options["profile"]] * options.get("gpus", 1),
+        "cards": PROFILE_CARDS[options["profile"]] * (options.get("gpus") or 1) * options.get("nodes", 1),
     }
 
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from benchmarks.soak import checks, guarantees, preemptions
+from benchmarks.soak import checks, guarantees, pipelines, preemptions
 from benchmarks.soak.history import NO_TRACE, Ask, Booking, Entry, History, PodLife
 from benchmarks.soak.lab import Lab
 from benchmarks.soak.observer import note
@@ -291,3 +291,72 @@ def test_a_kill_is_counted_by_the_phases_that_it_met():
     past = history(replace(POD, warned=1000, deleted=1009), replace(NEXT, job="j", warned=2006, deleted=2005))
     met = [preemptions.phases_at(past, at) for at in (999, 1005, 2007, 1010.1, 2010.1, 2020)]
     assert met == [set(), *({phase} for phase in preemptions.PHASES), set()]
+
+
+FIRST, SECOND = replace(POD, job="a", exit_code=0), replace(NEXT, job="b", exit_code=0)
+A, B = replace(ASK, job="a", cause="succeeded"), replace(ASK, job="b")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "key", "wrong"),
+    [
+        (FIRST, SECOND, "after", False),
+        (FIRST, replace(SECOND, created=900), "after", True),
+        (FIRST, replace(SECOND, created=900), "after_any", True),
+        (replace(FIRST, exit_code=1), SECOND, "after", True),
+        (replace(FIRST, exit_code=1), SECOND, "after_any", False),
+        (replace(FIRST, job="other"), SECOND, "after", True),
+    ],
+)
+def test_a_dependent_starts_only_after_its_dependency(first, second, key, wrong):
+    past = history(first, second, asks=[A, replace(B, **{key: [A]})])
+    assert bool(list(pipelines.early_starts(past))) == wrong
+
+
+def test_a_dependent_that_never_ran_is_lost_unless_its_dependency_failed():
+    def lost(cause):
+        dependent = replace(B, cause="not started", after=[replace(A, cause=cause)])
+        return list(checks.lost_waiters(history(asks=[dependent])))
+
+    assert lost("succeeded") and not lost("cancelled")
+
+
+def test_a_sweep_keeps_to_its_throttle():
+    runs = [replace(ask, sweep="s", max_running=1) for ask in (A, B)]
+    assert not list(pipelines.throttles_passed(history(FIRST, SECOND, asks=runs)))
+    assert list(pipelines.throttles_passed(history(FIRST, replace(SECOND, created=900), asks=runs)))
+
+
+def test_a_lost_job_is_run_again_as_often_as_it_asked_and_only_then():
+    lost, again = replace(FIRST, exit_code=143), replace(SECOND, job="a", attempt=2)
+    ask, struck = replace(A, retries=1, cause="removed"), {"p", "q"}
+    assert list(pipelines.missed_retries(history(lost, asks=[ask], struck=struck)))
+    assert not list(pipelines.missed_retries(history(lost, again, asks=[ask], struck=struck)))
+    assert list(pipelines.missed_retries(history(replace(lost, exit_code=1), again, asks=[ask], struck=struck)))
+    assert not list(checks.harmed_work(history(lost, again, asks=[ask], struck=struck)))
+    assert list(checks.harmed_work(history(lost, again, asks=[A], struck=struck)))
+    assert list(checks.harmed_work(history(lost, again, asks=[ask])))
+
+
+RANK_0 = replace(FIRST, lease="x", rank=0)
+RANK_1 = replace(RANK_0, uid="r", rank=1, node="m")
+
+
+@pytest.mark.parametrize(
+    ("pods", "finding"),
+    [
+        ([RANK_0, RANK_1], None),
+        ([replace(RANK_0, exit_code=143), replace(RANK_1, exit_code=143, ended=1000)], None),
+        ([RANK_0, replace(RANK_1, node="n")], "two pods on one node"),
+        ([RANK_0, replace(RANK_1, ran=False, exit_code=None)], "ran its command on only some"),
+        ([replace(RANK_0, exit_code=143)], "held the GPUs of only some"),
+        ([RANK_0, replace(RANK_1, exit_code=143, ended=100)], "held the GPUs of only some"),
+        (
+            [RANK_0, RANK_1, *(replace(p, uid=p.node, lease="y", attempt=2, bound=1000) for p in (RANK_0, RANK_1))],
+            "Two attempts",
+        ),
+    ],
+)
+def test_a_job_on_several_nodes_runs_whole_or_not_at_all(pods, finding):
+    found = list(pipelines.partial_gangs(history(*pods, asks=[replace(A, nodes=2)])))
+    assert [finding in sentence for sentence in found] == ([True] if finding else [])
