@@ -38,6 +38,8 @@ nav:
       - guide/files.md
       - guide/jobs.md
       - guide/jobs/code.md
+      - guide/jobs/sweeps.md
+      - guide/jobs/long-runs.md
       - guide/warnings.md
   - How do I…:
       - All tasks: admin/README.md

@@ -44,7 +44,9 @@ def throttles_passed(history: History) -> Iterator[str]:
     pods, sweeps = _pods_by_job(history), defaultdict(list)
     for ask in history.asks:
         if ask.max_running:
-            sweeps[ask.sweep, ask.max_running] += [pod for pod in pods[ask.job] if not history.was_struck(pod)]
+            sweeps[ask.sweep, ask.max_running] += [
+                pod for pod in pods[ask.job] if not history.was_struck(pod)
+            ]
     for (sweep, most), theirs in sweeps.items():
         for new in theirs:
             running = {pod.job for pod in theirs if pod.created <= new.created < _finished(pod)} | {new.job}

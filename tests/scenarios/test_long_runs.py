@@ -32,7 +32,9 @@ def log(hub, job_id):
 
 
 def test_a_killed_hub_loses_no_run_and_repeats_none(hub, cluster):
-    script = "echo $GPUSPAWNER_JOB >> ~/runs; until [ {n} -lt 12 -o -e ~/$GPUSPAWNER_JOB ]; do sleep 0.1; done"
+    script = (
+        "echo $GPUSPAWNER_JOB >> ~/runs; until [ {n} -lt 12 -o -e ~/$GPUSPAWNER_JOB ]; do sleep 0.1; done"
+    )
     sweep = submit(hub, "ada", ["sh", "-c", script], each={"n": list(range(1, 13))}, profile="t4")
     last = submit(hub, "ada", after=[f"{sweep}-1", sweep], profile="cpu")
     on_cpus = [submit(hub, "bob", profile="cpu") for _ in range(3)]
@@ -46,7 +48,9 @@ def test_a_killed_hub_loses_no_run_and_repeats_none(hub, cluster):
         hub.start()
         has_begun(hub, cluster, f"{sweep}-12")
         selector = f"gpuspawner/job in ({sweep}-1, {sweep}-2)"
-        wait_for(lambda: not hub.core.list_namespaced_config_map(hub.namespace, label_selector=selector).items)
+        wait_for(
+            lambda: not hub.core.list_namespaced_config_map(hub.namespace, label_selector=selector).items
+        )
         wait_for(lambda: job(hub, sweep)["counts"]["succeeded"] == 11)
     finally:
         hub.set_policy(POLICY)
@@ -103,7 +107,9 @@ def test_a_job_on_a_silent_node_is_retried_only_once_that_node_is_known_to_be_of
         wait_for(lambda: f"{silent} does not answer" in (job(hub, job_id).get("message") or ""))
 
     try:
-        hub.core.patch_node_status(silent, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
+        hub.core.patch_node_status(
+            silent, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        )
         hub.core.delete_namespaced_pod(pod["metadata"]["name"], hub.namespace, grace_period_seconds=0)
         until_it_says_why()
         hub.kill()

@@ -332,7 +332,9 @@ def test_a_lost_job_is_run_again_as_often_as_it_asked_and_only_then():
     ask, struck = replace(A, retries=1, cause="removed"), {"p", "q"}
     assert list(pipelines.missed_retries(history(lost, asks=[ask], struck=struck)))
     assert not list(pipelines.missed_retries(history(lost, again, asks=[ask], struck=struck)))
-    assert list(pipelines.missed_retries(history(replace(lost, exit_code=1), again, asks=[ask], struck=struck)))
+    assert list(
+        pipelines.missed_retries(history(replace(lost, exit_code=1), again, asks=[ask], struck=struck))
+    )
     assert not list(checks.harmed_work(history(lost, again, asks=[ask], struck=struck)))
     assert list(checks.harmed_work(history(lost, again, asks=[A], struck=struck)))
     assert list(checks.harmed_work(history(lost, again, asks=[ask])))
@@ -352,7 +354,11 @@ RANK_1 = replace(RANK_0, uid="r", rank=1, node="m")
         ([replace(RANK_0, exit_code=143)], "held the GPUs of only some"),
         ([RANK_0, replace(RANK_1, exit_code=143, ended=100)], "held the GPUs of only some"),
         (
-            [RANK_0, RANK_1, *(replace(p, uid=p.node, lease="y", attempt=2, bound=1000) for p in (RANK_0, RANK_1))],
+            [
+                RANK_0,
+                RANK_1,
+                *(replace(p, uid=p.node, lease="y", attempt=2, bound=1000) for p in (RANK_0, RANK_1)),
+            ],
             "Two attempts",
         ),
     ],

@@ -30,7 +30,9 @@ from gpuspawner.scheduler.deadlines import Deadline
 from .builders import policy
 from .lifecycle_builders import REQUEST, play, seen, until_created
 
-JOB = JobRecord(id="abc234", command=["x"], cwd="~", env={}, options={}, time_limit=None, submitted=1, units=1)
+JOB = JobRecord(
+    id="abc234", command=["x"], cwd="~", env={}, options={}, time_limit=None, submitted=1, units=1
+)
 FAILED, CANCELLED = Ending(cause="failed", message="No.", exit_code=3), Ending(cause="cancelled", message="")
 RUNNING = [*until_created("job"), seen("running")]
 
@@ -81,7 +83,9 @@ def test_values_are_text_in_words_and_other_braces_stay():
 
 
 def test_the_largest_sweep_fits_its_config_map_and_opens_with_every_outcome():
-    sweep = SweepRecord(job=JOB.model_copy(update={"command": ["x" * 32000]}), each={"a": list(range(MOST_RUNS))})
+    sweep = SweepRecord(
+        job=JOB.model_copy(update={"command": ["x" * 32000]}), each={"a": list(range(MOST_RUNS))}
+    )
     long = {"ending": FAILED.model_copy(update={"message": "é\n" * 2000}), "node": "n" * 253, "attempt": 2}
     outcome = RunOutcome.of(sweep.run(1).model_copy(update={**long, "started": 2, "output": "o" * 8000}))
     config_map = sweep.config_map(Owner("hub", "ada", Account(1, parse_time("2026-01-01"))))
