@@ -35,6 +35,7 @@ nav:
   - Home: README.md
   - Researcher's guide:
       - guide/README.md
+      - guide/pausing.md
       - guide/files.md
       - guide/jobs.md
       - guide/jobs/code.md
@@ -55,6 +56,7 @@ nav:
           - admin/guarantees.md
           - admin/reservations.md
           - admin/idle.md
+          - admin/pausing.md
           - admin/jobs.md
           - admin/homes.md
       - Keep it running:
@@ -65,6 +67,7 @@ nav:
       - concepts/gpus.md
       - concepts/queue.md
       - concepts/lending.md
+      - concepts/saved-state.md
       - concepts/ledger.md
       - concepts/security.md
       - glossary.md
@@ -80,6 +83,7 @@ nav:
   - Measurements:
       - measurements/performance.md
       - measurements/replay.md
+      - measurements/corpus.md
       - measurements/soak.md
       - measurements/tested.md
   - Development:

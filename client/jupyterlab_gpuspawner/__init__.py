@@ -1,11 +1,13 @@
-"""The server's half of the extension: it asks the hub for the browser, with the server's own token."""
+"""The server's half of the extension: it asks the hub for the browser, and saves and restores kernels."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jupyter_server.utils import url_path_join
 
-from .handlers import KeepHandler, StatusHandler
+from .handlers import ROUTES
 from .hub import GPUStatus
+from .login import LoginHandler
 from .snapshots import SnapshotHandler
 
 
@@ -14,7 +16,20 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(app: Any) -> None:
-    prefix, options = url_path_join(app.base_url, "api/gpuspawner"), {"gpu": GPUStatus(parent=app)}
-    routes = [(f"{prefix}/status", StatusHandler, options), (f"{prefix}/keep", KeepHandler, options)]
-    app.web_app.add_handlers(".*$", [(f"{prefix}/snapshot", SnapshotHandler)])
-    app.web_app.add_handlers(".*$", routes)
+    def add(routes: Mapping[str, type], **options: Any) -> None:
+        prefix = url_path_join(app.base_url, "api/gpuspawner")
+        app.web_app.add_handlers(
+            ".*$", [(f"{prefix}/{name}", each, options) for name, each in routes.items()]
+        )
+
+    pausing = None
+    # Under a hub, an extension that raises keeps the server from starting.
+    try:
+        from .pausing import handlers, service
+
+        pausing = service.Pausing(app)
+        add(handlers.ROUTES, pausing=pausing)
+    except Exception:
+        app.log.warning("gpuspawner cannot pause this server", exc_info=True)
+    add(ROUTES, gpu=GPUStatus(parent=app), pausing=pausing)
+    add({"login": LoginHandler, "snapshot": SnapshotHandler})

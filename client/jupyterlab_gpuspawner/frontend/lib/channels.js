@@ -1,9 +1,17 @@
 // Kernel websockets that outlast the server. JupyterLab sees one that stays open, so it neither gives up on
 // the kernel nor keeps a cell to itself, whichever way the cell was run.
 import { objection, Requests } from "./cells.js";
-import { write } from "./wire.js";
+import { read, write } from "./wire.js";
 
 const KERNEL = /\/api\/kernels\/([^/]+)\/channels/;
+const RETRIED = /\/(api\/events\/subscribe|terminals\/websocket\/)/;
+
+// JupyterLab would go on trying these sockets, and the hub would log each attempt.
+function failsLater(presence) {
+  const socket = { readyState: WebSocket.CONNECTING, send() {}, close: () => (socket.onclose = null) };
+  presence.here().then(() => socket.onclose?.(new CloseEvent("close", { code: 1006 })));
+  return socket;
+}
 
 // One connection of JupyterLab's to a kernel, through all the sockets that it opens for it.
 class Channel {
@@ -100,7 +108,9 @@ class Channel {
   }
 
   #send(data) {
-    const now = !this.#presence.away && this.#inner?.readyState === WebSocket.OPEN;
+    // A cell that is asking for input may be all that keeps the server from being saved.
+    const urgent = () => read(data, this.protocol)("channel") === "stdin";
+    const now = this.#inner?.readyState === WebSocket.OPEN && (!this.#presence.away || urgent());
     this.requests.add(data, this.protocol, now);
     if (now) this.#inner.send(data);
     else if (this.requests.waitingCells.length) this.#presence.resume();
@@ -123,6 +133,7 @@ export class Channels {
   constructor(settings, presence) {
     settings.WebSocket = new Proxy(settings.WebSocket, {
       construct: (WebSocket, [url, protocols = []]) => {
+        if (presence.away && RETRIED.test(url)) return failsLater(presence);
         if (!presence.enabled || !KERNEL.test(url)) return new WebSocket(url, protocols);
         const channel = this.#all.get(url) ?? new Channel(url, presence, WebSocket);
         this.#all.set(url, channel);
