@@ -110,7 +110,9 @@ class TestRunningDemo:
     def test_a_job_runs_what_was_submitted_whether_from_a_cell_or_over_rest(self, lab):
         folder = home(lab, lab, "alice") / "project"
         folder.mkdir()
-        (folder / "t.py").write_text("import os; print('old', os.environ['KEY'], os.getenv('MPLBACKEND'))")
+        (folder / "t.py").write_text(
+            "import os; print('old', os.environ['KEY'].upper(), os.getenv('MPLBACKEND'))"
+        )
         blocker = submit(lab, "alice")
         printed = run_cell(lab, "alice", "%env KEY=from-a-cell\n!cd project; gpuspawner run -- python t.py")
         assert "It runs a snapshot of 1 file." in printed
@@ -120,7 +122,7 @@ class TestRunningDemo:
         assert lab.api("DELETE", f"gpu/jobs/{blocker}").ok
         for job_id, value in [(printed.split()[-1], "from-a-cell"), (over_rest, "over-rest")]:
             assert ended(lab, job_id)["source"]["snapshot"]
-            assert f"old {value} None" in (folder.parent / "gpu-jobs" / f"{job_id}.log").read_text()
+            assert f"old {value.upper()} None" in (folder.parent / "gpu-jobs" / f"{job_id}.log").read_text()
             objects = [lab.pods(), lab.core.list_namespaced_config_map(lab.namespace)]
             assert value not in f"{objects} {jobs(lab)} {lab.log()}"
         wait_for(lambda: not queue(lab)["running"])
