@@ -23,7 +23,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.queueing import queue
+from tests.support.queueing import cli, queue
 
 NODES = [gpu_node("t4", T4, 2), gpu_node("a100", A100, 2), node("cpu")]
 POLICY = {
@@ -127,3 +127,19 @@ def test_an_evicted_job_is_retried_until_it_has_no_retries_left(hub, cluster):
     assert until(hub, job_id, "running")["attempt"] == 2
     evict()
     assert (ended(hub, job_id)["cause"], job(hub, job_id)["attempt"]) == ("removed", 2)
+
+
+def test_the_command_runs_lists_and_retries_a_sweep_by_its_name(hub, cluster):
+    token = hub.token("typist")
+    ran = cli(
+        hub, token, "run", "--wait", "--name", "words", "--each", "word=good,bad", "--", *PICKY, "{word}"
+    )
+    assert ran.returncode == 1 and "2 runs, each for 1 x" in ran.stderr
+    assert ran.stdout.splitlines()[1::2] == ["good", "bad"]
+    assert cli(hub, token, "jobs").stdout.count("1 succeeded, 1 failed") == 1
+    rows = [line.split()[1:3] for line in cli(hub, token, "jobs", "words").stdout.splitlines()[-2:]]
+    assert rows == [["good", "succeeded"], ["bad", "failed"]]
+    (home(hub, cluster, "typist") / "fixed").touch()
+    assert cli(hub, token, "jobs", "retry", "words").returncode == 0
+    waited = cli(hub, token, "jobs", "wait", "words")
+    assert waited.returncode == 0 and "has ended: 2 succeeded." in waited.stderr
