@@ -38,6 +38,9 @@ nav:
       - guide/pausing.md
       - guide/files.md
       - guide/jobs.md
+      - guide/jobs/code.md
+      - guide/jobs/sweeps.md
+      - guide/jobs/long-runs.md
       - guide/warnings.md
   - How do I…:
       - All tasks: admin/README.md

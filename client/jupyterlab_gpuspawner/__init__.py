@@ -8,6 +8,7 @@ from jupyter_server.utils import url_path_join
 from .handlers import ROUTES
 from .hub import GPUStatus
 from .login import LoginHandler
+from .snapshots import SnapshotHandler
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
@@ -31,4 +32,4 @@ def _load_jupyter_server_extension(app: Any) -> None:
     except Exception:
         app.log.warning("gpuspawner cannot pause this server", exc_info=True)
     add(ROUTES, gpu=GPUStatus(parent=app), pausing=pausing)
-    add({"login": LoginHandler})
+    add({"login": LoginHandler, "snapshot": SnapshotHandler})

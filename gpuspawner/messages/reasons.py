@@ -13,7 +13,7 @@ from ..model.pausing import losses_text
 from ..model.policy.schema import GpuMatch
 from ..model.quantities import cards_text, number_text, size_text
 from ..model.reasons import Reason
-from ..model.times import duration_text, hours_text, iso, moment_text
+from ..model.times import duration_text, hours_text, iso, measured_text, moment_text
 from ..model.wording import listing, quoted
 
 _ADMIN = "tell your administrator"
@@ -47,7 +47,6 @@ TEMPLATES = {
     "one_share_only": "A server can hold only one share of a shared GPU; ask for 1",
     "request_withdrawn": "That request has been withdrawn; start the server again",
     "no_such_server": "You have no server called {server!r}; name one that you have",
-    "job_needs_gpu": "{profile} has no GPU; choose a profile that has one",
     "job_time_too_long": "{profile} may run for {longest:duration} at most; ask for less time",
     "job_withdrawn": "The job was cancelled while it was being submitted; submit it again",
     "job_too_large": "A job may be at most 32 KiB; put its arguments in a file",
@@ -55,13 +54,32 @@ TEMPLATES = {
     "job_unknown_field": "A job has no field {value:quoted}; use {fields:every_or}",
     "job_bad_wait": "A job's wait cannot be that; send true or false",
     "job_bad_flag": "A job's {field} cannot be that; send true or false",
+    "sweep_too_large": "A sweep may have at most {most} runs; split it into several",
+    "sweep_key_unused": "The command has no {{{key}}}, so its runs would repeat each other; "
+    "write that where the value belongs",
+    "max_running_needs_each": "Only a sweep has a number of runs to throttle; add --each, or leave out "
+    "--max-running",
+    "no_such_dependency": "You have no job or sweep {value:quoted} to wait for; "
+    "`gpuspawner jobs` lists yours",
+    "signal_needs_time": "A signal before the time limit needs a time limit; add --time",
+    "signal_too_early": "A signal {before:duration} before a time limit of {limit:duration} leaves no time "
+    "to run; give a shorter --signal-before, or a longer --time",
+    "nothing_to_retry": "{job} {why}, so there is nothing to retry; `gpuspawner run` submits a new job",
+    "job_still_stopping": "{job} is still stopping; retry it in a moment",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",
     "job_notebook_arguments": "A notebook takes no arguments; give only its file",
     "job_bad_time": "The time limit cannot be {value:quoted}; {hint}",
     "job_env_not_object": 'A job\'s env must be an object; send one such as {{"PATH": "/usr/bin"}}',
-    "job_env_forbidden": "A job cannot set {value:quoted}; it may set only {allowed:and}",
+    "job_env_forbidden": "A job cannot set {value:quoted}; leave it out",
+    "job_env_bad_value": "The value of {value:quoted} is not text; send text in UTF-8, without NUL",
+    "job_env_needs_server": "Without a server to keep it in your home, a job cannot set {value:quoted}; "
+    "start your server, or set only {allowed:and}",
+    "job_bad_source": "A job's source is made by `gpuspawner run`; leave it out",
+    "job_source_refused": "{problem}; {advice}",
+    "job_server_silent": "Your server did not answer when asked for a snapshot of your code; "
+    "try again, or run the live files",
     "action_too_large": f"An action may be at most 16 KiB; {_ACTION}",
     "bad_action": "{field:field} is wrong ({problem}); " + _ACTION,
     "bad_report_key": "A report cannot be by {value:quoted}; "
@@ -151,6 +169,8 @@ TEMPLATES = {
     "jobs_need_policy": _BAD_POLICY,
     "preemptible_off": "Preemptible jobs are off on this hub; "
     f"leave out --preemptible, or {_ASK} to set preemption.over_limit in its policy",
+    "cpu_jobs_off": "Jobs without a GPU are off on this hub; "
+    f"choose a profile with one, or {_ASK} to set jobs.max_cpu_jobs in its policy",
     "no_allowance": f"Your limit is {{limit:limit}}; {_ASK} for access",
     "no_group_allowance": f"Your group {{group}} has a limit of {{limit:limit}} in total; {_ASK} for access",
     "over_limit": f"{_OWN_LIMIT}; choose less, or {_ASK} for more",
@@ -166,6 +186,10 @@ TEMPLATES = {
     "earlier_jobs_first": "Your limit is {limit:limit}, and your earlier jobs go first; "
     "cancel one, or let it end",
     "earlier_job_retries": "An earlier job of yours is about to be tried again; wait a moment",
+    "waits_for_jobs": "It waits for {jobs:and} to end; cancel it if you no longer need it",
+    "sweep_throttled": "Its sweep has at most {most} run{most:s} under way at a time; let one end",
+    "earlier_runs_first": "The earlier runs of its sweep go first; let them start",
+    "cpu_jobs_limit": "You may run {most} job{most:s} without a GPU at a time; cancel one, or let it end",
     "server_uses_limit": "Your limit is {limit:limit}, and your server leaves too little of it; "
     "stop the server",
     "server_has_gpus": "Your server has the GPUs that this needs{waits}; stop it",
@@ -237,6 +261,25 @@ TEMPLATES = {
     "profile_away": "No node offers the profile that you waited for just now; try again later",
     "reading_jobs": "The hub is still reading its jobs; try again shortly",
     "jobs_lack_rights": f"The hub lacks the rights that jobs need; {_ASK} to grant them",
+    # Jobs on several nodes.
+    "too_few_nodes_free": "This needs {nodes} nodes with {count} {gpu:gpu}{count:s} free on each, and "
+    "{free:have} that right now; ask for fewer, or try again later",
+    "too_few_nodes": "This needs {nodes} running nodes with {count} {gpu:gpu}{count:s} each, and only "
+    "{most:have} that, as no node is started for a job on several; "
+    "ask for fewer nodes, or choose another profile",
+    "too_few_nodes_near_volume": "{cause}, so this cannot have {nodes} nodes; "
+    f"ask for fewer nodes, or {_ASK} for storage that they can all reach",
+    "home_on_one_node": "Your home can be mounted on only one node at a time, "
+    "so a job cannot run on several; "
+    f"ask for one node, or {_ASK} for a ReadWriteMany home",
+    "gang_needs_nodes": "The hub may not see the cluster's nodes, so it cannot run a job on several; "
+    f"ask for one node, or {_ASK} to grant that right",
+    "gang_lacks_rights": "The hub may not make the Service and the NetworkPolicy "
+    "that a job on several nodes needs; "
+    f"ask for one node, or {_ASK} to grant those rights",
+    "gang_needs_gpus": "{profile} has no GPU, and only a job with GPUs can have several nodes; "
+    "choose a profile that has one",
+    "gang_of_notebook": "A notebook runs on one node; ask for one, or run a script with torchrun",
     # Homes and other volumes.
     "volume_elsewhere": "{claim:volume} is stored {place:place} {names:first_or}; "
     f"choose another profile, or {_ASK} to move it",
@@ -267,6 +310,8 @@ TEMPLATES = {
     "removed_from_queue": "Your request for GPUs ended, because an administrator took it out of line"
     "{note:note}; start again when you need them",
     "reservation_ended": "Your reservation ended before a GPU came free; start again if you still need one",
+    "dependency_failed": "It was to run after {job}, which {how}; retry that, and then this",
+    "dependency_lost": "It was to run after {job}, which the hub no longer knows; submit it again",
     "too_many_jobs": "You have {most} jobs waiting, the most allowed; let some run first",
     "job_queue_full": "The hub has as many jobs waiting as it allows; try again later",
     # The pod.
@@ -333,6 +378,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "first_or": lambda items: listing(items, "or", most=3),
     "every_or": lambda items: listing(items, "or", most=len(items)),
     "s": lambda count: "s" if count > 1 else "",
+    "have": lambda count: f"{count or 'none'} {'have' if count > 1 else 'has'}",
     "capital": _capital,
     "quoted": quoted,
     "cards": cards_text,
@@ -353,7 +399,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "number_or_that": lambda value: "that" if type(value) is int and abs(value) > 10**18 else quoted(value),
     "members": lambda groups: f"members of {listing(groups, 'or')}" if groups else "certain users",
     "limit": lambda limit: cards_text(limit[0], f"{limit[1]} GPU" if limit[1] else "GPU"),
-    "recovery": lambda seconds: "" if seconds is None else f"try again in {duration_text(seconds)}, or ",
+    "recovery": lambda seconds: "" if seconds is None else f"try again in {measured_text(seconds)}, or ",
     "gpu": lambda name: name if name and name.endswith("GPU") else f"{name or 'suitable'} GPU",
     "resource": lambda name: {"cpu": "CPU", "pods": "room for pods"}.get(name, name),
     "volume": lambda claim: f"The volume {claim}" if claim else "Your home",

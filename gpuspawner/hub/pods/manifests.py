@@ -115,7 +115,7 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     placement.place(spec, builder.request, builder.assignment, inventory, admission.policy)
     if builder.assignment.node:
         placement.avoid(
-            spec, [node for node in admission.allocator.held_nodes if node != builder.assignment.node]
+            spec, [node for node in admission.allocator.held_nodes if node not in builder.assignment.nodes]
         )
     elif builder.assignment.count and not builder.assignment.pool:
         placement.avoid(spec, admission.allocator.nodes_in_maintenance)
@@ -174,7 +174,8 @@ def _request_in(builder: PodBuilder, spec: Json) -> Request:
             builder.selection.profile.gpu,
             builder.selection.count,
         )
-        return replace(request, profile=profile, count=count, only=None)
+        slug = None if builder.is_changed_by_site else request.type_slug
+        return replace(request, profile=profile, count=count, only=None, type_slug=slug)
     builder.is_changed_by_site, image = count != builder.selection.count, builder.assignment.image
     return replace(request, count=count, only=builder.assignment.type, images=(image,) if image else ())
 

@@ -11,9 +11,22 @@ from ..annotations import JOB, Owner, job_name, read_owner
 from ..scheduling import Json
 from .endings import Ending
 from .logs import Chunk
+from .sources import Source
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
+# The fields that say how an attempt went. `retry` clears them, and a sweep keeps them for each run.
+OUTCOME = (
+    "started",
+    "node",
+    "gpu_type",
+    "ended",
+    "ending",
+    "output",
+    "node_names",
+    "failed_rank",
+    "failed_output",
+)
 
 
 class _Stored(BaseModel):
@@ -29,6 +42,7 @@ class TakeBack(_Stored):
     cause: str
     grace: float
     output: list[Chunk] = []  # the end of the job's output until then
+    is_retry: bool = False  # the attempt was lost or ran out of time, and the next uses up a retry
 
 
 class JobRecord(_Stored):
@@ -39,16 +53,30 @@ class JobRecord(_Stored):
     command: list[str]
     cwd: str
     env: dict[str, str]
+    source: Source | None = None
     options: dict[str, Any]
     image: str | None = None  # its server's, which it uses unless its profile names one
     time_limit: float | None
     preemptible: bool = False
     requeue: bool = False  # a job from before this field was promised that it would start only once
+    name: str | None = None
+    request_id: str | None = None
+    sweep: str | None = None  # the id of the one that it is a run of
+    values: dict[str, str | int | float] = {}
+    type_slug: str | None = None  # the GPU type that a sweep stays on; empty if the hub could not tell
+    after: list[str] = []
+    after_any: list[str] = []
+    awaited: list[str] = []  # those of the two lists above that still keep it from starting
+    retries: int = 0
+    retries_used: int = 0
+    signal_before: float | None = None
     submitted: float
+    queued_at: float | None = None  # when it joined the queue, if that was after its submission
     attempt: int = 1
     taken_back: TakeBack | None = None  # of this attempt
     requeued_at: float = 0
     requeued_because: str = ""
+    requeued_as_retry: bool = False
     kept_output: list[Chunk] = []  # the end of what its attempts printed before they were taken back
     pinned: float | None = None  # where an admin moved it to
     started: float | None = None  # while set, this attempt is not started again
@@ -58,10 +86,19 @@ class JobRecord(_Stored):
     ended: float | None = None
     ending: Ending | None = None
     output: str = ""
+    nodes: int = 1  # which share its `units` equally
+    node_names: list[str] = []  # of a job on several, by rank
+    failed_rank: int | None = None  # the pod whose failure ended it, unless that was the first
+    failed_output: str = ""
 
     @property
     def log(self) -> str:
         return f"~/gpu-jobs/{self.id}.log"
+
+    def of_rank(self, rank: int) -> "JobRecord":
+        """A copy with what is kept of the output of a pod other than the first."""
+        output = self.failed_output if rank == self.failed_rank else ""
+        return self.model_copy(update={"output": output, "kept_output": [], "taken_back": None})
 
     @property
     def notebook_copy(self) -> str | None:
@@ -72,9 +109,17 @@ class JobRecord(_Stored):
 
     def next_attempt(self, because: str, output: list[Chunk], now: float) -> Json:
         """The changes with which a job that was taken back waits again."""
-        cleared = dict.fromkeys(("taken_back", "started", "node", "gpu_type"))
+        cleared: Json = {**dict.fromkeys(("taken_back", "started", "node", "gpu_type")), "node_names": []}
         requeued = {"requeued_at": now, "requeued_because": because, "kept_output": output}
-        return {**cleared, **requeued, "attempt": self.attempt + 1}
+        is_retry = bool(self.taken_back and self.taken_back.is_retry)
+        retries = {"requeued_as_retry": is_retry, "retries_used": self.retries_used + is_retry}
+        return {**cleared, **requeued, **retries, "attempt": self.attempt + 1}
+
+    def retried(self, now: float) -> Json:
+        """The changes with which a job that has ended waits again, as a newcomer."""
+        names = (*OUTCOME, "taken_back", "kept_output", "requeued_because", "retries_used", "pinned")
+        cleared = {name: JobRecord.model_fields[name].get_default() for name in names}
+        return {**cleared, "attempt": self.attempt + 1, "queued_at": now}
 
     def data(self) -> Json:
         return {_KEY: self.model_dump_json()}

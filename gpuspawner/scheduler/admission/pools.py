@@ -83,13 +83,15 @@ class NodeTemplate:
 
 def node_templates(request: Request, snapshot: Snapshot) -> Iterator[NodeTemplate]:
     """The nodes that could be started for a request, smallest first, with or without an obstacle."""
+    if request.nodes > 1:  # a cloud may give some of its nodes and not the rest, and those would stand idle
+        return
     profile, policy = request.profile, snapshot.policy
     found = [
         (pool, machine, gpu)
         for pool in all_pools(policy, snapshot.inventory)
         if suits(profile.capacity, pool.spot)
         for machine in pool.machines
-        if matches(profile, gpu := type_of(pool, machine)) and request.only in (None, gpu)
+        if matches(profile, gpu := type_of(pool, machine)) and request.takes(gpu)
     ]
     found.sort(key=lambda row: (row[2].memory_gb or 0, row[1].gpus, row[1].millicores or 0))
     own = request.spec.get("tolerations") or ()
