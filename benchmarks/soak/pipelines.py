@@ -15,6 +15,11 @@ def _finished(pod: PodLife) -> float:
     return min(pod.stopped, pod.exited_by) - _WATCH_SECONDS
 
 
+def _may_have_succeeded(pod: PodLife, history: History) -> bool:
+    """A pod that a fault deleted may have gone before the observer saw its code."""
+    return pod.exit_code == 0 or (pod.exit_code is None and history.was_struck(pod))
+
+
 def _pods_by_job(history: History) -> dict[str | None, list[PodLife]]:
     found = defaultdict(list)
     for pod in sorted(history.pods.values(), key=lambda pod: pod.created):
@@ -34,10 +39,8 @@ def early_starts(history: History) -> Iterator[str]:
                     first.created < _finished(pod) and not history.was_struck(pod) for pod in theirs
                 ):
                     yield f"{ask} started before {other} had ended."
-                elif other in ask.after and not (theirs and theirs[-1].exit_code == 0):
-                    # A pod that a fault deleted may have gone before the observer saw its code.
-                    if not (theirs and theirs[-1].exit_code is None and history.was_struck(theirs[-1])):
-                        yield f"{ask} started although {other} had not succeeded."
+                elif other in ask.after and not (theirs and _may_have_succeeded(theirs[-1], history)):
+                    yield f"{ask} started although {other} had not succeeded."
 
 
 def throttles_passed(history: History) -> Iterator[str]:
