@@ -129,6 +129,13 @@ def test_each_attempt_appends_after_a_mark_and_runs_once(tmp_path):
     assert (tmp_path / "gpu-jobs" / "x.log").read_text() == "50%\ngpuspawner: Attempt 2 begins.\ndone\n"
 
 
+def test_a_retry_does_not_run_a_command_that_had_ended_by_itself(tmp_path):
+    script, retry = ["sh", "-c", "echo ran >> runs; exit 3"], {"has_retries": True, "is_retry": True}
+    run(tmp_path, "sh", "-c", "kill $$", has_retries=True)
+    assert [run(tmp_path, *script, attempt=n, **retry).returncode for n in (2, 3)] == [3, 3]
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
 SAVES_SLOWLY = """
 import os, signal, time
 def save(*_):

@@ -68,7 +68,8 @@ class Gates:
 
     def why_not_yet(self, sweep: Sweep) -> Reason | None:
         """For its next run."""
-        waiting = sum(job.state == "waiting" for job in sweep.live.values())
+        # Those that wait for a lost node must not take the places of all the others.
+        waiting = sum(job.state == "waiting" and not job.workload.lost_because for job in sweep.live.values())
         sweeps = sum(not other.awaited for other in self._sweeps[_key(sweep.owner)]) or 1
         return self._dependencies_of(sweep) or blocking.behind_own_runs(
             sweep.record, sweep.stored.max_running, len(sweep.live), waiting, sweeps

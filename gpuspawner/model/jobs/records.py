@@ -119,7 +119,7 @@ class JobRecord(_Stored):
         """The changes with which a job that has ended waits again, as a newcomer."""
         names = (*OUTCOME, "taken_back", "kept_output", "requeued_because", "retries_used", "pinned")
         cleared = {name: JobRecord.model_fields[name].get_default() for name in names}
-        return {**cleared, "attempt": self.attempt + 1, "queued_at": now}
+        return {**cleared, "requeued_as_retry": False, "attempt": self.attempt + 1, "queued_at": now}
 
     def data(self) -> Json:
         return {_KEY: self.model_dump_json()}
