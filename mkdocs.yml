@@ -39,6 +39,7 @@ nav:
       - guide/files.md
       - guide/jobs.md
       - guide/jobs/code.md
+      - guide/jobs/nodes.md
       - guide/jobs/sweeps.md
       - guide/jobs/long-runs.md
       - guide/warnings.md

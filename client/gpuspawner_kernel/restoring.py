@@ -8,7 +8,6 @@ import importlib
 import io
 import os
 import re
-import sys
 import warnings
 from typing import Any
 

@@ -6,6 +6,7 @@ import signal
 import ssl
 import sys
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -21,7 +22,7 @@ from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.demo import still_running
 from tests.support.jobs import ended, home, jobs, post, submit
-from tests.support.queueing import queue
+from tests.support.queueing import cli, queue
 
 # A program that has left its kernel's session, process tree and environment behind.
 DETACH = "import os; os.system('env -i setsid sleep 600 >/dev/null 2>&1 &')"
@@ -142,6 +143,16 @@ class TestRunningDemo:
         assert [(row["group"], row["missing"]) for row in cluster["guarantees"]] == [("vision", 0)]
         calendar = lab.api("GET", "gpu/reservations", lab.token("student-1")).json()
         assert calendar["may_book"] == "self" and calendar["reservations"][0]["mine"]
+
+    @pytest.mark.skipif(not find_spec("torch"), reason="This needs PyTorch, which the corpus extra has.")
+    def test_torchrun_starts_a_process_for_each_gpu_of_two_nodes(self, lab):
+        script = "import os; print('worker {RANK} of {WORLD_SIZE}\\n'.format(**os.environ), end='')"
+        ended(lab, submit(lab, "vision-1", ["sh", "-c", 'printf %s "$0" > train.py', script]))
+        words = ["run", "--wait", "--nodes", "2", "--gpus", "4", "--", "torchrun", "train.py"]
+        done = cli(lab, lab.token("vision-1"), *words)
+        assert done.returncode == 0, done.stdout + done.stderr
+        logs = "".join(log.read_text() for log in (home(lab, lab, "vision-1") / "gpu-jobs").glob("*.log"))
+        assert all(f"worker {rank} of 8" in logs for rank in range(8))
 
     def test_everything_listens_on_loopback_and_kernels_on_no_port(self, lab):
         found = listeners(lab.processes())
