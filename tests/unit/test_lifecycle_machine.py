@@ -26,7 +26,12 @@ STEPS += (Do.SIGNAL, Do.REQUEUE)
 class Life(RuleBasedStateMachine):
     """Ends are rare on purpose, or most runs would be over before they had a pod."""
 
-    @initialize(kind=st.sampled_from(["server", "job"]), resumed=st.booleans(), had_pod=st.booleans(), retries=st.integers(0, 1))
+    @initialize(
+        kind=st.sampled_from(["server", "job"]),
+        resumed=st.booleans(),
+        had_pod=st.booleans(),
+        retries=st.integers(0, 1),
+    )
     def begin(self, kind, resumed, had_pod, retries):
         self.workload, self.now = Workload("id", kind, 0, resumed=resumed, has_waited=resumed), 0
         self.workload = replace(self.workload, retries=retries if kind == "job" else 0)
@@ -74,7 +79,9 @@ class Life(RuleBasedStateMachine):
         steps, workload = self.steps, self.workload
         if steps & {Do.PREPARE, Do.PREPARE_LATER}:
             steps.clear()
-            self.send(events.Blocked() if workload.kind == "job" and not goes_well else events.Prepared(REQUEST))
+            self.send(
+                events.Blocked() if workload.kind == "job" and not goes_well else events.Prepared(REQUEST)
+            )
         elif workload.phase is Phase.BLOCKED:
             self.send(events.Unblocked())
         elif self.in_line and not (goes_well or Do.RECHECK in steps):
@@ -164,7 +171,12 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def it_is_never_stuck(self):
         is_the_hubs = self.workload.kind == "server" and self.workload.phase is Phase.RUNNING
-        assert self.steps or self.in_line or is_the_hubs or self.workload.phase in (Phase.BLOCKED, Phase.FINISHED)
+        assert (
+            self.steps
+            or self.in_line
+            or is_the_hubs
+            or self.workload.phase in (Phase.BLOCKED, Phase.FINISHED)
+        )
 
     @invariant()
     def an_ended_one_only_cleans_up(self):
