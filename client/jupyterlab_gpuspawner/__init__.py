@@ -6,6 +6,7 @@ from typing import Any
 from jupyter_server.utils import url_path_join
 
 from .handlers import ROUTES
+from .home import HomeGauge, own_volume
 from .hub import GPUStatus
 from .login import LoginHandler
 from .snapshots import SnapshotHandler
@@ -31,5 +32,9 @@ def _load_jupyter_server_extension(app: Any) -> None:
         add(handlers.ROUTES, pausing=pausing)
     except Exception:
         app.log.warning("gpuspawner cannot pause this server", exc_info=True)
-    add(ROUTES, gpu=GPUStatus(parent=app), pausing=pausing)
+    gpu, gauge = GPUStatus(parent=app), None
+    if gpu.is_under_hub and (home := own_volume()):
+        gauge = HomeGauge(home, gpu)
+        app.io_loop.add_callback(gauge.keep_reporting)
+    add(ROUTES, gpu=gpu, pausing=pausing, gauge=gauge)
     add({"login": LoginHandler, "snapshot": SnapshotHandler})

@@ -7,6 +7,7 @@ from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
 from tornado.web import authenticated
 
+from .home import HomeGauge
 from .hub import GPUStatus
 
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ NOT_ACTIVITY = 300
 class _Handler(APIHandler):
     auth_resource = "gpuspawner"
 
-    def initialize(self, gpu: GPUStatus, pausing: "Pausing | None") -> None:
-        self.gpu, self.pausing = gpu, pausing
+    def initialize(self, gpu: GPUStatus, pausing: "Pausing | None", gauge: HomeGauge | None) -> None:
+        self.gpu, self.pausing, self.gauge = gpu, pausing, gauge
 
 
 class StatusHandler(_Handler):
@@ -32,6 +33,7 @@ class StatusHandler(_Handler):
     async def get(self) -> None:
         content = await self.gpu.read(fresh=self.get_argument("fresh", "") == "1")
         content |= await self.pausing.status() if self.pausing else {"held": False, "resumed": None}
+        content["home"] = self.gauge and self.gauge.entry
         self.set_status(NOT_ACTIVITY)
         self.set_header("Cache-Control", "no-store")
         self.finish(json.dumps(content))

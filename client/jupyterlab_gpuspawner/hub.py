@@ -1,4 +1,4 @@
-"""Ask the hub about this one server. Nothing is asked unless a browser wants to know."""
+"""Ask the hub about this one server. Its GPUs are asked about only when a browser wants to know."""
 
 import asyncio
 import json
@@ -81,6 +81,21 @@ class GPUStatus(LoggingConfigurable):
             pass
         return 503, {"message": "The hub did not answer; try again shortly."}
 
+    async def report_home(self, measured: Json) -> tuple[int, Json]:
+        """The hub's status, and what it makes of the measurement."""
+        query = urlencode({**self._names, "live": 1})
+        response = await self._call("POST", f"gpu/homes/measurements?{query}", json.dumps(measured).encode())
+        if response is None or response.code != 200:
+            return response.code if response else 503, {}
+        try:
+            return 200, json.loads(response.body)
+        except ValueError:
+            return 503, {}
+
+    @property
+    def is_under_hub(self) -> bool:
+        return bool(self._url and self._token)
+
     @property
     def _lifetime(self) -> float:
         if (self._answer.get("pausing") or {}).get("switch"):
@@ -88,7 +103,7 @@ class GPUStatus(LoggingConfigurable):
         return ABSENT_SECONDS if self._answer.get("hub") == "absent" else self.refresh_seconds
 
     async def _ask(self) -> Json:
-        if not (self._url and self._token):
+        if not self.is_under_hub:
             return {"hub": "absent"}
         response = await self._call("GET", "gpu/queue?live=1")
         if response is not None and response.code == 404:
@@ -116,12 +131,12 @@ class GPUStatus(LoggingConfigurable):
     def _is_this_server(self, row: Json) -> bool:
         return all(row[key] == name for key, name in self._names.items())
 
-    async def _call(self, method: str, path: str) -> HTTPResponse | None:
+    async def _call(self, method: str, path: str, body: bytes = b"") -> HTTPResponse | None:
         try:
             return await AsyncHTTPClient().fetch(
                 f"{self._url}/{path}",
                 method=method,
-                body=b"" if method == "POST" else None,
+                body=body if method == "POST" else None,
                 headers={"Authorization": f"Bearer {self._token}"},
                 follow_redirects=False,
                 raise_error=False,

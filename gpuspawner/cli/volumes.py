@@ -1,10 +1,8 @@
 """`gpuspawner volumes`."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import click
@@ -13,40 +11,24 @@ from kubernetes.client import ApiException
 from gpuspawner_client.tables import print_table, printable
 
 from ..model.annotations import ADOPTION
-from ..model.cluster.objects import Claim, read_claim
-from ..model.homes.marks import Adoption, Kept, adoption_for_another
+from ..model.cluster.objects import Claim
+from ..model.homes.gifts import Gift
+from ..model.homes.marks import Adoption, Kept, adoption_for_another, expiry
 from ..model.homes.records import FOLDER, HOMES, HomeRecords
+from ..model.quantities import size_text
 from ..model.scheduling import claim_names
 from ..model.times import iso
-from ..model.wording import closest, listing, quoted
+from ..model.wording import listing
+from .home_reading import named, namespace_option, of_one_hub, read_homes, read_records
 from .kube import cluster, listed
+from .volume_gifts import give, take_back
 
-_namespace = click.option("--namespace", "-n", help="The hub's namespace. By default, the current one.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _records(core: Any, namespace: str) -> HomeRecords:
-    try:
-        secrets = list(listed(partial(core.list_namespaced_secret, label_selector=HOMES.selector), namespace))
-        return HOMES.read(HOMES.newest(secrets))
-    except ApiException as error:
-        if error.status != 403:
-            raise
-        click.echo("You may not list Secrets, so folders on shared volumes are left out.", err=True)
-        return HomeRecords()
-    except ValueError as error:
-        raise click.ClickException(f"{error}; restore it from a backup.") from None
-
-
-def _homes(core: Any, namespace: str, records: HomeRecords) -> Iterator[Claim]:
-    """The claims, and then the folders."""
-    for manifest in listed(core.list_namespaced_persistent_volume_claim, namespace):
-        yield records.marked(read_claim(manifest))
-    if records.has_folders:
-        yield from records.folders.values()
-
-
 def _state(claim: Claim) -> str:
+    if gift := Gift.of(claim):
+        return f"{'given' if gift.account else 'offered'} to {gift.user} at {gift.shown_path}"
     if adoption := Adoption.of(claim):
         return f"adopted for {adoption.user}"
     if kept := Kept.of(claim):
@@ -54,31 +36,36 @@ def _state(claim: Claim) -> str:
     return "stamped" if claim.is_stamped else "unstamped" if claim.owner else "no owner"
 
 
-def _expiry(claim: Claim) -> str | None:
-    kept = Kept.of(claim)
-    return iso(kept.until.timestamp()) if kept and kept.until and not Adoption.of(claim) else None
+def _size(claim: Claim) -> str:
+    if claim.requested and claim.capacity and claim.requested > claim.capacity:
+        return f"{size_text(claim.capacity)}, growing to {size_text(claim.requested)}"
+    return size_text(claim.size) if claim.size else ""
 
 
 @click.group("volumes", invoke_without_command=True)
-@_namespace
+@namespace_option
 @_json
 @click.pass_context
 def command(context: click.Context, namespace: str | None, as_json: bool) -> None:
-    """List homes, and give them back to their owners. Uses KUBECONFIG."""
+    """List homes, and give them back to their owners or on to others. Uses KUBECONFIG."""
     context.obj = namespace
     if context.invoked_subcommand is None:
         context.invoke(list_claims, namespace=namespace, as_json=as_json)
 
 
+command.add_command(give)
+command.add_command(take_back)
+
+
 @command.command("list")
-@_namespace
+@namespace_option
 @_json
 @click.pass_obj
 def list_claims(outer_namespace: str | None, namespace: str | None, as_json: bool) -> None:
     """List the homes, whom each one names, when a kept one is deleted, and the pods that mount it."""
     with cluster() as (core, current):
         namespace = namespace or outer_namespace or current
-        claims = list(_homes(core, namespace, _records(core, namespace)))
+        claims = list(read_homes(core, namespace, read_records(core, namespace)))
         mounted_by: dict[str, list[str]] = {}
         for pod in listed(core.list_namespaced_pod, namespace):
             for name in claim_names(pod["spec"]):
@@ -88,18 +75,19 @@ def list_claims(outer_namespace: str | None, namespace: str | None, as_json: boo
             "claim": claim.name,
             **{key: getattr(claim.owner, key, None) for key in ("user", "server", "hub")},
             "state": _state(claim),
-            "expires": _expiry(claim),
+            "expires": iso(expiry(claim)),
             "pods": mounted_by.get(claim.name, []),
+            "size": claim.size,
         }
         for claim in claims
     ]
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     elif rows:
-        cells = (
-            [listing(v, most=3) if isinstance(v, list) else v or "" for v in row.values()] for row in rows
-        )
-        print_table(("CLAIM", "USER", "SERVER", "HUB", "STATE", "EXPIRES", "MOUNTED BY"), cells)
+        for entry, claim in zip(rows, claims, strict=True):
+            entry |= {"pods": listing(mounted_by.get(claim.name, []), most=3), "size": _size(claim)}
+        cells = ([value or "" for value in entry.values()] for entry in rows)
+        print_table(("CLAIM", "USER", "SERVER", "HUB", "STATE", "EXPIRES", "MOUNTED BY", "SIZE"), cells)
     else:
         click.echo(f"The namespace {namespace} has no claims; name the hub's with --namespace.")
 
@@ -112,7 +100,7 @@ def list_claims(outer_namespace: str | None, namespace: str | None, as_json: boo
 @click.option("--hub", help="The hub_name of the hub that is to have it. By default, the one that it names.")
 @click.option("--from-hub", help="Only the homes that name this hub.")
 @click.option("--replace", "replaces", is_flag=True, help="Even if the user has a home, which is then kept.")
-@_namespace
+@namespace_option
 @click.pass_obj
 def adopt(
     outer_namespace: str | None,
@@ -133,15 +121,19 @@ def adopt(
         raise click.UsageError("Name one claim, or give --all without --user, --server and --replace.")
     with cluster() as (core, current):
         namespace = namespace or outer_namespace or current
-        records = _records(core, namespace)
-        homes = list(_homes(core, namespace, records))
+        records = read_records(core, namespace)
+        homes = list(read_homes(core, namespace, records))
         offered = [claim for claim in homes if from_hub in (None, claim.owner and claim.owner.hub)]
         adopted = []
-        for claim in _named(offered, name, namespace) if name else _all_homes(offered, namespace):
+        for claim in named(offered, name, namespace) if name else _all_homes(offered, namespace):
             owner = claim.owner
             if not (owner or (user and hub)):
                 raise click.ClickException(
                     f"{claim.name} names nobody; say whose it is with --user and --hub."
+                )
+            if claim.gift:
+                raise click.ClickException(
+                    f"{claim.name} is given to someone; run `volumes take-back` first."
                 )
             if server and claim.name.startswith(FOLDER):
                 raise click.ClickException("A folder serves all of a user's servers; leave out --server.")
@@ -195,24 +187,13 @@ def _save(core: Any, namespace: str, records: HomeRecords, adopted: list[Claim])
         except ApiException as error:
             if error.status != 409:
                 raise
-        saved = _records(core, namespace).folders
+        saved = read_records(core, namespace).folders
         if any(saved.get(folder.uid) != folder for folder in folders):
             raise click.ClickException("The hub changed its record of the folders meanwhile; try again.")
     for claim in adopted:
         if not claim.name.startswith(FOLDER):
             patch = {"metadata": {"uid": claim.uid, "annotations": {ADOPTION: claim.adoption}}}
             core.patch_namespaced_persistent_volume_claim(claim.name, namespace, patch)
-
-
-def _named(claims: list[Claim], name: str, namespace: str) -> list[Claim]:
-    found = [claim for claim in claims if claim.name == name]
-    if not found:
-        guess = closest(name, [claim.name for claim in claims])
-        advice = f"did you mean {guess}?" if guess else "check --namespace."
-        raise click.ClickException(f"The namespace {namespace} has no claim called {quoted(name)}; {advice}")
-    if found[0].deleting:
-        raise click.ClickException(f"{name} is already being deleted, so it cannot be given to anyone.")
-    return _of_one_hub(found)
 
 
 def _all_homes(claims: list[Claim], namespace: str) -> list[Claim]:
@@ -222,15 +203,6 @@ def _all_homes(claims: list[Claim], namespace: str) -> list[Claim]:
         raise click.ClickException(f"The namespace {namespace} has no such homes; check --namespace.")
     return [
         claim
-        for claim in _of_one_hub(homes)
-        if not (Kept.of(claim) or (claim.owner and adoption_for_another(claim, claim.owner)))
+        for claim in of_one_hub(homes)
+        if not (Kept.of(claim) or claim.gift or (claim.owner and adoption_for_another(claim, claim.owner)))
     ]
-
-
-def _of_one_hub(homes: list[Claim]) -> list[Claim]:
-    hubs = sorted({claim.owner.hub for claim in homes if claim.owner})
-    if len(hubs) > 1:
-        raise click.ClickException(
-            f"These homes belong to the hubs {listing(hubs)}; choose one with --from-hub."
-        )
-    return homes

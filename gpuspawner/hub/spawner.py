@@ -60,7 +60,7 @@ class GPUSpawner(PodSpawner):
         super().__init__(*args, **kwargs)
         self.services = services = services_for(self)
         self.cluster = services.api
-        self.homes = Homes(self, services.admission, services.folders, services.kept_homes)
+        self.homes = Homes(self, services.admission, services.storage)
         self._has_driver = asyncio.Event()
         self._start_timeout = StartTimeout(self, self.start)
         self.start = self._start_timeout.start
@@ -263,6 +263,7 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
+        self.homes.gifts.forget((self.namespace, self.pod_name))
         self.is_stopped_by_other = False
         await maybe_future(super().run_post_stop_hook())
 

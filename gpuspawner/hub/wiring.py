@@ -36,7 +36,12 @@ from .delivery.manifests import hub_label
 from .delivery.supply import ClientSupply
 from .enforcement.duties import Duties
 from .homes.folders import Folders
+from .homes.gauges import Gauges
+from .homes.gifts import Gifts
+from .homes.growth import Growth
 from .homes.kept import KeptHomes
+from .homes.register import Register
+from .homes.storage import Storage
 from .jobs.registry import Jobs
 from .pausing.countdown import Countdown
 from .pausing.saver import Saver
@@ -65,8 +70,7 @@ class Services:
     metrics: Metrics
     queue: QueueReports
     client: ClientSupply
-    folders: Folders
-    kept_homes: KeptHomes
+    storage: Storage
     resumption: Resumption
     jobs: Jobs
     saver: Saver
@@ -121,6 +125,11 @@ def _wire(settings: Spawner) -> Services:
     bookkeeper = Bookkeeper(admission, api, books, partial(current_names, app), log)
     store = RecordStore(api, own_namespace, HOMES)
     folders, kept_homes = Folders(admission, api, store, log), KeptHomes(admission, api, store, log)
+    register, gauges = Register(admission, store), Gauges(admission, ledger.notes, notices)
+    growth = Growth(admission, api, register, log)
+    gifts = Gifts(admission, api, register, notices, settings.home_mount_path, log)
+    storage = Storage(register, folders, kept_homes, growth, gauges, gifts)
+    problems.others.append(lambda: growth.problem)
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)
     jobs = Jobs(admission, workloads, api, client, notices, metrics, tasks, keeper.interval)
     problems.others += [lambda: jobs.problem_text, lambda: client.problem, lambda: bookkeeper.problem]
@@ -151,6 +160,8 @@ def _wire(settings: Spawner) -> Services:
     if app:
         on_name_changes(bookkeeper.put_in_force)
         tasks.start("record whose the folders are", folders.enrol_everyone())
+        tasks.keep_running("grow homes", growth.keep_growing)
+        tasks.keep_running("answer gifts of homes", gifts.keep_answering)
     if has_keeper:
         tasks.keep_running("warn of preemptions", duties.warn_of_preemptions)
     if app and settings.delete_pvc:
@@ -162,5 +173,5 @@ def _wire(settings: Spawner) -> Services:
         jobs.start()
     return Services(
         tasks, api, ledger, admission, workloads, activity, notices, keeper, problems, metrics, queue,
-        client, folders, kept_homes, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
+        client, storage, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
     )  # fmt: skip

@@ -1,12 +1,13 @@
-"""Read, create, stamp and delete claims. Stamping and deleting name the version that was checked."""
+"""Read, create, mark, grow and delete claims. A change names the version that was checked."""
 
 import asyncio
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from ..model.annotations import ADOPTION, KEPT, Owner
+from ..model.annotations import ADOPTION, GIFT, KEPT, Owner
 from ..model.cluster.objects import Claim, read_claim
 from ..model.homes.marks import Kept, adoption_for_another
+from ..model.homes.sizes import as_quantity
 from ..model.scheduling import Json, claim_names
 from .api import Api, ApiError, path_of
 
@@ -31,12 +32,23 @@ class Claims:
 
     async def stamp(self, claim: Claim, owner: Owner) -> Claim | None:
         """Annotate the claim as this owner's. Returns None if the hub may not patch claims."""
-        notes = {**owner.annotations(), ADOPTION: adoption_for_another(claim, owner), KEPT: None}
+        notes = {**owner.annotations(), ADOPTION: adoption_for_another(claim, owner), KEPT: None, GIFT: None}
         return await self._patch(claim, {"resourceVersion": claim.version, "annotations": notes})
 
     async def mark_kept(self, claim: Claim, kept: Kept) -> Claim | None:
         """Annotate the claim as kept, whatever its version. Returns None if the hub may not patch claims."""
         return await self._patch(claim, {"uid": claim.uid, "annotations": {KEPT: kept.annotation()}})
+
+    async def mark_given(self, claim: Claim) -> Claim | None:
+        """Store this claim's `gift` and `kept`. Returns None if the hub may not patch claims."""
+        notes = {GIFT: claim.gift, KEPT: claim.kept}
+        return await self._patch(claim, {"resourceVersion": claim.version, "annotations": notes})
+
+    async def grow(self, claim: Claim, size: int) -> None:
+        """Naming the version keeps this from undoing someone else's larger size."""
+        spec = {"resources": {"requests": {"storage": as_quantity(size)}}}
+        patch = {"metadata": {"resourceVersion": claim.version}, "spec": spec}
+        await self._api.call("PATCH", self._path(claim.name), body=patch, timeout=self._timeout)
 
     async def _patch(self, claim: Claim, metadata: Json) -> Claim | None:
         patch = {"metadata": metadata}

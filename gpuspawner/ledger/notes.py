@@ -33,6 +33,10 @@ class Notes:
         """The value that the last hub stored, or None. Each value can be taken only once."""
         return json.loads(self._earlier.pop(name, "null"))
 
+    def read(self, name: str) -> Any:
+        """The latest value, whichever hub stored it, or None."""
+        return json.loads(self._written.get(name) or self._earlier.get(name, "null"))
+
     def write(self, name: str, value: Any) -> None:
         self._earlier.pop(name, None)
         if (text := json.dumps(value)) != self._written.get(name):

@@ -1,8 +1,8 @@
 """The policy in a few lines, for admins. It leaves out KubeSpawner overrides, which may hold secrets."""
 
-from ..model.policy.schema import Bookings, GroupLimit, Idle, Limit, Policy, Preemption, Repeating
+from ..model.policy.schema import Bookings, GroupLimit, Homes, Idle, Limit, Policy, Preemption, Repeating
 from ..model.policy.weekly import DAYS
-from ..model.quantities import cards_text
+from ..model.quantities import cards_text, size_text
 from ..model.times import duration_text, hours_text
 from ..model.wording import listing
 from ..scheduler.admission.profiles import title
@@ -69,6 +69,13 @@ def _bookings_text(rule: Bookings) -> str:
     return f"{who}; unclaimed GPUs are lent after {duration_text(rule.release_after)}"
 
 
+def _homes_text(rule: Homes) -> str:
+    others = listing(
+        f"{size_text(size)} for {name}" for name, size in (*rule.groups.items(), *rule.users.items())
+    )
+    return "; ".join(filter(None, [rule.size and f"{size_text(rule.size)} each", others]))
+
+
 def summary(policy: Policy) -> list[tuple[str, str]]:
     limits, queue = policy.limits, policy.queue
     default = limits.default
@@ -95,6 +102,7 @@ def summary(policy: Policy) -> list[tuple[str, str]]:
         ("Bookings", _bookings_text(policy.bookings)),
         ("Idle GPUs", _idle_text(policy.idle, policy.pause.enabled)),
         ("Own idle rules", own_rules),
+        ("Homes", _homes_text(policy.homes)),
         ("Pools", listing(pool.name for pool in policy.pools)),
     ]
     return [(name, text) for name, text in facts if text]

@@ -300,6 +300,24 @@ TEMPLATES = {
     f"{_ASK} to check the hub's volume settings",
     "namesakes_home": "This {kind} would mount {claim}, which is another account's home; "
     f"{_ASK} to remove it or, if it is yours, to run `{{command}}`",
+    "no_such_home": "That home no longer exists; reload the list of homes",
+    "gift_bad_path": "The files cannot appear at {value:quoted}; "
+    "write a folder that is neither hidden nor the system's, such as from-ada or /data/ada",
+    "gift_no_such_user": "The hub has no user called {value:quoted}; check the name, or add the user first",
+    "gift_has_owner": "{home} is the home of {user}, who still has an account; "
+    "if they have left, delete the account, which keeps the home, and give it then",
+    "gift_not_a_home": "{home} is nobody's home; to share it, add it to the policy's mounts",
+    "gift_being_deleted": "{home} is already being deleted; restore it from a backup to give it",
+    "gift_adopted": "{home} is adopted for {user}, and will be their home; give another",
+    "gift_already_given": "{home} is already given to {user}; take it back first",
+    "gift_not_given": "{home} is not given to anyone; there is nothing to take back",
+    "gift_path_taken": "The home of {user}, or another gift to them, is in the way of {value:quoted}; "
+    "choose another folder",
+    "gift_changed": "{home} changed meanwhile; look at it again",
+    "gift_needs_patch": "The hub may not change claims, so it cannot record a gift; "
+    "grant it patch on persistentvolumeclaims",
+    "gift_needs_one_namespace": "Each user has their own namespace, where no other user's claim can be "
+    "mounted; copy the files instead",
     "folder_unknown": f"The hub cannot check which folder is yours; {_ADMIN}",
     "shared_folder_missing": f"The shared folder {{claim}} does not exist; {_ASK} to create it",
     # The queue.

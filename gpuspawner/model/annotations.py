@@ -20,6 +20,7 @@ LEASE = "gpuspawner/lease"
 TICKET = "gpuspawner/request"
 ADOPTION = "gpuspawner/adoption"
 KEPT = "gpuspawner/kept"
+GIFT = "gpuspawner/gift"
 ATTEMPT = "gpuspawner/attempt"  # on a job's pod
 RANK = "batch.kubernetes.io/job-completion-index"  # which the Job controller gives each of a gang's pods
 JOB = "gpuspawner/job"  # its id, as a label

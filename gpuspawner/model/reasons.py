@@ -37,6 +37,8 @@ _TABLE = {
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
         still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
+    Category("home", 400): "gift_bad_path gift_no_such_user",
+    Category("home", 404): "no_such_home",
     Category("access"): "gang_needs_nodes gang_lacks_rights",
     Category("options", 404): "no_such_booking no_such_grant",
     Category("unknown", 503): "record_denied record_damaged record_unreachable",
@@ -71,7 +73,10 @@ _TABLE = {
         volume_elsewhere home_attached home_serves_one_pod home_attaching node_avoided no_gpu_near_volume
         home_changed home_keeps_changing home_being_deleted home_owner_in_doubt home_not_stamped
         anothers_home namesakes_home folder_unknown shared_folder_missing""",
-    Category("home"): "home_on_one_node too_few_nodes_near_volume",
+    Category("home"): """
+        home_on_one_node too_few_nodes_near_volume
+        gift_has_owner gift_not_a_home gift_being_deleted gift_adopted gift_already_given gift_not_given
+        gift_path_taken gift_changed gift_needs_patch gift_needs_one_namespace""",
     Category("queue"): """
         queue_full waited_too_long left_queue removed_from_queue too_many_jobs job_queue_full
         reservation_ended dependency_failed dependency_lost""",

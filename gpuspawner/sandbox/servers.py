@@ -52,7 +52,8 @@ def local_environment(container: Object, devices: list[str], home: Path) -> dict
         **({"NVIDIA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}),
         # Packages installed with `pip install --user` are found through the real home.
         **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
-        **variables(container),
+        # That folder is on a volume which is not mounted here.
+        **{name: value for name, value in variables(container).items() if name != "JUPYTER_RUNTIME_DIR"},
         "HOME": str(home),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
     }

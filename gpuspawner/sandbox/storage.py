@@ -4,6 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
+from ..model.scheduling import amounts
 from .api import Api, ApiError, Object
 from .folders import remove_tree
 from .nodes import HOSTNAME_LABEL, ZONE_LABEL
@@ -24,9 +25,8 @@ async def create_classes(api: Api) -> None:
         ("zonal", "zonal", "WaitForFirstConsumer", {}),
     ]:
         metadata = {"name": name, "annotations": annotations}
-        await api.ensure(
-            CLASSES, {"metadata": metadata, "provisioner": PROVISIONER + kind, "volumeBindingMode": mode}
-        )
+        settings = {"volumeBindingMode": mode, "allowVolumeExpansion": kind != "local"}
+        await api.ensure(CLASSES, {"metadata": metadata, "provisioner": PROVISIONER + kind, **settings})
 
 
 async def provision_claims(api: Api, folder: Path) -> None:
@@ -42,6 +42,21 @@ async def provision_claims(api: Api, folder: Path) -> None:
                     served.add(uid)
             except (ApiError, OSError) as error:
                 log.warning("Claim %s got no volume: %s", claim["metadata"]["name"], error)
+        elif claim["status"].get("capacity"):
+            await _resize(api, claim)
+
+
+async def _resize(api: Api, claim: Object) -> None:
+    """As a CSI resizer does. A folder has no size, so only the records change."""
+    metadata, size = claim["metadata"], claim["spec"]["resources"]["requests"]
+    if amounts(size)["storage"] <= amounts(claim["status"]["capacity"])["storage"]:
+        return
+    path = f"/api/v1/namespaces/{metadata['namespace']}/persistentvolumeclaims/{metadata['name']}/status"
+    try:
+        await api.request("PATCH", f"{VOLUMES}/{claim['spec']['volumeName']}", {"spec": {"capacity": size}})
+        await api.request("PATCH", path, {"status": {"capacity": size}})
+    except ApiError as error:
+        log.warning("Claim %s did not grow: %s", metadata["name"], error)
 
 
 async def reclaim_volumes(api: Api, folder: Path) -> None:

@@ -46,10 +46,18 @@ def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
         return None
 
 
+def _homes(hub: HubApi) -> list[dict[str, Any]]:
+    """The caller's own. A service has none."""
+    try:
+        return list(hub.json("GET", "gpu/mine").get("homes", ()))
+    except HubError:
+        return []
+
+
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(as_json: bool) -> None:
-    """Show your GPUs, paused servers, place in line, budget and reservations.
+    """Show your GPUs, paused servers, place in line, budget, home and reservations.
 
     Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
     An admin's token shows everyone's GPUs.
@@ -59,12 +67,15 @@ def command(as_json: bool) -> None:
         status = hub.json("GET", "gpu/queue")
     except HubError as error:
         raise click.ClickException(printable(error)) from None
-    status["reservations"] = _reservations(hub)
+    status["reservations"], status["homes"] = _reservations(hub), _homes(hub)
     if as_json:
         click.echo(json.dumps(status, indent=2))
         return
     for entry in (*status["limits"], *status["budgets"]):
         click.echo(printable(entry["text"]))
+    for home in status["homes"]:
+        if text := home["warning"] or home["text"]:
+            click.echo(printable(f"Server {home['server']}: {text}" if home["server"] else text))
     headings = ("USER", "SERVER", "PROFILE", "GPUS")
     if status["running"]:
         click.echo("\nRunning:")

@@ -18,14 +18,15 @@ from ...model.cluster.objects import Claim
 from ...model.homes.marks import Adoption, Kept, adoption_for_another
 from ...model.homes.mounts import add_mounts, point_at_home
 from ...model.homes.ownership import Home, Search, find_home, is_promised
+from ...model.homes.sizes import as_quantity
 from ...model.policy.schema import Mount
+from ...model.quantities import amount
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, claim_names
 from ..accounts import homes_of_other_servers, is_anothers_unstamped, owner_of, user_of
 from ..state import Spawner
-from .folders import Folders
-from .kept import KeptHomes
-from .paths import PersonalPaths
+from .paths import PersonalPaths, Place
+from .storage import Storage
 
 DEFAULT_SIZE = "10Gi"
 _BIND_SECONDS = 5
@@ -36,13 +37,18 @@ _JUPYTER_GROUP = 100  # `users`, in Jupyter's images
 class Homes:
     """Lives as long as its spawner, and is saved in its state."""
 
-    def __init__(self, spawner: Spawner, admission: Admission, folders: Folders, kept: KeptHomes) -> None:
-        self._spawner, self._admission, self._folders, self._kept = spawner, admission, folders, kept
+    def __init__(self, spawner: Spawner, admission: Admission, storage: Storage) -> None:
+        self._spawner, self._admission, self._storage = spawner, admission, storage
+        self._folders, self._kept = storage.folders, storage.kept
+        self.gifts, self.gauges = storage.gifts, storage.gauges
+        self._configured_size = spawner.storage_capacity or DEFAULT_SIZE
         self.remembered: str | None = None
         self.verified_uid: str | None = None
         self.named_by_hook = False
         self.folder_note: str | None = None  # what the user must be told about their folder
+        self.folder_path: str | None = None  # where the last pod mounts it
         self._paths = PersonalPaths(spawner)
+        self._places: list[tuple[Place, str]] = []  # in that pod
         # zero-to-jupyterhub always decides, even when that is for no storage at all.
         self._decided_by_admin = "helm.sh/chart" in spawner.common_labels or (
             is_configured(spawner, "storage_pvc_ensure")
@@ -123,12 +129,37 @@ class Homes:
         """Where a shared volume has a folder for each user name, mount the one that is this account's."""
         own_claims = {home.name, self.template_name, self._spawner.pvc_name} if home else set()
         self.folder_note = None
-        if places := self._paths.find(spec, own_claims):
+        self._places = places = self._paths.find(spec, own_claims)
+        self.folder_path = (self._paths.home_mount(spec, places) or {}).get("mountPath")
+        if places:
             folder = await self._folders.find(self._spawner.user)
             self._paths.redirect(places, folder.name)
             if note := folder.note:
                 self.folder_note = note
                 self._spawner.log.warning("To %s: %s", self._spawner.full_name, note)
+
+    def mount_folder(self, spec: Json, folder: str, path: str) -> bool:
+        """Add another user's folder to the pod of the last `point_at_folders`. False if that has none."""
+        return self._paths.mount_another(spec, self._places, folder, path)
+
+    def gauged(self, home: Home | None) -> Claim | None:
+        """What a server with this home measures: its claim, or else the user's folder."""
+        if home:
+            return home.claim
+        return self._storage.register.folder_of(owner_of(self._spawner.user, self._admission.hub))
+
+    def is_new_and_apart(self, home: Home | None, spec: Json) -> bool:
+        """Whether this named server will start with an empty home that no other server has."""
+        if home:
+            return home.claim is None and self._template_has("server")
+        is_first_start = "pod_name" not in (self._spawner.orm_spawner.state or {})
+        return is_first_start and self._paths.is_per_server(spec)
+
+    def new_size(self, capacity: str | None = None) -> int:
+        """The policy's size replaces the hub's `storage_capacity`, but not a larger one from a hook."""
+        capacity = capacity or self._configured_size
+        own, size = amount("storage", capacity), self._storage.growth.size_of(self._spawner.user)
+        return own if size is None else size if capacity == self._configured_size else max(own, size)
 
     def _search(self) -> Search:
         spawner, hub, per_server = self._spawner, self._admission.hub, self._template_has("server")
@@ -208,6 +239,9 @@ class Homes:
             else:
                 self.remembered = claim.name
                 self.verified_uid = None if self._search().owner.is_account(claim.owner) else claim.uid
+                if claim.is_stamped:
+                    growth = self._storage.growth
+                    await growth.grow(self._spawner.namespace, claim, growth.size_of(self._spawner.user))
                 await self._until_bound(claim)
                 return claim
         raise Refused(Reason("home_keeps_changing", home=home.name))
@@ -229,9 +263,13 @@ class Homes:
             spawner.storage_capacity = spawner.storage_capacity or DEFAULT_SIZE
             manifest = spawner.as_json(spawner.get_pvc_manifest())
             manifest["metadata"]["name"] = home.name
+            requests = manifest["spec"]["resources"]["requests"]
+            if (size := self.new_size(requests["storage"])) != amount("storage", requests["storage"]):
+                requests["storage"] = as_quantity(size)
             return await self.claims.create(manifest, owner)
         claim = home.claim
-        if claim.owner == owner and not claim.kept and claim.adoption == adoption_for_another(claim, owner):
+        is_unmarked = not (claim.kept or claim.gift) and claim.adoption == adoption_for_another(claim, owner)
+        if claim.owner == owner and is_unmarked:
             return claim
         if not self._is_a_home(claim):
             return claim
@@ -264,6 +302,7 @@ class Homes:
         finally:
             if not spawner.name:  # the default server goes only with its user
                 await self._folders.keep(spawner.user)
+                await self.gifts.end_for(owner_of(spawner.user, self._admission.hub))
 
     async def _left_behind(self) -> list[Claim]:
         spawner, search = self._spawner, replace(self._search(), when_owner_is_gone="refuse")

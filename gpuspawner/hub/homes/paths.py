@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ _FIELDS = (
     "user_server", "safe_user_server", "escaped_user_server",
 )  # fmt: skip
 _FIELD = re.compile(r"\{(" + "|".join(_FIELDS) + r")\}")
+_SERVER_FIELD = re.compile(r"\{\w*server\w*\}")
 _VARIABLE = "$(JUPYTERHUB_USER)"  # which the kubelet fills in, in a subPathExpr
 _PATH_KEYS = ("subPath", "sub_path", "subPathExpr", "sub_path_expr", "path")
 _SETTINGS = ("volumes", "volume_mounts", "init_containers", "extra_containers")
@@ -92,18 +94,56 @@ class PersonalPaths:
         return "/".join(fields.get(part) or _literal(part) for part in parts)
 
     def redirect(self, places: list[tuple[Place, str]], folder: str) -> None:
+        if folder.removeprefix(FOLDER) != self._spawner.user.name:
+            self._point(places, folder, self._spawner.name)
+
+    def home_mount(self, spec: Json, places: list[tuple[Place, str]]) -> Json | None:
+        """The notebook's mount of the user's folder. Of several, the one at the home."""
+        home = self._spawner.home_mount_path.rstrip("/")
+        mounts = [m for m in spec["containers"][0].get("volumeMounts") or () if _places_of(m, spec, places)]
+        return min(mounts, key=lambda mount: mount["mountPath"].rstrip("/") != home, default=None)
+
+    def is_per_server(self, spec: Json) -> bool:
+        """Whether each of a user's servers has a folder of its own as its home."""
+        places = self.find(spec, ())
+        mount = self.home_mount(spec, places)
+        return bool(mount and any(_SERVER_FIELD.search(one) for _, one in _places_of(mount, spec, places)))
+
+    def mount_another(self, spec: Json, places: list[tuple[Place, str]], folder: str, path: str) -> bool:
+        """Mount `folder` at `path`, the way that the user's own is mounted. False if that is not."""
+        if (own := self.home_mount(spec, places)) is None:
+            return False
+        volume = next(volume for volume in spec["volumes"] if volume["name"] == own["name"])
+        mount, volume, its_places = deepcopy((own, volume, _places_of(own, spec, places)))
+        self._point(its_places, folder, "")
+        if any(holder is not mount for (holder, _), _ in its_places):  # the volume's own path has changed
+            mount["name"] = volume["name"] = f"gpuspawner-mount-{len(spec['volumes'])}"
+            spec["volumes"].append(volume)
+        spec["containers"][0]["volumeMounts"].append(mount | {"mountPath": path})
+        return True
+
+    def _point(self, places: list[tuple[Place, str]], folder: str, server: str) -> None:
         spawner, name = self._spawner, folder.removeprefix(FOLDER)
-        if name == spawner.user.name:
-            return
         spare = re.fullmatch("(.*)(---[0-9a-f]{8})", name, re.DOTALL)
         name, suffix = spare.groups() if spare else (name, "")
 
         def slug(key: str, field: re.Match[str]) -> str:
-            text = _literal(spawner.expand_as(field[0], name, spawner.name) + suffix)
+            text = _literal(spawner.expand_as(field[0], name, server) + suffix)
             return text.replace("$", "$$") if key == "subPathExpr" else text
 
         for (holder, key), template in places:
-            holder[key] = spawner.expand(_FIELD.sub(partial(slug, key), template))
+            path = _FIELD.sub(partial(slug, key), template)
+            is_own = server == spawner.name
+            holder[key] = (
+                spawner.expand(path) if is_own else spawner.expand_as(path, spawner.user.name, server)
+            )
+
+
+def _places_of(mount: Json, spec: Json, places: list[tuple[Place, str]]) -> list[tuple[Place, str]]:
+    """Those in a mount and in its volume."""
+    volumes = (volume for volume in spec.get("volumes") or () if volume["name"] == mount["name"])
+    parts = [mount, *(part for volume in volumes for part in volume.values())]
+    return [place for place in places if any(place[0][0] is part for part in parts)]
 
 
 def _literal(text: str) -> str:

@@ -44,6 +44,7 @@ class PodBuilder:
         self.spawner, self.homes, self.client, self.driver = spawner, homes, client, driver
         self.admission, self._check = driver.admission, check
         self.home: Home | None = None
+        self.gift_notes: list[str] = []  # on the given homes that its pod goes without
         self.profile_assignment = Assignment(
             Size()
         )  # the last for the profile, before a hook changed its pod

@@ -105,6 +105,11 @@ class Catalogue:
         return settings, draft(self.spawner, settings)
 
     @property
+    def base_spec(self) -> Json:
+        """The pod before any profile."""
+        return self._base[1]
+
+    @property
     def has_own_form(self) -> bool:
         """Then the admin's hooks, not a profile, give meaning to the options."""
         return not (self.entries or self.admission.policy.profiles) and site_code.has_own_form(self.spawner)

@@ -12,7 +12,7 @@ from ...controller.notices import warn_once
 from ...model.annotations import LEASE, TICKET
 from ...model.cluster.objects import Claim
 from ...model.devices.gpu_types import is_unknown_gpu
-from ...model.homes.mounts import FRESH, storage_variables
+from ...model.homes.mounts import FRESH, move_runtime_folder, storage_variables
 from ...model.homes.ownership import Home, check_mountable
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, claim_names, pod_requests
@@ -23,6 +23,7 @@ from ...scheduler.pods import placement, topology
 from ...scheduler.request import Request
 from ..delivery.manifests import add_variable
 from .builder import PodBuilder
+from .given import add_gifts, confirmed_gifts
 from .site_code import SavedSettings
 
 
@@ -96,10 +97,8 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
             await _make_home(builder, builder.home)
     await builder.homes.point_at_folders(spec, builder.home)
     builder.catalogue.add_volumes(spec, builder.selection, builder.home)
-    if not spawner.job:
-        _add_saving_variables(builder, spec)
     await _deliver(builder, manifest)
-    claims = await _checked_claims(builder, spec)
+    claims, gifts = await _checked_claims(builder, spec), await confirmed_gifts(builder)
     key = (spawner.namespace, manifest["metadata"]["name"])
     home = next((claim for claim in claims if builder.home and claim.name == builder.home.name), None)
     affinities = tuple(topology.volume_affinities(claims, home.name if home else None, inventory))
@@ -121,6 +120,10 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
         placement.avoid(spec, admission.allocator.nodes_in_maintenance)
     elif not (builder.assignment.count or any(map(is_unknown_gpu, pod_requests(spec)))):
         _place_cpu_pod(builder, spec)
+    builder.gift_notes = add_gifts(builder, spec, gifts)
+    move_runtime_folder(spec)
+    if not spawner.job:
+        _add_saving_variables(builder, spec)
     notes = manifest["metadata"].setdefault("annotations", {})
     notes.pop(LEASE, None)
     notes |= placement.PROTECTION | notes

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...controller.notices import warn_once
 from ...controller.workloads import Workloads
+from ...messages.homes import new_home_note
 from ...messages.reasons import fact, sentence
 from ...messages.terms import idle_terms, terms_after_waiting, terms_text
 from ...model.homes.ownership import Home
@@ -24,6 +25,7 @@ from ...scheduler.request import Assignment, Request, Size
 from ...scheduler.snapshot import Snapshot
 from ..accounts import is_orphan
 from ..pods.catalogue import Catalogue
+from .homes import fullness_entry, gift_entries
 from .status import allowances
 
 _SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
@@ -48,6 +50,9 @@ def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False
     )
     uses_home = any([card.pop("has_home") for card in cards])  # noqa: C419
     _mention_free(cards)
+    own = home if uses_home and isinstance(home, Home) else None
+    about_home = fullness_entry(catalogue.homes.gauged(own), catalogue.homes.gauges)
+    notes = [own.note if own and own.note else _new_home_note(catalogue, own), about_home["warning"]]
     return {
         "profiles": cards,
         **allowances(catalogue.person, snapshot, admission),
@@ -64,13 +69,22 @@ def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False
             for lease in snapshot.leases
             if catalogue.person.holds(lease) and lease.id  # or it is still being cleared for them
         ],
-        "notes": _notes(catalogue, workloads, home.note if uses_home and isinstance(home, Home) else None),
+        "home": about_home,
+        "gifts": gift_entries(catalogue.person.owner, catalogue.homes.gifts),
+        "notes": _notes(catalogue, workloads, notes),
     }
 
 
-def _notes(catalogue: Catalogue, workloads: Workloads, about_home: str | None) -> list[str]:
+def _new_home_note(catalogue: Catalogue, home: Home | None) -> str | None:
+    homes = catalogue.homes
+    if not (catalogue.spawner.name and homes.is_new_and_apart(home, catalogue.base_spec)):
+        return None
+    return new_home_note(homes.new_size() if home else None)
+
+
+def _notes(catalogue: Catalogue, workloads: Workloads, about_home: list[str | None]) -> list[str]:
     spawner, now = catalogue.spawner, time.time()
-    notes = [None if spawner.pause_marks.paused else spawner.last_stop, about_home]  # a pause has its own
+    notes = [None if spawner.pause_marks.paused else spawner.last_stop, *about_home]  # a pause has its own
     if spawner.ticket and not spawner.active:
         notes.append(
             f"Your place in line is being kept; start {spawner.ticket.profile or 'your server'} to go on."

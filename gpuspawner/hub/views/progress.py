@@ -58,7 +58,8 @@ async def _pod_events(
     reserved = assignment.type and f"Reserved {assignment.count} x {assignment.type.name}."
     calendar, policy = driver.admission.allocator.calendars.calendar, driver.admission.policy
     terms = reserved and terms_text(assignment.terms, spawner.user.name, assignment.node, calendar, policy)
-    for note in (builder.home and builder.home.note, builder.homes.folder_note, reserved, terms):
+    about_homes = builder.home and builder.home.note, builder.homes.folder_note, *builder.gift_notes
+    for note in (*about_homes, reserved, terms):
         yield {"progress": 10, "message": note}
     async for event in kubespawners():
         if driver.workload.pod_uid != uid or driver.workload.stop:

@@ -27,6 +27,7 @@ class Inventory:
     notebooks: dict[Key, Pod] = field(default_factory=dict)
     mounting: dict[Key, dict[Key, Pod]] = field(default_factory=dict)  # the notebooks, by claim
     claims: dict[Key, Claim] = field(default_factory=dict)
+    given: dict[Key, Claim] = field(default_factory=dict)  # the claims that are marked as gifts
     volumes: dict[str, Volume] = field(default_factory=dict)
     storage_classes: dict[str, StorageClass] = field(default_factory=dict)
     pools: dict[str, Pool] = field(default_factory=dict)
@@ -126,6 +127,7 @@ class Inventory:
 
     def set_claim(self, key: Key, claim: Claim | None) -> None:
         _put(self.claims, key, claim)
+        _put(self.given, key, claim if claim and claim.gift else None)
 
     def set_volume(self, key: Key, volume: Volume | None) -> None:
         _put(self.volumes, key[1], volume)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..annotations import (
     ADOPTION,
     ATTEMPT,
+    GIFT,
     JOB,
     KEPT,
     KUBESPAWNER_SERVER,
@@ -241,6 +242,15 @@ class Claim:
     access_modes: tuple[str, ...]
     deleting: bool
     kept: str | None = None
+    gift: str | None = None
+    requested: int | None = None  # in bytes
+    capacity: int | None = None  # what its volume has, which follows `requested` when it grows
+    grows_at_mount: bool = False  # its volume has grown, and its file system will when a pod mounts it
+    growth_error: str | None = None  # in the storage driver's words
+
+    @property
+    def size(self) -> int | None:
+        return self.capacity or self.requested
 
     @property
     def is_stamped(self) -> bool:
@@ -249,7 +259,8 @@ class Claim:
 
 def read_claim(manifest: Json) -> Claim:
     metadata, spec = manifest["metadata"], manifest.get("spec") or {}
-    notes = metadata.get("annotations") or {}
+    notes, status = metadata.get("annotations") or {}, manifest.get("status") or {}
+    conditions = {one.get("type"): one.get("message") for one in status.get("conditions") or ()}
     return Claim(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
@@ -263,6 +274,11 @@ def read_claim(manifest: Json) -> Claim:
         access_modes=tuple(spec.get("accessModes") or ()),
         deleting="deletionTimestamp" in metadata,
         kept=notes.get(KEPT),
+        gift=notes.get(GIFT),
+        requested=amounts((spec.get("resources") or {}).get("requests")).get("storage"),
+        capacity=amounts(status.get("capacity")).get("storage"),
+        grows_at_mount="FileSystemResizePending" in conditions,
+        growth_error=conditions.get("ControllerResizeError") or conditions.get("NodeResizeError"),
     )
 
 
@@ -287,6 +303,7 @@ class StorageClass:
     provisioner: str
     follows_first_pod: bool
     is_default: bool
+    can_expand: bool = False
 
 
 def read_storage_class(manifest: Json) -> StorageClass:
@@ -295,4 +312,5 @@ def read_storage_class(manifest: Json) -> StorageClass:
         manifest.get("provisioner", ""),
         manifest.get("volumeBindingMode") == "WaitForFirstConsumer",
         notes.get("storageclass.kubernetes.io/is-default-class") == "true",
+        manifest.get("allowVolumeExpansion") is True,
     )

@@ -88,9 +88,15 @@ class Kept:
             return None
 
 
-def has_expired(claim: Claim, hub: str, keep_for: float, now: datetime) -> bool:
-    """Whether a kept home may be deleted. Raising `keep_for` delays that; lowering it does not."""
+def expiry(claim: Claim, keep_for: float = 0) -> float | None:
+    """When a kept home may be deleted. Raising `keep_for` delays that; lowering it does not."""
     kept = Kept.of(claim)
-    if kept is None or kept.until is None or kept.hub != hub or claim.deleting or Adoption.of(claim):
-        return False
-    return now >= kept.until and (now - kept.at).total_seconds() >= keep_for
+    # Even a gift that the hub has not accepted shows that an admin wants these files.
+    if kept is None or kept.until is None or claim.gift or Adoption.of(claim):
+        return None
+    return max(kept.until.timestamp(), kept.at.timestamp() + keep_for)
+
+
+def has_expired(claim: Claim, hub: str, keep_for: float, now: datetime) -> bool:
+    kept, due = Kept.of(claim), expiry(claim, keep_for)
+    return bool(kept and kept.hub == hub and not claim.deleting and due and now.timestamp() >= due)

@@ -3,12 +3,14 @@
 import hashlib
 import re
 from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
 
 from ..policy.schema import Mount
 from ..scheduling import Json
 
 # Variables of a server's pod, which tell it where its kernels can be saved.
 LASTING, HOME, FRESH = "GPUSPAWNER_LASTING", "GPUSPAWNER_HOME", "GPUSPAWNER_FRESH"
+_RUNTIME_VOLUME, _RUNTIME_FOLDER = "gpuspawner-runtime", "/run/jupyter-runtime"
 LASTING_KINDS = {"persistentVolumeClaim", "nfs", "hostPath", "csi", "cephfs", "glusterfs", "azureFile"}
 
 
@@ -67,6 +69,21 @@ def storage_variables(spec: Json, home: str | None) -> dict[str, str]:
     )
     found = {LASTING: ":".join(mount["mountPath"] for mount in mounts), HOME: next(own, "")}
     return {name: value for name, value in found.items() if value}
+
+
+def move_runtime_folder(spec: Json) -> None:
+    """Jupyter keeps its runtime files in the home, and neither it nor a kernel starts if that is full."""
+    container, name = spec["containers"][0], "JUPYTER_RUNTIME_DIR"
+    if LASTING not in storage_variables(spec, None) or any(
+        v["name"] == name for v in container.get("env", ())
+    ):
+        return
+    folder = PurePosixPath(_RUNTIME_FOLDER)
+    if not any(folder.is_relative_to(mount["mountPath"]) for mount in container["volumeMounts"]):
+        # Not /tmp, which may be read-only, or shared with other users.
+        spec["volumes"].append({"name": _RUNTIME_VOLUME, "emptyDir": {}})
+        container["volumeMounts"].append({"name": _RUNTIME_VOLUME, "mountPath": _RUNTIME_FOLDER})
+        container.setdefault("env", []).append({"name": name, "value": _RUNTIME_FOLDER})
 
 
 def point_at_home(spec: Json, home: str, other_names: Collection[str]) -> None:

@@ -72,7 +72,7 @@ def find_home(search: Search, claims: Mapping[str, Claim]) -> Home:
     for claim in candidates:
         kept = Kept.of(claim)
         if kept and (kept.hub, kept.user) == (me.hub, me.user) and not _is_in_living_hands(search, claim):
-            is_spare = kept.replaced or me.is_account(claim.owner) or Adoption.of(claim)
+            is_spare = kept.replaced or claim.gift or me.is_account(claim.owner) or Adoption.of(claim)
             if search.when_owner_is_gone == "reuse" and not is_spare:
                 return _existing(claim)
             note = note or (
@@ -178,7 +178,7 @@ def was_made_for(claim: Claim, user: Owner) -> bool:
 
 def _adoption(search: Search, claim: Claim) -> Adoption | None:
     adoption, me, owner = Adoption.of(claim), search.owner, claim.owner
-    if adoption is None or (adoption.hub, adoption.user) != (me.hub, me.user):
+    if adoption is None or claim.gift or (adoption.hub, adoption.user) != (me.hub, me.user):
         return None
     if adoption.server != me.server and claim.name not in (search.remembered, *search.names):
         return None
@@ -195,7 +195,11 @@ def _given_away(search: Search, claim: Claim) -> bool:
 
 def _is_someone_elses(search: Search, claim: Claim) -> bool:
     owner, me = claim.owner, search.owner
-    if _given_away(search, claim) or (claim.name != search.remembered and search.is_anothers(claim)):
+    if (
+        claim.gift
+        or _given_away(search, claim)
+        or (claim.name != search.remembered and search.is_anothers(claim))
+    ):
         return True
     if (kept := Kept.of(claim)) and kept.hub == me.hub:
         return True

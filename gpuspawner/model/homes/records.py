@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..annotations import ADOPTION, HUB, KEPT, Owner
+from ..annotations import ADOPTION, GIFT, HUB, KEPT, Owner
 from ..cluster.objects import Claim, read_claim
 from ..scheduling import Json
 from ..series import Series
@@ -47,6 +47,7 @@ class HomeRecords:
 def _dump(records: HomeRecords) -> Json:
     folders = [
         {"name": claim.name, **claim.owner.annotations(), ADOPTION: claim.adoption, KEPT: claim.kept}
+        | ({GIFT: claim.gift} if claim.gift else {})
         for claim in records.folders.values()
         if claim.owner
     ]

@@ -342,8 +342,16 @@ class Budgets(Section):
 
 
 class Homes(Section):
-    """What happens to a home when its owner is deleted."""
+    """How large homes are, and what happens to one when its owner is deleted."""
 
+    size: Size | None = None
+    """The size of each home, such as 50Gi. Homes grow, and never shrink. Unset, storage_capacity."""
+    groups: dict[Name, Size] = {}
+    """Sizes by group, in place of size. A user gets the largest of their groups'."""
+    users: dict[Name, Size] = {}
+    """Sizes by user name. These win over a group's."""
+    warn_at: Percent = 90
+    """How full a home is, in per cent, when its owner is warned."""
     keep_for: Seconds = 30 * DAY
     """How long the home of a deleted user or named server is kept before it is deleted. Unset, 30d."""
     when_owner_is_gone: Annotated[Literal["refuse", "reuse", "fresh"], BeforeValidator(folded)] = "refuse"
@@ -411,7 +419,7 @@ class Policy(Section):
     orphan_grace: Seconds = HOUR
     """How long a GPU pod that the hub has no server for is left running. Unset, 1h."""
     homes: Homes = Homes()
-    """What happens to homes whose owner is deleted or in doubt."""
+    """How large homes are, and what happens to those whose owner is deleted or in doubt."""
     mounts: list[Mount] = []
     """Group folders and datasets, mounted by membership at each start."""
     runtime_class: ObjectName | None = None

@@ -78,7 +78,7 @@ def keep_near_gpus(
     if label is None or not served:
         return None
     own = spec.get("tolerations") or []
-    roomy = _with_room(spec, (n for n in inventory.nodes.values() if n.labels.get(label) in served), snapshot)
+    roomy = with_room(spec, (n for n in inventory.nodes.values() if n.labels.get(label) in served), snapshot)
     if not roomy:
         return False
     most = max(served[node.labels[label]] for node in roomy)
@@ -106,7 +106,7 @@ def prefer_gpu_nodes(spec: Json, gpu_requests: Iterable[Request], snapshot: Snap
     )
     merit = {
         node.name: (served[node.labels[HOSTNAME]], _unused_gpus(node, snapshot))
-        for node in _with_room(spec, lasting, snapshot)
+        for node in with_room(spec, lasting, snapshot)
     }
     if not merit:
         return False
@@ -123,7 +123,7 @@ def _unused_gpus(node: Node, snapshot: Snapshot) -> int:
     return sum(max(0, free[offer.type.resource]) for offer in node.offers)
 
 
-def _with_room(spec: Json, nodes: Iterable[Node], snapshot: Snapshot) -> list[Node]:
+def with_room(spec: Json, nodes: Iterable[Node], snapshot: Snapshot) -> list[Node]:
     needs, own = pod_requests(spec), spec.get("tolerations") or []
     return [
         node

@@ -4,6 +4,7 @@ import { Api } from "./api.js";
 import { Channels } from "./channels.js";
 import { Commands } from "./commands.js";
 import { element } from "./dom.js";
+import { HomeWarning } from "./home.js";
 import { StatusItem } from "./item.js";
 import { Presence } from "./presence.js";
 import { holdRequests, holdSaves } from "./requests.js";
@@ -54,6 +55,7 @@ export async function createPlugin(fromJupyterLab) {
       standing.draw();
       commands.draw();
       notice.draw(away ? null : channels.withoutCellsSentAgain(resumed));
+      filling.draw(away ? null : status?.home);
       item.draw(away ? null : status, seconds, stale && !away, away && standing.heading);
       warning.draw(away ? null : status?.server, seconds, stale, entry?.can_pause);
     }
@@ -111,6 +113,7 @@ export async function createPlugin(fromJupyterLab) {
     const warning = new Warning({ keep, save: saveAll, pause: actions.pause });
     const standing = new Standing(presence, channels, actions);
     const notice = new ResumeNotice(actions);
+    const filling = new HomeWarning();
     const commands = new Commands(app, { menu, palette }, presence, actions);
     const item = new StatusItem(
       () => standing.reopen() || warning.reopen() || window.open(hubPage("gpu"), "_blank", "noopener"),
@@ -126,7 +129,7 @@ export async function createPlugin(fromJupyterLab) {
     const href = new URL("style.css", import.meta.url);
     document.head.append(element("link", { rel: "stylesheet", href }));
     const className = "gpuspawner-cards jp-ThemedContainer";
-    document.body.append(element("div", { className }, notice.node, standing.node, warning.node));
+    document.body.append(element("div", { className }, filling.node, notice.node, standing.node, warning.node));
     const bar = Object.assign(new Widget({ node: commands.node }), { id: "gpuspawner-bar" });
     app.shell.add(bar, "top", { rank: 1000 });
     statusBar?.registerStatusItem("jupyterlab-gpuspawner:status", {

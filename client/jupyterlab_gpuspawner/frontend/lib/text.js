@@ -38,7 +38,7 @@ function hoursText(hours) {
   return `${hours >= 100 ? Math.floor(hours) : Math.floor(hours * 10) / 10}`;
 }
 
-export function summary({ server, budgets }, seconds, stale) {
+export function summary({ server, budgets, home }, seconds, stale) {
   const parts = [];
   if (server) {
     const use = stale || server.utilisation == null ? "" : ` at ${Math.round(server.utilisation)}%`;
@@ -51,10 +51,11 @@ export function summary({ server, budgets }, seconds, stale) {
   if (server && seconds !== null) {
     parts.push(server.warning || seconds <= 0 ? stopText(seconds) : `${durationText(seconds)} left`);
   }
+  if (home?.percent != null) parts.push(`home ${home.percent}% full`);
   return parts.join(" · ");
 }
 
-export function details({ server, budgets, limits }, stale) {
+export function details({ server, budgets, limits, home }, stale) {
   const lines = stale ? ["The hub is not answering, so this may be out of date."] : [];
   if (server) {
     const gib = (mib) => (mib / 1024).toFixed(1);
@@ -65,6 +66,7 @@ export function details({ server, budgets, limits }, stale) {
     if (server.kept_until) lines.push(`Kept until ${new Date(server.kept_until).toLocaleString()}.`);
     if (server.stops_at) lines.push(`Stops at ${new Date(server.stops_at).toLocaleString()}.`);
   }
+  if (home?.text) lines.push(home.text);
   return [...lines, ...[...limits, ...budgets].map((entry) => entry.text)].join("\n");
 }
 

@@ -5,6 +5,12 @@ from typing import Any
 SEE = "read:users:activity"
 STOP = "delete:servers"
 MANAGE = "admin:servers"  # unfiltered, since a move passes other people, and problems name anyone
+OPEN = "access:servers"
+
+
+def may_give_homes(handler: Any) -> bool:
+    """Whoever can give a home can give it to themselves, so they must be free to open anyone's files."""
+    return bool(handler.has_scope(MANAGE) and handler.has_scope(OPEN))
 
 
 def sees_others(handler: Any) -> bool:

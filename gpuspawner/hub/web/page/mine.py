@@ -9,6 +9,7 @@ from ....messages.reasons import sentence
 from ....model.scheduling import Json
 from ...accounts import owner_of
 from ...state import LAST_STOP_KEY
+from ...views.homes import gift_entries, own_homes
 from ..base import Handler
 from .access import SEE
 
@@ -29,6 +30,8 @@ class MineHandler(Handler):
             for name, record in sorted(user.orm_spawners.items())
         ]
         doubt = admission.not_ready and sentence(admission.not_ready)
+        owner, storage = owner_of(user, admission.hub), self.gpu.storage
+        content |= {"homes": own_homes(owner, storage), "gifts": gift_entries(owner, storage.gifts)}
         self.finish(json.dumps(content | {"servers": servers, "doubt": doubt}))
 
 

@@ -25,8 +25,8 @@ class PageHandler(BaseHandler):
             services and services.admission.jobs_are_on
         )  # if they are off, its view says so
         tabs |= {"mine": "Yours"} | ({"jobs": "Jobs"} if has_jobs else {})
-        tabs |= {"calendar": "Calendar", "usage": "Usage"}
-        if view == "cluster" and not oversees:
+        tabs |= {"calendar": "Calendar", "usage": "Usage"} | ({"homes": "Homes"} if oversees else {})
+        if view in ("cluster", "homes") and not oversees:
             raise HTTPError(403, f"This page needs the {SEE} scope for other users; ask your administrator.")
         viewer = {
             "name": self.current_user.name,
@@ -56,7 +56,7 @@ class AssetHandler(StaticFileHandler):
 
 def routes() -> list[tuple[Any, ...]]:
     return [
-        ("/gpu(?:/(cluster|mine|jobs|calendar|usage))?/?", PageHandler),
+        ("/gpu(?:/(cluster|mine|jobs|calendar|usage|homes))?/?", PageHandler),
         (r"/gpu/static/([a-z]+\.(?:js|css))", AssetHandler, {"path": str(Path(__file__).parent / "static")}),
         ("/api/gpu/mine", MineHandler),
         ("/api/gpu/cluster", ClusterHandler),

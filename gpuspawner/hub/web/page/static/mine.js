@@ -20,6 +20,7 @@ import {
 import { freshButton, pauseButton, problemNote, resumeButton, savedText, switchNote } from "./pausing.js";
 import {
   count,
+  diskSize,
   duration,
   gpus,
   hours,
@@ -206,6 +207,19 @@ function allowance(own) {
   return section("Your limits", null, body);
 }
 
+function files({ homes, gifts }) {
+  const figure = (home) =>
+    home.used == null
+      ? `${home.size ? `${diskSize(home.size)}, ` : ""}not measured yet`
+      : diskSize(home.used) + (home.size ? ` of ${diskSize(home.size)}` : "");
+  const line = (home) => [
+    gauge(home.server ? `Home of ${home.server}` : "Home", figure(home), home.percent / 100, home.warning && "is-low"),
+    home.warning && h("p.gpu-warned", home.warning),
+  ];
+  const body = [...homes.map(line), ...gifts.map((gift) => quiet(gift.text))];
+  return body.length > 0 && section("Your files", null, h(".gpu-panel", body));
+}
+
 function history(rows, pages) {
   const length = (row) =>
     duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
@@ -236,7 +250,7 @@ export function start(root) {
       own.doubt && h("p.alert.alert-warning", own.doubt),
       servers(own),
       jobs(own),
-      h(".gpu-columns", free(menu), allowance(own)),
+      h(".gpu-columns", free(menu), h("div", allowance(own), files(own))),
       history(leases, pages),
     );
   }

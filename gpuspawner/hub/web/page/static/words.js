@@ -36,6 +36,7 @@ export const usedShare = (row) =>
   row.measured_hours ? `${number((100 * row.used_hours) / row.measured_hours, 0)}%` : "";
 export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
 export const moment = (iso) => dates.format(new Date(iso));
+export const day = (iso) => new Date(iso).toLocaleDateString(undefined, { dateStyle: "medium" });
 export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
 
 export function duration(seconds) {
@@ -85,6 +86,12 @@ export function memory(row) {
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${number(bytes / 1024 ** power, 1)} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** As the hub's sentences have it. */
+export function diskSize(bytes) {
+  const power = bytes >= 2 ** 30 ? 3 : 2;
+  return `${number(bytes / 1024 ** power, power - 2)} ${power === 3 ? "GB" : "MB"}`;
 }
 
 /** KubeSpawner's own profile_list may hold HTML, of which only the words are wanted. */
