@@ -15,8 +15,9 @@ from gpuspawner.model.usage.records import Record
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from tests.support import wait_for
 from tests.support.gpus import make_busy, running, unhealthy, until_state
+from tests.support.homes import CPU, delete_user, measure
 from tests.support.jobs import ended, jobs, submit, until
-from tests.support.manifests import add_tenant, remove_pod
+from tests.support.manifests import add_tenant, mounts_of, pod_of, remove_pod
 from tests.support.pages import log_in
 from tests.support.queueing import join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
@@ -401,3 +402,52 @@ def test_many_nodes_become_tiles_that_arrows_and_search_reach(hub, visit, cluste
     page.get_by_role("searchbox").fill("")
     page.get_by_role("button", name="Unhealthy 1").click()
     expect(page.locator(".gpu-node")).to_have_text([re.compile("node-07")])
+
+
+def test_an_admin_sees_homes_fill_and_grow_and_gives_a_leavers_to_someone_else(hub, visit):
+    for user in ("leaver", "heir"):
+        assert hub.spawn(user, CPU).ready and measure(hub, user, 9.5 if user == "heir" else 2).ok
+        hub.stop(user)
+    delete_user(hub, "leaver")
+    page = visit("admin")
+    page.get_by_role("link", name="Homes").click()
+    fullest = part(page, "Homes").get_by_role("row").nth(1)
+    expect(fullest).to_contain_text(re.compile("heir.*10 GB.*95%.*Low on room.*<1 min ago"))
+    hub.set_policy(policy(homes={"users": {"heir": "20Gi"}}))
+    expect(fullest).to_contain_text(re.compile(r"heir.*20 GB47%9\.5 GB"))
+    hub.set_policy(policy())
+
+    kept = part(page, "Kept homes").get_by_role("row").filter(has_text="claim-leaver")
+    expect(kept).to_contain_text(re.compile("Deleted on.*20%.*Will be deleted on"))
+    kept.get_by_role("button", name="Give").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("User").fill(MARKUP[:10])
+    dialog.get_by_role("button", name="Give the files").click()
+    expect(dialog.get_by_role("alert")).to_contain_text(f"no user called '{MARKUP[:10]}'")
+    dialog.get_by_label("User").fill("heir")
+    dialog.get_by_role("button", name="Give the files").click()
+    expect(kept).to_contain_text("Given to heir~/from-leaver")
+    assert hub.spawn("heir", CPU).ready and "/home/jovyan/from-leaver" in mounts_of(pod_of(hub, "heir"))
+    hub.stop("heir")
+
+    own = visit("heir")
+    expect(part(own, "Your files")).to_contain_text(re.compile("9.5 GB of 20 GB.*leaver.*in ~/from-leaver"))
+    expect(own.get_by_role("link", name="Homes")).to_have_count(0)
+
+    kept.get_by_role("button", name="Take back").click()
+    page.get_by_role("button", name="Take it back").click()
+    expect(kept).to_contain_text("Will be deleted on")
+
+
+def test_a_leader_sees_only_their_members_homes_and_can_give_none(hub, visit):
+    assert hub.spawn("dropout", CPU).ready
+    delete_user(hub, "dropout")
+    page = visit("leader")
+    page.get_by_role("link", name="Homes").click()
+    expect(part(page, "Homes").get_by_role("row").filter(has_text="claim-member")).to_be_visible()
+    assert not [
+        name for name in ("dropout", "onerror", "Kept homes", "Give") if name in page.inner_text("main")
+    ]
+    home = next(one for one in hub.api("GET", "gpu/homes").json()["homes"] if one["user"] == "dropout")
+    order = {"id": home["id"], "user": "member"}
+    assert hub.api("POST", "gpu/homes/gifts", hub.token("leader"), json=order).status_code == 403

@@ -6,6 +6,7 @@ import pytest
 
 from gpuspawner.hub.web.api import routes
 from gpuspawner.hub.web.bookings.routes import routes as booking_routes
+from gpuspawner.hub.web.homes import routes as home_routes
 from gpuspawner.hub.web.jobs import routes as job_routes
 from gpuspawner.hub.web.page.routes import routes as page_routes
 from tests.support import wait_for
@@ -59,6 +60,11 @@ ROUTES = [
     ("GET", "/gpu/jobs", THEIRS, 302, 200, 200),
     ("GET", "/gpu/usage", THEIRS, 302, 200, 200),
     ("GET", "/gpu/cluster", {}, 302, 403, 200),
+    ("GET", "/gpu/homes", {}, 302, 403, 200),
+    ("GET", "/api/gpu/homes", THEIRS, 403, 200, 200),
+    ("POST", "/api/gpu/homes/measurements", THEIRS | {"json": {"<b>": 1}}, 403, 403, 400),
+    ("POST", "/api/gpu/homes/gifts", {"json": {"id": "any", "user": "other"}}, 403, 403, 404),
+    ("DELETE", "/api/gpu/homes/gifts", {"params": {"id": "any"}}, 403, 403, 404),
     ("GET", "/gpu/static/main.js", {}, 200, 200, 200),
     ("GET", "/api/gpu/profiles", {}, 403, 200, 200),
     ("GET", "/api/gpu/profiles", {"params": {"user": MARKUP, "html": 1}}, 403, 403, 200),
@@ -105,7 +111,7 @@ ROUTES = [
 
 
 def test_the_table_has_every_route_and_method():
-    for pattern, handler, *_ in (*routes(), *job_routes(), *booking_routes(), *page_routes()):
+    for pattern, handler, *_ in (*routes(), *job_routes(), *booking_routes(), *home_routes(), *page_routes()):
         own = [base for base in handler.__mro__ if base.__module__.startswith("gpuspawner.")]
         methods = {
             m.upper() for m in ("get", "post", "put", "patch", "delete") if any(m in vars(b) for b in own)

@@ -1,5 +1,6 @@
 """Nobody gets another person's volume, and none is deleted that is not provably its owner's."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,6 +12,9 @@ from tests.support.homes import (
     adopt,
     delete_user,
     do_as_told,
+    give,
+    listed,
+    measure,
     row,
     until_deleted,
     visit,
@@ -45,6 +49,15 @@ def expire_a_home(hub):
     name = visit(hub, "witness")
     delete_user(hub, "witness")
     until_deleted(hub, name)
+
+
+@contextmanager
+def in_use(hub, home):
+    volume = {"name": "home", "persistentVolumeClaim": {"claimName": home}}
+    spec = {"containers": [{"name": "copy", "image": "copy"}], "volumes": [volume]}
+    hub.core.create_namespaced_pod(hub.namespace, {"metadata": {"name": "backup"}, "spec": spec})
+    yield
+    hub.core.delete_namespaced_pod("backup", hub.namespace, grace_period_seconds=0)
 
 
 def test_a_home_is_made_stamped_and_deleted_some_time_after_its_user(hub):
@@ -176,13 +189,10 @@ def test_a_home_that_has_gone_is_replaced_and_the_user_is_told(hub):
 
 def test_an_expired_home_stays_for_as_long_as_a_pod_uses_it(hub):
     hub.set_policy(BRIEFLY)
-    volume = {"name": "home", "persistentVolumeClaim": {"claimName": visit(hub, "backed-up")}}
-    spec = {"containers": [{"name": "copy", "image": "copy"}], "volumes": [volume]}
-    hub.core.create_namespaced_pod(hub.namespace, {"metadata": {"name": "backup"}, "spec": spec})
-    delete_user(hub, "backed-up")
-    wait_for(lambda: "Keeping claim-backed-up: it is used by backup" in hub.log())
-    assert "claim-backed-up" in claims_of(hub)
-    hub.core.delete_namespaced_pod("backup", hub.namespace, grace_period_seconds=0)
+    with in_use(hub, visit(hub, "backed-up")):
+        delete_user(hub, "backed-up")
+        wait_for(lambda: "Keeping claim-backed-up: it is used by backup" in hub.log())
+        assert "claim-backed-up" in claims_of(hub)
     until_deleted(hub, "claim-backed-up")
 
 
@@ -244,3 +254,99 @@ def test_no_mount_can_give_away_another_accounts_home(hub):
     hub.set_policy({"mounts": [{"claim": visit(hub, "private"), "path": "/peek"}]})
     assert hub.spawn("nosy", CPU).code == "anothers_home"
     assert not hub.pods()
+
+
+def size_of(hub, name):
+    return claims_of(hub)[name].get("status", {}).get("capacity", {}).get("storage")
+
+
+def test_a_home_is_made_at_the_policys_size_and_grows_but_never_shrinks(hub):
+    hub.add_user("student", ["course"])
+    hub.set_policy({"homes": {"groups": {"course": "2Gi"}}})
+    assert [size_of(hub, visit(hub, user)) for user in ("student", "staff")] == ["2Gi", "10Gi"]
+    hub.set_policy({"homes": {"groups": {"course": "3Gi"}, "users": {"staff": "1Gi"}}})
+    wait_for(lambda: size_of(hub, "claim-student") == "3Gi")  # with no server running
+    assert size_of(hub, visit(hub, "staff")) == "10Gi"
+    assert "a home never shrinks" in listed(hub)["claim-staff"]["growth"]["text"]
+    assert row(hub, "claim-student")["size"] == 3 * 2**30
+
+
+def test_a_home_whose_class_cannot_expand_still_starts_and_the_admin_is_told(hub):
+    hub.add_user("fixed")
+    add_claim(hub, "claim-fixed", "fixed", storage_class="local")
+    visit(hub, "fixed")
+    hub.set_policy({"homes": {"users": {"fixed": "5Gi"}}})
+    assert size_of(hub, visit(hub, "fixed")) == "1Gi"
+    why = "grow to 5 GB: the StorageClass local does not allow volume expansion."
+    assert listed(hub)["claim-fixed"]["growth"] == {"stuck": True, "text": f"Cannot {why}"}
+    assert f"The home claim-fixed cannot {why}" in hub.api("GET", "gpu/cluster").json()["problems"]
+
+
+def test_fullness_outlasts_the_server_and_a_named_server_is_told_of_its_new_home(hub):
+    assert hub.spawn("hoarder", CPU).ready
+    assert measure(hub, "hoarder", 5).json()["warning"] is None
+    assert measure(hub, "hoarder", 9.5).json()["percent"] == 95
+    assert measure(hub, "hoarder", -1).status_code == 400
+    assert measure(hub, "hoarder", 1, server="other").status_code == 409
+    hub.stop("hoarder")
+    assert offered(hub, "hoarder")["notes"][0].startswith(
+        "Your home is 95% full, with 9.5 GB of 10 GB; delete"
+    )
+
+    session = hub.login("hoarder")
+    note = "This server gets a new, empty home of 10 GB"
+    assert note in session.get(f"{hub.url}/hub/spawn/hoarder/extra").text
+    visit(hub, "hoarder", "extra")
+    assert note not in session.get(f"{hub.url}/hub/spawn/hoarder/extra").text
+
+
+def gifts_of(hub, user, server=""):
+    """By path, the claims that a new server has beside its home."""
+    result = hub.spawn(user, CPU, server)
+    assert result.ready, result.message
+    mounts = mounts_of(pod_of(hub, user, server))
+    hub.stop(user, server)
+    claims = {path: mount.get("persistentVolumeClaim") for path, mount in mounts.items()}
+    return {path: one["claimName"] for path, one in claims.items() if one and path != "/home/jovyan"}
+
+
+def test_a_leavers_home_is_given_to_one_account_and_lasts_as_long_as_that_does(hub):
+    hub.set_policy({"homes": {"keep_for": "1s", "when_owner_is_gone": "reuse"}})
+    home = visit(hub, "graduate")
+    hub.add_user("successor")
+    assert "is the home of graduate, who still has an account" in give(hub, home, "--to", "successor").stderr
+    assert row(hub, home)["state"] == "stamped" and gifts_of(hub, "successor") == {}
+    with in_use(hub, home):  # or it might expire before it is given
+        delete_user(hub, "graduate")
+        assert "no user called 'nobody'" in give(hub, home, "--to", "nobody").stderr
+        assert give(hub, home, "--to", "successor", "--at", "~/thesis").returncode == 0
+    expire_a_home(hub)
+
+    assert row(hub, home)["expires"] is None
+    assert "take it back first" in give(hub, home, "--to", "admin").stderr
+    assert "take-back" in adopt(hub, home).stderr
+    assert visit(hub, "graduate") != home
+    hub.api("PATCH", "users/successor", json={"name": "professor"})
+    assert gifts_of(hub, "professor") == {"/home/jovyan/thesis": home}
+    assert gifts_of(hub, "successor") == {}
+    delete_user(hub, "professor")
+    until_deleted(hub, home)
+
+
+def test_a_gift_that_is_stored_elsewhere_is_left_out_and_one_taken_back_is_gone(hub):
+    hub.add_user("local-leaver"), hub.add_user("heiress")
+    add_claim(hub, "claim-local-leaver", "local-leaver", storage_class="local")
+    assert hub.spawn("local-leaver", {"profile": "t4-shared"}).ready
+    node = pod_of(hub, "local-leaver")["spec"]["nodeName"]
+    delete_user(hub, "local-leaver")
+    assert give(hub, "claim-local-leaver", "--to", "heiress").returncode == 0
+
+    result = hub.spawn("heiress", {"profile": "a100-40gb"})
+    assert result.ready and any("are not in ~/from-local-leaver" in one["message"] for one in result.events)
+    assert hub.spawn("heiress", CPU, "copying").ready
+    pod = pod_of(hub, "heiress", "copying")
+    assert pod["spec"]["nodeName"] == node and "/home/jovyan/from-local-leaver" in mounts_of(pod)
+    stop_all(hub)
+
+    assert volumes(hub, "take-back", "claim-local-leaver", "-n", hub.namespace).returncode == 0
+    assert gifts_of(hub, "heiress") == {}

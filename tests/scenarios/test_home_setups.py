@@ -13,6 +13,7 @@ from tests.support.homes import (
     adopt,
     delete_user,
     do_as_told,
+    give,
     row,
     until_deleted,
     visit,
@@ -203,6 +204,13 @@ def test_a_folder_on_a_shared_claim_stays_with_its_account(start_hub):
     hub.set_policy({"homes": {"when_owner_is_gone": "reuse", "keep_for": "1s"}})
     delete_user(hub, "bob")
     assert folder(hub, "bob") == "bob"
+
+    delete_user(hub, "lovelace")
+    assert give(hub, "folder/ada", "--to", "ada", "--at", "earlier").returncode == 0
+    assert hub.spawn("ada", CPU).ready
+    mounts = mounts_of(pod_of(hub, "ada"))
+    assert [mounts[f"/home/jovyan{path}"]["subPath"] for path in ("", "/earlier")] == [newcomer, "ada"]
+    assert folder(hub, "lovelace") != "ada"
     assert not claims_of(hub)["everyone"]["metadata"].get("annotations", {}).keys() & {
         "gpuspawner/account",
         "gpuspawner/kept",

@@ -65,7 +65,7 @@ def comparable(pod):
             name: value
             for name, value in env_of(container).items()
             if not name.endswith(("_TOKEN", "_API_URL", "_ACTIVITY_URL", "_SERVICE_URL", "_VISIBLE_DEVICES"))
-            and name not in ("CONDA_ENVS_DIRS", "PYTHONNOUSERSITE")
+            and name not in ("CONDA_ENVS_DIRS", "PYTHONNOUSERSITE", "JUPYTER_RUNTIME_DIR")
         }
         for port in container.get("ports", []):
             del port["containerPort"]
@@ -73,7 +73,9 @@ def comparable(pod):
 
 
 def is_added(volume):
-    return volume.startswith(("gpuspawner-shm", "gpuspawner-client", "kube-api-access-"))
+    return volume.startswith(
+        ("gpuspawner-shm", "gpuspawner-client", "gpuspawner-runtime", "kube-api-access-")
+    )
 
 
 def claims_for(hub, user):

@@ -45,3 +45,19 @@ def adopt(hub, *args):
 
 def until_deleted(hub, *names):
     wait_for(lambda: not claims_of(hub).keys() & names, what=f"{names} to be deleted")
+
+
+def give(hub, *args):
+    return volumes(hub, "give", *args, "-n", hub.namespace)
+
+
+def listed(hub, token=None):
+    """The rows of the Homes tab, by home."""
+    return {one["home"]: one for one in hub.api("GET", "gpu/homes", token).json()["homes"]}
+
+
+def measure(hub, user, used_gb, total_gb=10, server=""):
+    """Report as the user's server would, which a stub does not."""
+    sizes = {"total": total_gb, "used": used_gb, "free": total_gb - used_gb}
+    body = {name: int(size * 2**30) for name, size in sizes.items()}
+    return hub.api("POST", f"gpu/homes/measurements?server={server}", hub.token(user), json=body)

@@ -34,12 +34,12 @@ def env_of(container):
 
 
 def mounts_of(pod):
-    """By path: the mount, together with its volume. The client's, which every pod has, are left out."""
+    """By path: the mount, together with its volume. Those that every pod has are left out."""
     volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", [])}
     return {
         m["mountPath"]: {**m, **volumes[m["name"]]}
         for m in pod["spec"]["containers"][0].get("volumeMounts", [])
-        if not m["name"].startswith("gpuspawner-client")
+        if not m["name"].startswith(("gpuspawner-client", "gpuspawner-runtime"))
     }
 
 

@@ -1,6 +1,6 @@
 # What gpuspawner needs beyond KubeSpawner's own rights. The roles and `helm test` both read this.
 namespace:
-  # To stamp a home that predates gpuspawner with its owner.
+  # To grow a home, and to record whose it is or whom it was given to.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
   # To deliver the client to pods, and keep the records of homes and bookings. zero-to-jupyterhub's Role has these.
   - {apiGroups: [""], resources: [secrets], verbs: [list, create, delete]}
