@@ -39,8 +39,8 @@ TEMPLATES = {
     "no_such_profile": "There is no profile called {value:quoted}; {choices:profiles}",
     "bad_gpu_count": "The number of GPUs cannot be {value:number_or_that}; ask for {counts:or}",
     "count_not_offered": "{profile} does not come with {count} GPUs; ask for {counts:or}",
-    "profile_without_gpu": "{profile} comes without a GPU; choose a profile that has one",
-    "no_such_image": "{profile} has no image called {value:quoted}; {choices:images}",
+    "profile_without_gpu": "The profile {profile} comes without a GPU; choose a profile that has one",
+    "no_such_image": "The profile {profile} has no image called {value:quoted}; {choices:images}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",
     "choice_not_typed": "{option} cannot be typed in; choose from its list",
     "bad_typed_choice": "{option} cannot be {value:quoted}; {hint:hint}",
@@ -48,6 +48,8 @@ TEMPLATES = {
     "request_withdrawn": "That request has been withdrawn; start the server again",
     "no_such_server": "You have no server called {server!r}; name one that you have",
     "job_time_too_long": "{profile} may run for {longest:duration} at most; ask for less time",
+    "size_over_profile": "The profile {profile} gives a job at most {most}{count:with_gpus}; "
+    "ask for less, or choose a larger profile or more GPUs",
     "job_withdrawn": "The job was cancelled while it was being submitted; submit it again",
     "job_too_large": "A job may be at most 32 KiB; put its arguments in a file",
     "job_not_object": 'A job must be a JSON object; send one such as {{"command": ["python", "train.py"]}}',
@@ -277,8 +279,7 @@ TEMPLATES = {
     "gang_lacks_rights": "The hub may not make the Service and the NetworkPolicy "
     "that a job on several nodes needs; "
     f"ask for one node, or {_ASK} to grant those rights",
-    "gang_needs_gpus": "{profile} has no GPU, and only a job with GPUs can have several nodes; "
-    "choose a profile that has one",
+    "gang_needs_gpus": "Only a job with GPUs can have several nodes; choose a profile that has some",
     "gang_of_notebook": "A notebook runs on one node; ask for one, or run a script with torchrun",
     # Homes and other volumes.
     "volume_elsewhere": "{claim:volume} is stored {place:place} {names:first_or}; "
@@ -379,6 +380,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "every_or": lambda items: listing(items, "or", most=len(items)),
     "s": lambda count: "s" if count > 1 else "",
     "have": lambda count: f"{count or 'none'} {'have' if count > 1 else 'has'}",
+    "with_gpus": lambda count: f" with {cards_text(count)}" if count else "",
     "capital": _capital,
     "quoted": quoted,
     "cards": cards_text,

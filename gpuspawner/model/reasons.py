@@ -23,7 +23,7 @@ _TABLE = {
         job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
         sweep_too_large sweep_key_unused max_running_needs_each no_such_dependency
-        signal_needs_time signal_too_early gang_needs_gpus gang_of_notebook
+        signal_needs_time signal_too_early gang_needs_gpus gang_of_notebook size_over_profile
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period

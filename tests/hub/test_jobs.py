@@ -82,13 +82,14 @@ def notebook_token(hub, user, options=None, server=""):
 def test_a_job_gets_what_a_notebook_gets_but_its_token(hub, cluster):
     hub.add_user("ada", ["vision"])
     notebook_token(hub, "ada", {"profile": "cpu", "image": "mine:2"})
-    job_id = submit(hub, "ada", profile="a100")
+    job_id = submit(hub, "ada", profile="a100", memory="3G", cpus=1.5)
     until(hub, job_id, "running")
     pod, server = job_pod(hub, job_id), pod_of(hub, "ada")
     assert pod["metadata"]["ownerReferences"][0]["kind"] == "Job"
     (container,), own = pod["spec"]["containers"], server["spec"]["containers"][0]
     assert container["image"] == "mine:2"
-    assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "1", "memory": "3Gi"}
+    assert container["resources"]["requests"]["cpu"] == "1500m"
     assert (
         container["securityContext"] == own["securityContext"] and own["securityContext"]["runAsUser"] == 1234
     )
@@ -306,6 +307,8 @@ def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster
             "profile_restricted",
         ),
         ("ivy", {"profile": "a100", "time": "9h"}, "job_time_too_long"),
+        ("ivy", {"profile": "t4", "memory": "9T"}, "size_over_profile"),
+        ("ivy", {"cpus": 9000}, "size_over_profile"),
         ("ivy", {"profile": "t4", "image": "evil:1"}, "no_such_image"),
         ("ivy", {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "job_env_forbidden"),
         ("ivy", {"env": {"WANDB_PROJECT": "x"}}, "job_env_needs_server"),

@@ -16,7 +16,9 @@ from gpuspawner.model.reasons import CODES, LABELS, Reason
 ATTACHED = Reason("home_attached", holder=("server", ""), node="n1")
 # By style, where any text will not do.
 SAMPLES = {
-    **dict.fromkeys(["cards", "number", "duration", "recovery", "s", "have", "moment", "iso"], 2),
+    **dict.fromkeys(
+        ["cards", "number", "duration", "recovery", "s", "have", "with_gpus", "moment", "iso"], 2
+    ),
     **dict.fromkeys(["advice", "obstacle", "scope"], ATTACHED),
     **dict.fromkeys(["holder", "release"], ("job", "abc")),
     "version": (12, 8),

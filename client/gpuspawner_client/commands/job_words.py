@@ -67,7 +67,10 @@ def gpus(job: Job) -> str:
 
 
 def request(job: Job) -> str:
-    return gpus(job) + (f", for up to {duration_text(job['time_limit'])}" if job["time_limit"] else "")
+    memory = job.get("memory") and f"{job['memory'] / 2**30:.4g} GB of memory"
+    cpus = job.get("cpus") and f"{job['cpus']:g} CPU{'s' * (job['cpus'] != 1)}"
+    size = f", with {' and '.join(filter(None, [cpus, memory]))}" if cpus or memory else ""
+    return gpus(job) + size + (f", for up to {duration_text(job['time_limit'])}" if job["time_limit"] else "")
 
 
 def command_words(job: Job) -> list[str]:

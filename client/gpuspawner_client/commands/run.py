@@ -81,8 +81,8 @@ def submit(hub: HubApi, order: dict[str, Any], variables: tuple[str, ...] = ()) 
     return job
 
 
-def _announce(job: Job, is_chosen: bool) -> None:
-    chosen = " The hub chose that GPU; --profile names another." if is_chosen and job["units"] else ""
+def _announce(job: Job) -> None:
+    chosen = f" {job['choice']}" if job.get("choice") else ""
     if is_sweep(job):
         say(f"Submitted {label(job)}: {job['total']:,} runs, each for {request(job)}.{chosen}")
         say(f"To list its runs: gpuspawner jobs {job['name'] or job['id']}")
@@ -95,11 +95,11 @@ def _announce(job: Job, is_chosen: bool) -> None:
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
 @click.option("--name", help="A name by which other commands can refer to it.")
-@click.option("--profile", help="Which GPU. By default, the hub chooses and says which.")
+@click.option("--profile", help="Which GPU. By default, the hub prefers a whole card, and says which.")
 @click.option("--gpus", type=int, help="How many, on each node. By default, the profile's first choice.")
 @click.option("--nodes", type=int, help="How many machines. torchrun needs no flags for them.")
-@click.option("--memory", metavar="SIZE", help="Such as 32G, within the profile's bounds.")
-@click.option("--cpus", type=float, metavar="NUMBER", help="Within the profile's bounds.")
+@click.option("--memory", metavar="SIZE", help="Such as 32G, up to what the profile gives.")
+@click.option("--cpus", type=float, metavar="NUMBER", help="Such as 8, up to what the profile gives.")
 @click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
 @click.option("--image", help="One of the profile's images. By default, this server's.")
 @click.option(
@@ -139,7 +139,7 @@ def command(words: tuple[str, ...], env: tuple[str, ...], no_requeue: bool, **op
         ) from None
     except HubError as error:
         raise click.ClickException(printable(error)) from None
-    _announce(job, is_chosen="profile" not in given)
+    _announce(job)
     if not options["wait"]:
         say(standing(job))
         click.echo(job["id"])

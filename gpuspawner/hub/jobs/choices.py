@@ -2,28 +2,28 @@
 
 from typing import Any
 
+from ...model.jobs.records import JobRecord
 from ...model.policy.schema import Profile
 from ...model.reasons import Reason, Refused
-from ...model.scheduling import Json
-from ...scheduler.admission.decision import Answer, decide
-from ...scheduler.admission.profiles import InheritedProfile, may_use
-from ...scheduler.request import Assignment
+from ...scheduler.admission import asked_size
+from ...scheduler.admission.choosing import choose
+from ...scheduler.admission.profiles import InheritedProfile, may_use, title
 from ..pods.catalogue import Catalogue, Selection
 
 
-def complete(catalogue: Catalogue, options: Json, saved: Any) -> tuple[Json, str | None]:
-    """The job's spawn options, and its server's image. `saved` are that server's options."""
-    saved = saved if isinstance(saved, dict) else {}
+def complete(job: JobRecord, catalogue: Catalogue, saved: Any) -> None:
+    """Give a new job its spawn options, and its server's image. `saved` are that server's options."""
+    saved, options = saved if isinstance(saved, dict) else {}, job.options
     try:
         server: Selection | None = catalogue.select(catalogue.choose(saved), saved)
     except Refused:
         server = None
     if server and not may_use(server.profile, catalogue.person):
         server = None
-    profile = catalogue.choose(options) if "profile" in options else _best_profile(catalogue, options, server)
-    options = {**options, "profile": profile.slug}
+    profile = catalogue.choose(options) if "profile" in options else _choose_gpu(job, catalogue, server)
+    job.options = options = {**options, "profile": profile.slug}
     if server is None:
-        return options, None
+        return
     image = server.images[0].name if server.profile.images else server.spec["containers"][0]["image"]
     is_chosen = saved.get("image") or server.profile is not profile
     if is_chosen and any(listed.name == image for listed in profile.images):
@@ -32,32 +32,36 @@ def complete(catalogue: Catalogue, options: Json, saved: Any) -> tuple[Json, str
         for name, option in profile.entry.get("profile_options", {}).items():
             if isinstance(saved.get(name), str) and saved[name] in option.get("choices", {}):
                 options.setdefault(name, saved[name])
-    return options, image
+    job.image = image
 
 
-def _best_profile(catalogue: Catalogue, options: Json, server: Selection | None) -> Profile:
-    """The GPU profile that would start soonest; among equals the server's own, then the default."""
-    now = catalogue.admission.allocator.snapshot(catalogue.person, None)
-    unhindered = now.with_quota_free()  # a full limit is no reason for another GPU
-    found: list[tuple[tuple[int, bool, bool], Profile]] = []
-    refused = None
-    for profile in catalogue.profiles:
+def _choose_gpu(job: JobRecord, catalogue: Catalogue, server: Selection | None) -> Profile:
+    """Among equals, the server's own profile comes first, and then the default."""
+    snapshot, own = catalogue.admission.allocator.snapshot(catalogue.person, None), server and server.profile
+    usable = {p.slug: p for p in catalogue.profiles if may_use(p, catalogue.person)}
+    requests, refused = [], None
+    for profile in sorted(usable.values(), key=lambda one: (one is not own, not one.default)):
         try:
-            selection = catalogue.select(profile, options)
-            if selection.count and may_use(profile, catalogue.person):
-                request = catalogue.request(
-                    selection, catalogue.homes.expected() if selection.has_home else None
-                )
-                own = server is not None and server.profile is profile
-                found.append(((_delay(decide(request, unhindered)), not own, not profile.default), profile))
+            selection = catalogue.select(profile, job.options)
         except Refused as refusal:
-            refused = refusal if profile.gpu else refused
-    if not found:
-        raise refused or Refused(Reason("no_gpu_profile"))
-    return min(found, key=lambda pair: pair[0])[1]
+            refused = refused or (refusal.reason if profile.gpu else None)
+            continue
+        if not selection.count:
+            continue
+        request = catalogue.request(selection, catalogue.homes.expected() if selection.has_home else None)
+        reason = asked_size.refusal(job.size, selection.profile, selection.spec, request, snapshot)
+        if reason := reason or too_long(job, selection.profile):
+            refused = refused or reason
+        else:
+            requests.append(request)
+    if not requests:
+        raise Refused(refused or Reason("no_gpu_profile"))
+    choice = choose(requests, snapshot)
+    job.type_slug, job.choice = choice.request.type_slug, choice.text
+    return usable[choice.request.profile.slug]
 
 
-def _delay(answer: Answer) -> int:
-    if isinstance(answer, Assignment):
-        return 1 if answer.pool else 0
-    return 3 if answer.is_own else 2 if answer.retryable else 4
+def too_long(job: JobRecord, profile: Profile) -> Reason | None:
+    if job.time_limit and (longest := profile.max_run_time) and job.time_limit > longest:
+        return Reason("job_time_too_long", profile=title(profile), longest=longest)
+    return None

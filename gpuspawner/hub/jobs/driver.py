@@ -185,7 +185,7 @@ class Job(Driver):
         self._builder = await spawning.run_hooks(self.record, self.owner, self, self._client, bool(order))
         request = await self._builder.prepare()
         if order:
-            spawning.check_order(order, request, self.admission)
+            spawning.check_order(order, request, self._builder)
         self.record.units = request.total
         return request
 

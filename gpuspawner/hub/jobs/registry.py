@@ -177,7 +177,7 @@ class Jobs:
             "preemptible",
             "requeue",
         )
-        fields += ("name", "request_id", "retries", "signal_before", "nodes")
+        fields += ("name", "request_id", "retries", "signal_before", "nodes", "size")
         asked = {name: getattr(order, name) for name in fields}
         asked |= {"after": after, "after_any": after_any, "awaited": list(dict.fromkeys(after + after_any))}
         record = JobRecord(id=job_id, submitted=time.time(), **asked)

@@ -16,7 +16,7 @@ _STATES = ("waiting", "starting", "running", "succeeded", "failed", "cancelled")
 _AS_STORED = (
     *("id", "name", "sweep", "values", "command", "cwd", "time_limit", "units", "gpu_type", "node"),
     *("attempt", "preemptible", "requeue", "after", "after_any", "retries", "signal_before"),
-    *("nodes", "node_names", "failed_rank"),
+    *("nodes", "node_names", "failed_rank", "choice"),
 )
 
 
@@ -36,6 +36,8 @@ def describe(entry: Entry, name: str, queue: QueueReports) -> Json:
         "place": None,
         "estimate": None,
         "profile": record.options.get("profile"),
+        "memory": record.size.get("memory"),
+        "cpus": record.size["cpu"] / 1000 if "cpu" in record.size else None,
         "borrowed": isinstance(entry, Job) and entry.is_borrowed,
         "source": record.source and record.source.row(),
         "log": record.log,

@@ -7,7 +7,6 @@ from pathlib import Path
 from jupyterhub.app import JupyterHub
 from jupyterhub.utils import maybe_future
 
-from ...controller.admission import Admission
 from ...controller.driver import Driver
 from ...kube.gang_manifests import as_gang_pod, tell_torchrun
 from ...kube.job_manifests import as_job_pod
@@ -16,8 +15,8 @@ from ...model.jobs.orders import Order
 from ...model.jobs.records import JobRecord
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
+from ...scheduler.admission import asked_size
 from ...scheduler.admission.decision import decide
-from ...scheduler.admission.profiles import title
 from ...scheduler.queue.own_servers import never_starts
 from ...scheduler.request import Request
 from ..accounts import holder_of
@@ -27,7 +26,7 @@ from ..pods.builder import PodBuilder
 from ..pods.catalogue import Catalogue, Selection
 from ..pods.manifests import before_hook, begin_attempt, final_manifest
 from ..pods.spawner import PodSpawner
-from .choices import complete
+from .choices import complete, too_long
 
 _SCRIPTS = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("scripts").glob("*.py"))}
 _MEETING_MARGIN = 120  # seconds, so that the hub is the first to give up on a pod that does not start
@@ -51,7 +50,7 @@ async def run_hooks(
     await spawner.apply_group_overrides()
     if is_new:
         catalogue = await Catalogue.of(spawner, spawner.homes, driver.admission, spawning=True)
-        job.options, job.image = complete(catalogue, job.options, spawner.orm_spawner.user_options)
+        complete(job, catalogue, spawner.orm_spawner.user_options)
         spawner.user_options = dict(job.options)
     spawner.image = job.image or spawner.image
     await spawner.apply_options()
@@ -76,27 +75,34 @@ def _spawner_for(owner: Owner) -> PodSpawner:
 
 
 def _check(spawner: PodSpawner, job: JobRecord, selection: Selection) -> None:
-    profile, longest = title(selection.profile), selection.profile.max_run_time
+    profile = selection.profile
     if spawner.user.name in spawner.user.authenticator.blocked_users:
         raise Refused(Reason("account_blocked"))
     if job.nodes > 1 and job.notebook_copy:
         raise Refused(Reason("gang_of_notebook"))
     if job.nodes > 1 and not selection.count:
-        raise Refused(Reason("gang_needs_gpus", profile=profile))
-    if job.time_limit and longest and job.time_limit > longest:
-        raise Refused(Reason("job_time_too_long", profile=profile, longest=longest))
-    limit = job.time_limit or longest
+        raise Refused(Reason("gang_needs_gpus"))
+    bounds = asked_size.stated_bounds(profile, selection.count, selection.spec)
+    if reason := too_long(job, profile) or asked_size.over(job.size, bounds, profile, selection.count):
+        raise Refused(reason)
+    limit = job.time_limit or profile.max_run_time
     if job.signal_before and not limit:
         raise Refused(Reason("signal_needs_time"))
     if job.signal_before and limit and job.signal_before >= limit:
         raise Refused(Reason("signal_too_early", before=job.signal_before, limit=limit))
 
 
-def check_order(order: Order, request: Request, admission: Admission) -> None:
+def check_order(order: Order, request: Request, builder: PodBuilder) -> None:
     """Refuse a new job that could never start, or whose owner would wait for it for ever."""
+    admission = builder.admission
     if not (request.count or admission.policy.jobs.max_cpu_jobs):
         raise Refused(Reason("cpu_jobs_off"))
-    answer = decide(request, admission.allocator.snapshot(request.person, None))
+    snapshot = admission.allocator.snapshot(request.person, None)
+    if too_large := asked_size.refusal(
+        order.size, builder.selection.profile, builder.selection.spec, request, snapshot
+    ):
+        raise Refused(too_large)
+    answer = decide(request, snapshot)
     if isinstance(answer, Reason) and not answer.retryable:
         raise Refused(answer)
     if order.wait and (never := never_starts(request, admission.allocator.granted(), order.server)):

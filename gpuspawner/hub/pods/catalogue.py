@@ -19,13 +19,14 @@ from ...model.homes.ownership import Home
 from ...model.policy.schema import Image, Profile
 from ...model.reasons import Refused
 from ...model.scheduling import Json, claim_names, pod_requests
-from ...scheduler.admission import allowed_groups, profiles
+from ...scheduler.admission import allowed_groups, asked_size, profiles
 from ...scheduler.admission.images import is_stock_image, public_images
 from ...scheduler.admission.node_classes import classify_in_steps
 from ...scheduler.admission.pools import pool_types
 from ...scheduler.admission.profiles import InheritedProfile
 from ...scheduler.attachments import sole_home
 from ...scheduler.commitments import Site
+from ...scheduler.pods.placement import with_size
 from ...scheduler.pods.topology import volume_affinities
 from ...scheduler.quota import Person
 from ...scheduler.request import Request, SoleHome
@@ -240,10 +241,15 @@ class Catalogue:
             volume_affinities(filter(None, claims.values()), home.name if home else None, inventory)
         )
         sized = isinstance(selection.profile, InheritedProfile)
+        profile = selection.profile
+        if asked := spawner.job and spawner.job.size:
+            profile, main = asked_size.resized(profile, asked), spec["containers"][0]
+            if sized:
+                main["resources"] = with_size(main.get("resources"), asked_size.as_size(asked))
         sole = sole_home(claims.get(home.name) if home else None, spawner.namespace)
         request = Request(
             self.person,
-            selection.profile,
+            profile,
             selection.count,
             spec,
             pod,

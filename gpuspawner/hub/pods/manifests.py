@@ -16,6 +16,7 @@ from ...model.homes.mounts import FRESH, storage_variables
 from ...model.homes.ownership import Home, check_mountable
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, claim_names, pod_requests
+from ...scheduler.admission.asked_size import as_size
 from ...scheduler.admission.images import is_default_image
 from ...scheduler.admission.profiles import asked_gpus, drop_unlisted_resources, with_gpus_of
 from ...scheduler.attachments import sole_home
@@ -45,7 +46,8 @@ def apply_overrides(builder: PodBuilder) -> None:
 
 def variables(builder: PodBuilder) -> dict[str, str]:
     """The environment that follows from the assignment."""
-    return placement.size_variables(builder.profile_assignment.size)
+    job, size = builder.spawner.job, builder.profile_assignment.size
+    return placement.size_variables(as_size(job.size) if job and builder.is_inherited else size)
 
 
 async def before_hook(builder: PodBuilder, pod: Any) -> None:
@@ -59,6 +61,9 @@ async def before_hook(builder: PodBuilder, pod: Any) -> None:
     if not builder.is_inherited:
         resources = spawner.as_json(container.resources or {})
         resources = placement.sized(resources, builder.profile_assignment, spawner.foreseen_gpus)
+        container.resources = V1ResourceRequirements(**resources)
+    elif spawner.job and spawner.job.size:
+        resources = placement.with_size(spawner.as_json(container.resources or {}), as_size(spawner.job.size))
         container.resources = V1ResourceRequirements(**resources)
 
 

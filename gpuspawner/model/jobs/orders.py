@@ -5,10 +5,20 @@ import math
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gpuspawner_client.protocol import RESERVED, is_notebook
 
+from ..policy.values import Millicores, Size
+from ..quantities import MIB
 from ..reasons import Reason, Refused
 from ..scheduling import Json
 from ..times import parse_duration
@@ -20,6 +30,7 @@ MAX_BYTES = 32 * 1024
 _MOST_RETRIES = 100
 MOST_NODES = 128
 _MOST_DEPENDENCIES = 100
+_LEAST = {"memory": 64 * MIB, "cpus": 10}  # with less, not even its runner would start
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -34,6 +45,8 @@ class Order(BaseModel):
     profile: Any = ""  # this and the next two are spawn options, which admission checks
     gpus: Any = ""
     image: Any = ""
+    memory: Size | None = None  # this and the next are for each of its nodes
+    cpus: Millicores | None = None
     time_limit: float | None = Field(None, alias="time")
     cwd: _Text = "~"  # absolute, or beginning with ~
     env: dict[_Variable, _Text] = Field({}, repr=False)
@@ -56,6 +69,17 @@ class Order(BaseModel):
     @property
     def options(self) -> Json:
         return {name: value for name, value in self if name in ("profile", "gpus", "image") and value != ""}
+
+    @property
+    def size(self) -> dict[str, int]:
+        return {name: value for name, value in (("cpu", self.cpus), ("memory", self.memory)) if value}
+
+    @field_validator("memory", "cpus")
+    @classmethod
+    def _is_enough(cls, value: int | None, info: ValidationInfo) -> int | None:
+        if value is not None and value < _LEAST[str(info.field_name)]:
+            raise ValueError("too little")
+        return value
 
     @model_validator(mode="before")
     @classmethod
@@ -84,7 +108,7 @@ class Order(BaseModel):
             raise Refused(Reason("job_notebook_arguments"))
         return command
 
-    @field_validator("name", "request_id", mode="before")
+    @field_validator("name", "request_id", "memory", "cpus", mode="before")
     @classmethod
     def _unless_empty(cls, text: object) -> object:
         return None if text == "" else text
@@ -129,6 +153,8 @@ _HINTS = {
     "max_running": f"give a number from 1 to {MOST_RUNS}",
     "after": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
     "after_any": f"give a list of up to {_MOST_DEPENDENCIES} ids or names",
+    "memory": "write a size of at least 64M with its unit, such as 32G",
+    "cpus": "give a number of at least 0.01, such as 8",
     "nodes": f"give a number from 1 to {MOST_NODES}",
     "retries": f"give a number from 0 to {_MOST_RETRIES}",
     "signal_before": "write a time above 0 with its unit, such as 5m",

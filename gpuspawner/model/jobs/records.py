@@ -56,6 +56,8 @@ class JobRecord(_Stored):
     source: Source | None = None
     options: dict[str, Any]
     image: str | None = None  # its server's, which it uses unless its profile names one
+    size: dict[str, int] = {}  # "cpu" in millicores and "memory" in bytes, in place of its profile's
+    choice: str | None = None  # says which GPU the hub chose, if no profile was named
     time_limit: float | None
     preemptible: bool = False
     requeue: bool = False  # a job from before this field was promised that it would start only once
@@ -63,7 +65,9 @@ class JobRecord(_Stored):
     request_id: str | None = None
     sweep: str | None = None  # the id of the one that it is a run of
     values: dict[str, str | int | float] = {}
-    type_slug: str | None = None  # the GPU type that a sweep stays on; empty if the hub could not tell
+    type_slug: str | None = (
+        None  # the GPU type that it or its sweep stays on; empty if the hub could not tell
+    )
     after: list[str] = []
     after_any: list[str] = []
     awaited: list[str] = []  # those of the two lists above that still keep it from starting

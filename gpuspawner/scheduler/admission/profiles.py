@@ -156,7 +156,7 @@ def pick_count(options: Mapping[str, Any], profile: Profile) -> int:
     if value in counts:
         return value
     if profile.gpu is None:
-        raise Refused(Reason("profile_without_gpu", profile=title(profile)))
+        raise Refused(Reason("profile_without_gpu", profile=profile.slug))
     raise Refused(Reason("count_not_offered", profile=title(profile), count=value, counts=counts))
 
 

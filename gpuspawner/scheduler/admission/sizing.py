@@ -5,18 +5,29 @@ from functools import cached_property
 
 from ...model.cluster.objects import Node
 from ...model.devices.gpu_types import GpuType, is_gpu
+from ...model.policy.schema import Profile
 from ...model.quantities import MIB
 from ...model.scheduling import amounts, pod_requests
 from ..request import Request, Size
 
 # GPUs share 90% of a node, which leaves room for system pods and for a CPU server whose home is there.
-_SHARED_OUT = 0.9
+SHARED_OUT = 0.9
 # Where other tenants' pods cannot be seen, half is all that can be counted on.
 _COUNTED_ON_UNSEEN = 0.5
 # A share shrinks to what other pods have left, but a GPU with under a quarter of it is not free.
 _LEAST = 0.25
 _STEP = {"cpu": 10, "memory": MIB}
 _SETTINGS = {"cpu": {"cpu_guarantee", "cpu_limit"}, "memory": {"mem_guarantee", "mem_limit"}}
+
+
+def written_size(profile: Profile, count: int, name: str) -> int:
+    """The "cpu" or "memory" that the policy gives the profile, or 0."""
+    return int(getattr(profile, name) or (getattr(profile, f"{name}_per_gpu") or 0) * count)
+
+
+def fair_share(node: Node, gpu: GpuType, count: int, name: str) -> float:
+    cards = sum(float(offer.type.cards) * offer.units for offer in node.offers)
+    return SHARED_OUT * node.allocatable.get(name, 0) * (float(gpu.cards) * count) / cards
 
 
 class Sizer:
@@ -32,10 +43,7 @@ class Sizer:
         self._written: dict[str, int] = {}
         self._shared: list[str] = []
         for name in () if request.sized else _STEP:
-            if (
-                written := getattr(profile, name)
-                or (getattr(profile, f"{name}_per_gpu") or 0) * request.count
-            ):
+            if written := written_size(profile, request.count, name):
                 self._written[name] = written
             elif request.count and not _SETTINGS[name] & profile.kubespawner_override.keys():
                 self._shared.append(name)
@@ -59,12 +67,11 @@ class Sizer:
             return size
         requests, limits = dict(size.requests), dict(size.limits)
         mine = float(gpu.cards) * self._count
-        cards = sum(float(offer.type.cards) * offer.units for offer in node.offers)
         free_cards = sum(float(offer.type.cards) * max(0, free[offer.type.resource]) for offer in node.offers)
         for name in self._shared:
-            fair = _SHARED_OUT * node.allocatable.get(name, 0) * mine / cards
+            fair = fair_share(node, gpu, self._count, name)
             others = self._pod.get(name, 0) - self._own.get(name, 0)
-            left = _SHARED_OUT * free.get(name, 0) * mine / max(free_cards, mine) - others
+            left = SHARED_OUT * free.get(name, 0) * mine / max(free_cards, mine) - others
             share = max(fair * _LEAST, min(fair if sees_all else fair * _COUNTED_ON_UNSEEN, left))
             share = max(_rounded(name, share), self._floor.get(name, 0))
             requests[name] = min(share, self._ceiling.get(name, share))

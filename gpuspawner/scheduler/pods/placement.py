@@ -49,14 +49,22 @@ def sized(
     """
     result, own = dict(resources or {}), gpus_in(resources)
     keeps_own = foreseen is not None and own != foreseen and sum(own.values()) > assignment.count
-    for kind, values in (("requests", assignment.size.requests), ("limits", assignment.size.limits)):
+    for kind in ("requests", "limits"):
         result[kind] = {
             n: value for n, value in (result.get(kind) or {}).items() if keeps_own or not is_gpu(n)
         }
-        for name, value in values.items():
-            result[kind][name] = f"{value}m" if name == "cpu" else _bytes(value)
+    result = with_size(result, assignment.size)
     if assignment.type and not keeps_own:
         result["limits"][assignment.type.resource] = str(assignment.count)
+    return result
+
+
+def with_size(resources: Mapping[str, Any] | None, size: Size) -> Json:
+    """A container's resources, with that CPU and memory."""
+    result = dict(resources or {})
+    for kind, values in (("requests", size.requests), ("limits", size.limits)):
+        written = {name: f"{value}m" if name == "cpu" else _bytes(value) for name, value in values.items()}
+        result[kind] = {**(result.get(kind) or {}), **written}
     return result
 
 

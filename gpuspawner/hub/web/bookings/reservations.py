@@ -210,7 +210,7 @@ class ReservationsHandler(_Booker):
         ]
         for profile in written or [CPU]:
             if profile.slug == booking.profile and not profile.gpu:
-                raise Refused(Reason("profile_without_gpu", profile=title(profile)))
+                raise Refused(Reason("profile_without_gpu", profile=profile.slug))
         raise unknown("profile", booking.profile, choices)
 
     def _entitlement(self) -> Entitlement:
