@@ -167,6 +167,116 @@ def test_shell_scripts_and_what_they_call_are_as_submitted(home, command, how):
     assert not list(project.rglob(".*"))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "source env.sh",
+        "source ~/.profile",
+        'export "PYTHONPATH=src"',
+        "export $(cat .env)",
+        "unset PYTHONPATH",
+        "main() { . ~/.profile; python t.py; exit; }; main",
+    ],
+)
+def test_a_script_that_replaces_pythonpath_still_runs_the_snapshot(home, line):
+    setting = "export PYTHONPATH=src"
+    write(home, {".profile": setting, "p/env.sh": setting, "p/.env": "PYTHONPATH=src"})
+    write(home / "p", {"run.sh": f"set -eu\n{line}\npython t.py", "t.py": "print('old')"})
+    job = submit("bash run.sh")
+    write(home / "p", {"t.py": "print('new')"})
+    assert run(job)[0] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "recipe", ["t:\n\t@PYTHONPATH=. python t.py", "export PYTHONPATH := .\nt:\n\t@python t.py"]
+)
+def test_a_makefile_and_the_python_that_it_starts_are_as_submitted(home, recipe):
+    project = write(home / "p", {"Makefile": f"{recipe}; echo old", "t.py": "print('old')"})
+    job = submit("make t")
+    spoil(project)
+    assert run(job)[0] == ["old", "old"]
+
+
+def test_keeping_pythonpath_leaves_no_trace_in_a_script(home):
+    write(home / "p", {"run.sh": "set -x\nfalse | true\necho $? ${PIPESTATUS[0]} last\necho $_"})
+    lines = run(submit("bash run.sh"))[0]
+    assert sorted(lines) == ["+ echo 0 1 last", "+ echo last", "+ false", "+ true", "0 1 last", "last"]
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        '. "$(dirname "$0")/lib/a.sh"',
+        ". $(dirname $(realpath $0))/lib/a.sh # why",
+        "if true; then . ./lib/a.sh; fi",
+        ". ./lib/both.sh",
+        "WORD=old; sh -e lib/say.sh; exit",
+    ],
+)
+def test_what_a_script_includes_is_as_submitted(home, shell, line):
+    included = {
+        "lib/a.sh": "WORD=old",
+        "other/a.sh": "WORD=old",
+        "lib/say.sh": "echo old",
+        "lib/both.sh": '[ "$SEEN" ] || { SEEN=1; . ./lib/both.sh; }\n. ./lib/a.sh\nexport PYTHONPATH=src',
+    }
+    script = f". ~/a.sh\n{line}\nWORD=$WORD python t.py"
+    program = "import os; print({'old': 'old'}[os.environ['WORD']])"
+    write(home, {"a.sh": ""})  # which has only its name in common with the snapshot's
+    project = write(home / "p", {**included, "run.sh": script, "t.py": program})
+    job = submit(f"{shell} run.sh")
+    spoil(project)
+    assert run(job)[0] == ["old"]
+    assert not list(project.rglob(".*"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# usage: run.sh <gpu> a.yaml",
+        'echo "settings -> a.yaml" > /dev/null',
+        "[ -f a.yaml ] || cp example.yaml a.yaml",
+        'if [ ! -e "./a.yaml" ]; then\n  echo default > a.yaml\nfi',
+    ],
+)
+def test_a_write_that_a_script_only_speaks_of_does_not_make_a_file_live(home, line):
+    script = f"{line}\npython -c 'print(open(\"a.yaml\").read())'"
+    project = write(home / "p", {"run.sh": script, "a.yaml": "old"})
+    job = submit("bash run.sh")
+    spoil(project)
+    assert run(job)[0] == ["old"]
+
+
+def test_a_change_that_leaves_a_files_size_and_time_is_noticed(home):
+    write(home, {"p/a.yaml": "old", "q/a.yaml": "new"})
+    job = submit("cat a.yaml")
+    path = home / f".gpuspawner/submissions/{job.source.id}.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"taken": time.time() + 60}))
+    (home / "p").rename(home / "earlier")
+    (home / "q").rename(home / "p")
+    assert run(job)[0] == ["old"]
+
+
+def test_the_projects_that_are_installed_as_editable_come_along(home):
+    def installed(name, **about):
+        return {f"{name}-1.dist-info/direct_url.json": json.dumps({"url": (home / name).as_uri(), **about})}
+
+    write(home, {f"{name}/lib.py": "" for name in ("p", "a b", "legacy", "copied")})
+    write(home / "env", {"bin/python": "#!/bin/sh", "pyvenv.cfg": ""})
+    write(
+        home / "env/lib/python3.9/site-packages",
+        installed("a b", dir_info={"editable": True})
+        | installed("copied", dir_info={})
+        | installed("gone", dir_info={"editable": True})
+        | {"bad-1.dist-info/direct_url.json": "[]"},
+    )
+    write(home / ".local/lib/python3.9/site-packages", {"legacy.egg-link": f"{home}/legacy\n."})
+    expected = {"p/lib.py", "a b/lib.py", "legacy/lib.py"}
+    assert kept(submit("torchrun lib.py", env={"PATH": f"{home}/env/bin"})) == expected
+    assert kept(submit(["../env/bin/python", "lib.py"])) == expected
+
+
 def test_another_program_reads_the_submitted_file_and_writes_the_live_one(home):
     project = write(home / "p", {"a.yaml": "old\n", "b.yaml": "old\n"})
     reads, writes = (
@@ -235,7 +345,9 @@ def test_a_job_that_cannot_use_its_snapshot_does_not_run(home):
     (snapshot_of(job) / "home/p/t.py").write_text("print('damaged')")
     lines, notes = run(job, code=125)
     assert not lines and "is missing or damaged; submit the job again." in notes
-    assert run(submit("python t.py"))[0] == ["ran"]
+    assert run(job := submit("python t.py"))[0] == ["ran"]
+    (home / ".gpuspawner").rename(home / "elsewhere")
+    assert "your home is not on a volume" in run(job.model_copy(update={"attempt": 2}), code=125)[1]
 
 
 def test_a_live_job_has_its_variables_and_the_files_as_they_are(home):
@@ -278,7 +390,7 @@ def test_git_says_what_belongs_to_a_project(home, monkeypatch):
     assert kept(job) == {f"p/{name}" for name in (*CODE, "first.py", "local.yaml", "library/lib.py")}
     assert job.source.dirty is True
     monkeypatch.setenv("PATH", "/no/git")
-    assert submit("true").source.commit == head
+    assert submit("true").source.message.endswith(f"{head[:7]} and perhaps with uncommitted changes.")
 
 
 def test_code_that_reaches_up_takes_its_parent_along(home):

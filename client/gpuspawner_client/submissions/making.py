@@ -11,6 +11,7 @@ from typing import Any
 from ..hub_api import HubApi, HubError
 from ..protocol import is_notebook
 from . import git
+from .editable import editable_projects
 from .errors import CannotSubmit
 from .naming import forms_of, named_files
 from .selection import Selection
@@ -33,6 +34,7 @@ def make(command: list[str], cwd: str, env: Mapping[str, str], each: Each, live:
         if live:
             return {"id": store.add_submission(env, None, taken), "live": "asked"}
         import_path = [folder / entry for entry in env.get("PYTHONPATH", "").split(":") if entry]
+        import_path += editable_projects(command[0], folder, env)
         chosen = Selection(folder, named_files(command, each, folder), import_path)
         commit = git.commit(chosen.root) if git.is_repository(chosen.root) else None
         dirty = (chosen.has_untracked or git.has_changes(chosen.root)) if commit else None

@@ -12,6 +12,7 @@ _WHY_LIVE = {
     "no server": f"{_LIVE}, because no server was running to take a snapshot.",
     "no extension": f"{_LIVE}, because its server cannot take a snapshot.",
 }
+_CHANGES = {False: "", True: " with uncommitted changes", None: " and perhaps with uncommitted changes"}
 
 
 class Source(BaseModel):
@@ -30,7 +31,7 @@ class Source(BaseModel):
         if self.live:
             return _WHY_LIVE[self.live]
         at = f", at commit {self.commit[:7]}" if self.commit else ""
-        changes = " with uncommitted changes" if self.commit and self.dirty else ""
+        changes = _CHANGES[self.dirty] if self.commit else ""
         return f"It runs a snapshot of {self.files:,} file{'s' * (self.files != 1)}{at}{changes}."
 
     def row(self) -> Json:

@@ -15,6 +15,13 @@ _PYTHON = r"(?:.*/)?(?:i?python[\d.]*|torchrun|accelerate|deepspeed|pytest|paper
 _BREAK = r"(&&|\|\||[;|\n])"
 _NAME = r"""[^\s'"=;&|<>()]+"""
 _OUTPUT_OPTION = r"-o|-*(?:[\w.-]+[-_.])?(?:out|output|outfile|save|dest|dump|write|result)s?(?:[-_][\w-]+)?"
+_IF_MISSING = (
+    rf"""-[ef]\s+["']?({_NAME})["']?[ \]]*\|\|.*""",
+    rf"""!\s+-[ef]\s+["']?({_NAME})["']?[ \]]*(?:&&.*|;?\s*then\b(?s:.*?)\b(?:fi|else|elif)\b)""",
+)
+_SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)"
+_WORD = rf"""(?:{_SUBSTITUTION}|"(?:{_SUBSTITUTION}|[^"\n])*"|'[^'\n]*'|[^\s;&|<>()'"])+"""
+_INCLUDE = rf"(?m)((?:^|[;&|({{]|\b(?:then|do|else)\s)[ \t]*(?:source|\.|sh(?: +-[abd-z]+)*)[ \t]+)({_WORD})"
 
 
 def with_hook(python_path: "str | None") -> str:
@@ -53,6 +60,7 @@ class Commands:
 
     def __init__(self, snapshot: Snapshot, cwd: str) -> None:
         self._snapshot, self._cwd = snapshot, cwd
+        self._including: set[str] = set()  # so that scripts which include one another are adapted once
 
     def _copy_of(self, name: str, if_changed: bool = False) -> "str | None":
         return self._snapshot.copy_of(os.path.join(self._cwd, os.path.expanduser(name)), if_changed)
@@ -76,6 +84,8 @@ class Commands:
                 return words
             if os.path.basename(word) in _SHELLS:
                 return words[: index + 1] + self._for_shell(words[index + 1 :], is_the_jobs)
+        if is_the_jobs and words[0] == "make":
+            return ["make", *self._for_make(words[1:])]
         if not is_the_jobs or self._is_python_program(words[0]):
             return words
         return words[:1] + [self._with_stand_ins(word) for word in words[1:]]
@@ -89,6 +99,16 @@ class Commands:
                     start = file.read(256)
                 return start.startswith(b"#!") and b"python" in start
         return False
+
+    def _for_make(self, words: "list[str]") -> "list[str]":
+        copy = self._copy_of("Makefile")
+        if copy is None or any(re.match(r"-[a-z]*[fC]|--(file|makefile|directory)", x) for x in words):
+            return [self._with_stand_ins(word) for word in words]
+        text = re.sub(rb"\bPYTHONPATH(=|[ :]+= *)", lambda x: x[0] + os.fsencode(HERE) + b":", content(copy))
+        if text == content(copy) and not self._copy_of("Makefile", if_changed=True):
+            return words
+        _put_stand_in(os.path.join(self._cwd, "Makefile"), text)
+        return ["-f", _stand_in_name("Makefile"), *words]
 
     def _for_shell(self, words: "list[str]", is_the_jobs: bool) -> "list[str]":
         index = 0
@@ -111,17 +131,24 @@ class Commands:
         return self.text(re.sub(r"\$BASH_SOURCE\b", "$0", text))
 
     def text(self, text: str, is_the_jobs: bool = False) -> str:
-        parts = re.split(_BREAK, text)
-        for part in re.split(_BREAK, text.replace("\\\n", " ")):
+        self._note_writes(text)
+        if is_the_jobs and not re.search(r"\b(cd|pushd)\s|\\\n", text):
+            parts = re.split(_BREAK, text)
+            text = "".join(x if self._needs_no_stand_ins(x) else self._with_stand_ins(x) for x in parts)
+        text = re.sub(_INCLUDE, lambda found: found.group(1) + self._included(found.group(2)), text)
+        return re.sub(r"(?<![^\s;&|(])(?<!\w\()PYTHONPATH=", lambda found: found.group() + HERE + ":", text)
+
+    def _note_writes(self, text: str) -> None:
+        """Not those in a comment or a message, nor those that make a missing file which the snapshot has."""
+        text = re.sub(r"(?<!\S)#.*", "", text.replace("\\\n", " "))
+        for pattern in _IF_MISSING:
+            text = re.sub(
+                pattern, lambda x: "" if os.path.basename(x[1]) in self._snapshot.names else x[0], text
+            )
+        text = re.sub(r"""\b(echo|printf)(\s+(-\w+|"[^"]*"|'[^']*'))+""", "echo", text)
+        for part in re.split(_BREAK, text):
             redirected = re.findall(rf""">\s*["']?({_NAME})""", part)
             self._note(outputs(_words(part)) + [os.path.expanduser(name) for name in redirected])
-        if is_the_jobs and not re.search(r"\b(cd|pushd)\s|\\\n", text):
-            parts = [part if self._needs_no_stand_ins(part) else self._with_stand_ins(part) for part in parts]
-        text = "".join(
-            re.sub(r"""^(\s*(?:source|\.|sh)\s.*?)([\w.-]+)(?=["']?(\s|$))""", self._included, part, count=1)
-            for part in parts
-        )
-        return re.sub(r"(?<![^\s;&|(])(?<!\w\()PYTHONPATH=", lambda found: found.group() + HERE + ":", text)
 
     def _needs_no_stand_ins(self, part: str) -> bool:
         words = _words(part) or ["echo"]
@@ -133,39 +160,71 @@ class Commands:
             return True
         return any(map(_is_python, words)) or self._is_python_program(words[0])
 
-    def _included(self, found: "re.Match[str]") -> str:
-        """The folder in `source "$DIR/env.sh"` is not known yet, so the file is known by its name."""
-        paths = [path for path in self._snapshot.keys if os.path.basename(path) == found.group(2)]
-        stand_in = self._stand_in(paths[0], is_shell=True) if len(paths) == 1 else None
-        return found.group(1) + (stand_in or found.group(2))
+    def _included(self, word: str) -> str:
+        """The folder in `source "$DIR/env.sh"` is not known yet, so the shell looks for a stand-in there."""
+        name = re.sub(r"""["']""", "", word).rpartition("/")[2]
+        if name not in self._snapshot.names or not re.fullmatch(r"[\w.-]+", name):
+            return word
+        paths = [path for path in self._snapshot.keys if os.path.basename(path) == name]
+        if not any([self._stand_in_for_script(path) for path in paths]):  # noqa: C419
+            return word
+        stand_in = f"${{f%{name}}}{_stand_in_name(name)}"
+        return f'"$(f={word}; [ ! -e "{stand_in}" ] || f={stand_in}; printf %s "$f")"'
+
+    def _stand_in_for_script(self, path: str) -> bool:
+        """One that has not changed needs it too, if it sets PYTHONPATH or includes one that has."""
+        copy = self._copy_of(path)
+        if copy is None or not os.path.isdir(os.path.dirname(path)):
+            return False
+        if path in self._including:
+            return True
+        self._including.add(path)
+        adapted = os.fsencode(self.text(os.fsdecode(content(copy))))
+        is_needed = adapted != content(copy) and os.access(os.path.dirname(path), os.W_OK)
+        if is_needed or self._snapshot.has_changed(path):
+            _put_stand_in(path, adapted)
+            return True
+        self._including.remove(path)
+        return False
 
     def _with_stand_ins(self, text: str) -> str:
+        """For a program that is not Python: a changed file's name gives way to that of its submitted copy."""
+
         def replace(name: str) -> str:
-            stand_in = self._stand_in(name)
-            return os.path.join(os.path.dirname(name), stand_in) if stand_in else name
+            copy = self._copy_of(name, if_changed=True)
+            if copy is None:
+                return name
+            _put_stand_in(os.path.join(self._cwd, os.path.expanduser(name)), content(copy), copy)
+            return _stand_in_name(name)
 
         return replace(text) if self._copy_of(text) else re.sub(_NAME, lambda x: replace(x.group()), text)
 
-    def _stand_in(self, name: str, is_shell: bool = False) -> "str | None":
-        """For a program that is not Python: the name of a changed file's submitted copy, put beside it."""
-        copy = self._copy_of(name, if_changed=True)
-        if copy is None:
-            return None
-        live = os.path.join(self._cwd, os.path.expanduser(name))
-        path = os.path.join(os.path.dirname(live), f".{os.path.basename(HERE)}-{os.path.basename(live)}")
-        if not os.path.exists(path):
-            with open(path, "wb") as file:
-                append(STAND_INS, path, live, "" if is_shell else copy)
-                file.write(os.fsencode(self.text(os.fsdecode(content(copy)))) if is_shell else content(copy))
-        return os.path.basename(path)
+
+def _stand_in_name(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".{os.path.basename(HERE)}-{os.path.basename(path)}")
+
+
+def _put_stand_in(live: str, text: bytes, copy: str = "") -> None:
+    """With `copy`, it replaces the live file in the end if the program has written to it."""
+    path = _stand_in_name(live)
+    if not os.path.exists(path):
+        mode = os.stat(live).st_mode & 0o777 if os.path.exists(live) else 0o600  # it may hold secrets
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            append(STAND_INS, path, live, copy)
+            file.write(text)
 
 
 def for_bash(snapshot: Snapshot, earlier: "str | None") -> str:
-    """For BASH_ENV, which every bash reads before its script, however it was started."""
+    """For BASH_ENV, which every bash reads before its script, however it was started.
+
+    Its trap puts this folder back on PYTHONPATH, which a profile or an environment's activation may replace.
+    """
     names = [x for x in snapshot.names if x.endswith((".sh", ".bash", ".slurm", ".sbatch")) or "." not in x]
     program = (
         "import sys; sys.path.insert(0, sys.argv[1]); import _gpuspawner_commands as c; c.print_script()"
     )
+    here = shlex.quote(HERE)
+    restore = f'export PYTHONPATH={here}"${{PYTHONPATH:+:$PYTHONPATH}}"'
     return """
 if [ -z "${{BASH_EXECUTION_STRING+x}}" ]; then
     case ${{0##*/}} in {names})
@@ -173,10 +232,13 @@ if [ -z "${{BASH_EXECUTION_STRING+x}}" ]; then
         [ -z "$__text" ] || exec "$BASH" -o ${{SHELLOPTS//:/ -o }} -c "$__text" "$0" "$@"
     esac
 fi
+set -T
+trap {keep_hook} DEBUG
 {earlier}
 """.format(
         names="|".join(map(shlex.quote, ["", *names])),
         ask=" ".join(map(shlex.quote, [snapshot.python, "-IS", "-c", program, HERE])),
+        keep_hook=shlex.quote(f"case ${{PYTHONPATH-}} in {here}*) ;; *) {restore};; esac 2>/dev/null"),
         earlier="[ ! -r {0} ] || . {0}".format(shlex.quote(earlier)) if earlier else "",
     )
 

@@ -73,12 +73,10 @@ class Snapshot:
         return os.path.join(self.folder, self.keys[found])
 
     def has_changed(self, path: str) -> bool:
+        """By its content, since a renamed folder keeps its files' times, and NFS reports them late."""
         copy = os.path.join(self.folder, self.keys[path])
         try:
-            live = stat(path)
-            if live.st_size != stat(copy).st_size:
-                return True
-            return live.st_ctime > self.taken - 1 and content(path) != content(copy)
+            return stat(path).st_size != stat(copy).st_size or content(path) != content(copy)
         except OSError:
             return True
 

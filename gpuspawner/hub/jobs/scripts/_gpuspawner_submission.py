@@ -26,6 +26,11 @@ class Submission:
         self._store, self._say, self._fail = os.path.join(self._home, ".gpuspawner"), say, fail
         self._snapshot: Snapshot | None = None
         self._reported: set[str] = set()
+        if not os.path.isdir(self._store):
+            fail(
+                f"The job finds no {self._store}, where its code and variables were put; submit it again, "
+                "and if this recurs, tell your administrator that your home is not on a volume."
+            )
         try:
             about = json.loads(content(f"{self._store}/submissions/{name}.json"))
             self.env = {
