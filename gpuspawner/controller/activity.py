@@ -6,13 +6,14 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from ..ledger.writer import Ledger
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, Pod
 from ..model.devices.dcgm import Reading
 from ..model.devices.gpu_types import GpuType
+from ..model.jobs.usage import Tally, tallied
 from ..model.policy.schema import Policy
 from ..model.scheduling import Json
 from ..model.times import HOUR
@@ -27,7 +28,7 @@ from .sources import Sources, expects_gpus
 from .workloads import Workloads
 
 _UNKNOWN = Track()
-_NOTE, _QUIET_NOTE = "activity", "quiet"
+_NOTE, _QUIET_NOTE, _TALLY_NOTE = "activity", "quiet", "tallies"
 _ANSWER_MAX_AGE = 120
 _LONGEST_OUTAGE = 900  # for so long after its last reading a lease waits for the exporter to come back
 _PAUSE_SECONDS = 600  # a run may leave its GPU for so long, say to write a checkpoint, and still be at work
@@ -67,6 +68,7 @@ class Activity:
         self._tracks: dict[str, Track] = {}
         self._quiet: dict[str, Track] = {}  # by the servers' own word
         self._stretches: dict[str, Stretch] = {}
+        self._tallies: dict[str, Tally] = {}  # of jobs' pods, kept a while for the job to read as it ends
         self._worked_at: dict[str, float] = {}  # by lease, until it is seen idle for longer than a pause
         self._presumed_at = 0.0
         self._problem: str | None = None
@@ -97,6 +99,10 @@ class Activity:
         """The use of its GPUs, which only the exporter knows."""
         use = self._tracks.get(record_id, _UNKNOWN).use
         return use if self._is_fresh and time.time() - use.at <= 2 * self.sources.max_age else _UNKNOWN.use
+
+    def tally(self, record_id: str) -> Tally | None:
+        self._recall()
+        return self._tallies.get(record_id)
 
     def is_measured(self, record_id: str) -> bool:
         """Whether the exporter can tell this lease's work from others', or could until just now."""
@@ -166,7 +172,9 @@ class Activity:
             threshold, gpu = idle_rule(record, policy).threshold, self._type_of(pod)
             own = own_readings(record, named[key], self._inventory.nodes)
             before = self._tracks.get(record.id, _UNKNOWN)
-            track = follow(before, use_of(record, gpu, own, threshold), self.sources.max_age)
+            use = use_of(record, gpu, own, threshold)
+            track = follow(before, use, self.sources.max_age)
+            self._add_to_tally(pod, record, gpu, use)
             self._tracks[record.id] = track
             self._record(record, before.known, track.known)
             works = None if track.use.state == "unknown" else track.use.state == "busy"
@@ -176,7 +184,11 @@ class Activity:
                 working[record.id] = key, pod
             if count % 100 == 99:
                 await asyncio.sleep(0)
-        for gone in self._tracks.keys() - {record.id for _, _, record in running}:
+        live, oldest = {record.id for _, _, record in running}, time.time() - _LONGEST_OUTAGE
+        self._tallies = {
+            lease: one for lease, one in self._tallies.items() if lease in live or one.at > oldest
+        }
+        for gone in self._tracks.keys() - live:
             for kept in (self._tracks, self._stretches, self._worked_at, self.would_stop):
                 kept.pop(gone, None)
         self._devices, self._problem, self.read_at = readings, problem, time.time()
@@ -184,12 +196,21 @@ class Activity:
         self._ledger.notes.write(
             _NOTE, {"tracks": tracks, "worked_at": self._worked_at, "would_stop": self.would_stop}
         )
+        self._ledger.notes.write(_TALLY_NOTE, {lease: astuple(one) for lease, one in self._tallies.items()})
         return list(working.values())
+
+    def _add_to_tally(self, pod: Pod, record: Record, gpu: GpuType, use: Use) -> None:
+        if pod.notebook and (began := pod.notebook.began):
+            before, sources = self._tallies.get(record.id) or Tally(began, began), self.sources
+            after = tallied(before, use.devices, record.units, sources.interval, sources.max_age)
+            self._tallies[record.id] = replace(after, is_shared=True) if gpu.is_replica else after
 
     def _recall(self) -> None:
         if saved := self._ledger.notes.take(_NOTE):
             self._tracks = {lease: Track.recalled(track) for lease, track in saved["tracks"].items()}
             self._worked_at, self.would_stop = saved["worked_at"], saved["would_stop"]
+        if saved := self._ledger.notes.take(_TALLY_NOTE):
+            self._tallies = {lease: Tally(*tally) for lease, tally in saved.items()}
         if saved := self._ledger.notes.take(_QUIET_NOTE):
             self._quiet = {lease: Track.recalled(track) for lease, track in saved.items()}
 

@@ -37,6 +37,7 @@ from .delivery.supply import ClientSupply
 from .enforcement.duties import Duties
 from .homes.folders import Folders
 from .homes.kept import KeptHomes
+from .jobs.measuring import Meter
 from .jobs.registry import Jobs
 from .pausing.countdown import Countdown
 from .pausing.saver import Saver
@@ -122,7 +123,8 @@ def _wire(settings: Spawner) -> Services:
     store = RecordStore(api, own_namespace, HOMES)
     folders, kept_homes = Folders(admission, api, store, log), KeptHomes(admission, api, store, log)
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)
-    jobs = Jobs(admission, workloads, api, client, notices, metrics, tasks, keeper.interval)
+    meter = Meter(admission, activity, log)
+    jobs = Jobs(admission, workloads, api, client, notices, metrics, meter, tasks, keeper.interval)
     problems.others += [lambda: jobs.problem_text, lambda: client.problem, lambda: bookkeeper.problem]
     saver = Saver(ServerApi(log), admission, log)
     switches = Switches(

@@ -13,7 +13,7 @@ import click
 from ..hub_api import HubApi, HubError, Unreachable
 from ..protocol import FIRST_CURSOR, PAGE_BYTES, gap_notice, rank_log, rank_notice
 from ..tables import printable
-from .job_words import Job, has_ended, is_sweep, label, standing
+from .job_words import Job, has_ended, is_sweep, label, standing, usage
 
 _POLL_SECONDS = 1
 _RUNS_PER_SECOND = 200  # a large sweep is asked for less often
@@ -103,6 +103,8 @@ def show_output(hub: HubApi, job: Job, rank: int | None = None) -> None:
         Output(hub, job, rank or 0).show(is_last=True)
         if rank is None:
             _show_failure(hub, job)
+    if usage(job):
+        click.echo(printable(f"gpuspawner: {usage(job)}"))
     say(standing(job))
 
 
@@ -144,7 +146,7 @@ def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: No
                     f"The hub does not answer, but {label(job)} goes on; look again later."
                 ) from None
         time.sleep(max(_POLL_SECONDS, (job.get("total") or 0) / _RUNS_PER_SECOND))
-    say(standing(job))
+    say(f"{standing(job)} {usage(job)}".strip())
     return next(filter(None, map(_exit_code, job["runs"] if is_sweep(job) else [job])), 0)
 
 

@@ -29,6 +29,7 @@ def _columns(jobs: Sequence[Job]) -> dict[str, list[str]]:
         "STATE": [job_words.state(job) for job in jobs],
         "ATTEMPT": [str(job["attempt"]) for job in jobs] if any(job["attempt"] > 1 for job in jobs) else [],
         "GPUS": [job_words.gpus(job) for job in jobs],
+        "GPU USE": [job_words.brief_usage(job) for job in jobs],
         "SINCE (UTC)": [_since(job) for job in jobs],
     }
     return {heading: cells for heading, cells in columns.items() if any(cells)}

@@ -66,6 +66,20 @@ def gpus(job: Job) -> str:
     return f"{each} x {job['profile']}" + (f" on each of {nodes} nodes" if nodes > 1 else "")
 
 
+def usage(job: Job) -> str:
+    """Its figures in a sentence, if it has any."""
+    found = job.get("usage") or {}
+    return str(found["text"]) if found.get("mean_utilisation") is not None else ""
+
+
+def brief_usage(job: Job) -> str:
+    if not usage(job):
+        return ""
+    peak, smaller = job["usage"]["peak_memory_mib"], job["usage"]["smaller_profile"]
+    memory = "" if peak is None else f", {peak / 1024:.1f} GB"
+    return f"{job['usage']['mean_utilisation']:.0f}%{memory}" + (f" (fits {smaller})" if smaller else "")
+
+
 def request(job: Job) -> str:
     memory = job.get("memory") and f"{job['memory'] / 2**30:.4g} GB of memory"
     cpus = job.get("cpus") and f"{job['cpus']:g} CPU{'s' * (job['cpus'] != 1)}"

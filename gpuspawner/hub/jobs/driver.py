@@ -25,6 +25,7 @@ from ...messages.endings import not_started, read_with, removed
 from ...model.annotations import Owner
 from ...model.cluster import failures
 from ...model.cluster.interruptions import is_silent, is_stranded
+from ...model.cluster.objects import Pod
 from ...model.jobs.endings import SUCCEEDED, Ending
 from ...model.jobs.orders import Order
 from ...model.jobs.records import OUTPUT_BYTES, JobRecord, TakeBack
@@ -35,6 +36,7 @@ from ...scheduler.request import Request
 from ..delivery.supply import ClientSupply
 from ..pods.builder import PodBuilder
 from . import spawning
+from .measuring import Meter
 from .output import Output
 
 T = TypeVar("T")
@@ -99,6 +101,7 @@ class Job(Driver):
         self.has_job_object = False
         self.output = Output(objects, lambda: self.record, self._pod_with_log)
         self.may_go_on: Callable[[Job], bool] = lambda job: True  # whether it is not blocked
+        self.meter: Meter | None = None
         self.awaited = record.awaited  # ahead of the record, while that is being stored
         self.blocker: Reason | None = None
         self.has_turn = False  # it has been let through, and counts among its owner's jobs without GPUs
@@ -155,6 +158,11 @@ class Job(Driver):
     @property
     def pod_names(self) -> list[str]:
         return [key[1]] if (key := self.workload.pod_key) else []
+
+    @property
+    def pods(self) -> list[Pod]:
+        """Those of this attempt, as they were last seen."""
+        return [self.workload.pod] if self.workload.pod else []
 
     def output_of(self, rank: int) -> Output:
         return self.output
@@ -398,6 +406,10 @@ class Job(Driver):
         changes, pod = await self._last_words(self.workload.outcome), self.workload.pod
         ended = pod.notebook.ended if pod and pod.notebook and not pod.requests else None
         changes["ended"] = ended or time.time()
+        if self.meter:
+            changes["usage"] = await self.meter.usage(
+                self.record.model_copy(update=changes), self.owner, self.pods
+            )
         if changes["ending"].cause == "preempted":
             changes |= {"taken_back": None, "kept_output": self.output.kept}
         # First, so that a hub which dies now finds out that it must not go on with the job.

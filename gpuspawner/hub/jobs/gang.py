@@ -15,6 +15,7 @@ from ...messages.endings import not_started, on_rank, removed
 from ...model.cluster import failures
 from ...model.cluster.interruptions import is_silent, is_stranded
 from ...model.cluster.members import Member
+from ...model.cluster.objects import Pod
 from ...model.jobs.endings import SUCCEEDED, Ending
 from ...model.jobs.orders import Order
 from ...model.jobs.records import OUTPUT_BYTES
@@ -45,6 +46,10 @@ class Gang(Job):
     @property
     def pod_names(self) -> list[str]:
         return [one.key[1] for one in self._all if not one.is_gone]
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [one.pod for one in self._all]
 
     @property
     def has_pod(self) -> bool:

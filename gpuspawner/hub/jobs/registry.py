@@ -41,6 +41,7 @@ from .activity import JobActivity
 from .driver import Job
 from .gang import Gang
 from .gates import Gates
+from .measuring import Meter
 from .sources import with_source
 from .sweep import Entry, Sweep
 
@@ -74,6 +75,7 @@ class Jobs:
         client: ClientSupply,
         notices: Notices,
         metrics: Metrics,
+        meter: Meter,
         tasks: Supervisor,
         interval: float,
     ) -> None:
@@ -81,6 +83,7 @@ class Jobs:
         self._admission, self._workloads, self._client = admission, workloads, client
         self._notices, self._metrics, self._tasks, self._interval = notices, metrics, tasks, interval
         self.objects, self._log = JobObjects(api, admission.hub.namespace or ""), tasks.log
+        self._meter = meter
         self._jobs: dict[str, Job] = {}
         self._sweeps: dict[str, Sweep] = {}
         self._gates = Gates(admission, lambda job_id: entry.record if (entry := self.find(job_id)) else None)
@@ -225,7 +228,7 @@ class Jobs:
         job = _kind_of(record)(
             record, owner, self._admission, self._tasks, self.objects, self._client, order, uid
         )
-        job.may_go_on = self._gates.may_go_on
+        job.may_go_on, job.meter = self._gates.may_go_on, self._meter
         job.listeners += [partial(self._note_end, job), lambda before, after: self._gates.note(job)]
         self._workloads.add(job)
         self._jobs[record.id] = job

@@ -12,7 +12,7 @@ from ...scheduler.queue.estimates import estimate_text
 from .driver import Job
 from .sweep import Entry, Run, Sweep
 
-_STATES = ("waiting", "starting", "running", "succeeded", "failed", "cancelled")
+STATES = ("waiting", "starting", "running", "succeeded", "failed", "cancelled")
 _AS_STORED = (
     *("id", "name", "sweep", "values", "command", "cwd", "time_limit", "units", "gpu_type", "node"),
     *("attempt", "preemptible", "requeue", "after", "after_any", "retries", "signal_before"),
@@ -40,13 +40,14 @@ def describe(entry: Entry, name: str, queue: QueueReports) -> Json:
         "cpus": record.size["cpu"] / 1000 if "cpu" in record.size else None,
         "borrowed": isinstance(entry, Job) and entry.is_borrowed,
         "source": record.source and record.source.row(),
+        "usage": record.usage and record.usage.row(),
         "log": record.log,
         "notebook": record.notebook_copy,
     }
     if isinstance(entry, Sweep):
         counts = entry.counts
         row |= {"each": entry.stored.each, "max_running": entry.stored.max_running, "total": entry.total}
-        row |= {"counts": {state: counts[state] for state in _STATES}, "log": None, "notebook": None}
+        row |= {"counts": {state: counts[state] for state in STATES}, "log": None, "notebook": None}
     return row if ending else row | _standing(entry, queue)
 
 
@@ -73,7 +74,7 @@ def _sweeps_standing(sweep: Sweep, queue: QueueReports) -> Json:
     if sweep.state == "waiting":
         first = next(iter(sweep.live.values()), None)
         return _standing(first, queue) if first else _blocked(sweep.blocker)
-    ended = sweep.total - sum(sweep.counts[state] for state in _STATES[:3])
+    ended = sweep.total - sum(sweep.counts[state] for state in STATES[:3])
     is_borrowed = any(job.is_borrowed for job in sweep.live.values())
     return {"message": f"It has ended {ended} of its {sweep.total} runs.", "borrowed": is_borrowed}
 

@@ -40,7 +40,7 @@ async def run_hooks(
     job: JobRecord, owner: Owner, driver: Driver, client: ClientSupply, is_new: bool
 ) -> PodBuilder:
     """What the hub does for a spawn before it starts the server."""
-    spawner = _spawner_for(owner)
+    spawner = spawner_for(owner)
     spawner.clear_state()
     spawner.job, spawner.ticket, spawner.internal_ssl = job, None, False
     spawner.builder = PodBuilder(spawner, spawner.homes, client, driver, partial(_check, spawner, job))
@@ -61,7 +61,7 @@ async def run_hooks(
     return spawner.builder
 
 
-def _spawner_for(owner: Owner) -> PodSpawner:
+def spawner_for(owner: Owner) -> PodSpawner:
     """Not the server's own, whose settings a profile would overwrite while it runs."""
     app = JupyterHub.instance()
     if (account := holder_of(app.db, owner)) is None:

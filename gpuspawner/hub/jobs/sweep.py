@@ -27,6 +27,7 @@ from ...model.jobs.sweeps import (
     shortened,
     size_of,
 )
+from ...model.jobs.usage import of_sweep
 from ...model.reasons import Reason
 from .driver import Job, store_new
 from .output import Output
@@ -190,9 +191,10 @@ class Sweep:
 
     async def _finish(self) -> None:
         outcomes = await self._outcomes_of(self._jobs.values())
-        endings = (one.ending for one in (self._outcomes | outcomes).values() if one.ending)
+        runs = (self._outcomes | outcomes).values()
+        endings, usage = (one.ending for one in runs if one.ending), of_sweep([one.usage for one in runs])
         ending = (self.stored.cancelled if self.unsuccessful() else None) or sweep_ending(list(endings))
-        await self._save({"ending": ending, "ended": time.time()}, outcomes)
+        await self._save({"ending": ending, "ended": time.time(), "usage": usage}, outcomes)
         self._registry.note_sweep(self, has_ended=True)
 
     def cancel(self, message: str, running_too: bool = True) -> "asyncio.Task[None]":
@@ -252,7 +254,7 @@ class Sweep:
                 else self._outcomes[number].reopened()
                 for number in numbers
             }
-            await self._save({"ending": None, "ended": None}, outcomes, cancelled=None)
+            await self._save({"ending": None, "ended": None, "usage": None}, outcomes, cancelled=None)
             for number in numbers:
                 del self._ended[number]
                 if job := self._jobs.pop(number, None):

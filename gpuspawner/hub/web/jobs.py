@@ -17,11 +17,11 @@ from ...model.jobs.logs import Cursor
 from ...model.jobs.orders import read_order
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
-from ...model.wording import quoted
+from ...model.wording import listing, quoted
 from ..accounts import holder_of
 from ..jobs.driver import Job
 from ..jobs.registry import Jobs
-from ..jobs.rows import describe
+from ..jobs.rows import STATES, describe
 from ..jobs.sweep import Entry, Sweep
 from ..servers.refusals import SpawnRefused
 from .base import Handler
@@ -61,6 +61,12 @@ class _JobsHandler(Handler):
         resource = (record, "server") if record else (user.orm_user, "user")
         if not self.get_scope_filter("access:servers")(*resource):
             raise HTTPError(403, "A job needs the access:servers scope for its server; name your own server.")
+
+    def whole_number(self, name: str) -> int | None:
+        text = self.get_argument(name, None)
+        if text is not None and not re.fullmatch(r"[0-9]{1,12}", text):
+            raise HTTPError(400, f"The {name} must be a whole number; give one such as 0.")
+        return None if text is None else int(text)
 
     def finish_with_row(self, job: Entry, name: str) -> None:
         """As it is now, since a run may have become a job, or a job have been retried."""
@@ -122,7 +128,12 @@ class JobHandler(_JobsHandler):
         if not isinstance(job, Sweep):
             self.finish_with_row(job, name)
             return
-        runs = (describe(job.run(number), name, self.gpu.queue) for number in range(1, job.total + 1))
+        state, first = self.get_argument("state", None), self.whole_number("offset") or 0
+        if state is not None and state not in STATES:
+            raise HTTPError(400, f"A run has no such state; give {listing(STATES, 'or')}.")
+        numbers = [n for n in range(1, job.total + 1) if state is None or job.run(n).state == state]
+        numbers = numbers[first:][: self.whole_number("limit")]
+        runs = (describe(job.run(number), name, self.gpu.queue) for number in numbers)
         await self.finish_with_rows(describe(job, name, self.gpu.queue), "runs", runs)
 
     async def delete(self, job_id: str) -> None:
@@ -172,12 +183,12 @@ class JobLogHandler(_JobsHandler):
             answer = {"output": b64encode(page.output).decode(), "next": str(page.next), "gap": page.gap}
             self.finish(json.dumps(answer))
             return
-        offset = self.get_argument("offset", None)
-        if offset is not None and not re.fullmatch(r"[0-9]{1,12}", offset):
-            raise HTTPError(400, "The offset must be a number of bytes; give one such as 0.")
-        output = await (source.end() if offset is None else source.from_offset(int(offset)))
+        offset = self.whole_number("offset")
+        output = await (source.end() if offset is None else source.from_offset(offset))
         if offset is None and rank is None and (failed := job.record.failed_rank):
             output += f"\ngpuspawner: {rank_notice(failed)}\n{job.record.failed_output}".encode()
+        if offset is None and (usage := job.record.usage) and usage.mean is not None:
+            output += b"\n" * (output[-1:] not in b"\n") + f"gpuspawner: {usage.text}\n".encode()
         self.set_header("Content-Type", "text/plain; charset=utf-8")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.finish(output)

@@ -105,6 +105,7 @@ class Notebook:
     marks_sigterm: bool = False  # a job whose runner exits with 143 after SIGTERM, whatever its command does
     rank: int | None = None  # among the pods of a job on several nodes
     deadline: float | None = None  # from its start to the kubelet's SIGTERM, which may precede `time_limit`
+    began: float | None = None  # when a job's command did, which is after its image was downloaded
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +157,7 @@ def read_pod(manifest: Json) -> Pod | None:
             ATTEMPT in (metadata.get("annotations") or {}),
             _rank(metadata),
             spec.get("activeDeadlineSeconds"),
+            _began(status) if JOB in labels else None,
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
@@ -200,6 +202,13 @@ def _started(metadata: Json, status: Json) -> float | None:
     ]
     times = _seconds(status.get("startTime"), *bound) or _seconds(metadata.get("creationTimestamp"))
     return min(times, default=None)
+
+
+def _began(status: Json) -> float | None:
+    states = [
+        state for c in status.get("containerStatuses") or () for state in (c.get("state") or {}).values()
+    ]
+    return min(_seconds(*((state or {}).get("startedAt") for state in states)), default=None)
 
 
 def _ended(metadata: Json, status: Json, finished: bool) -> float | None:

@@ -61,6 +61,7 @@ class Reading:
     xid: int | None = None  # the code of the last error; 0 for none
     energy: float | None = None
     moved_at: float | None = None  # when the card's energy counter was last seen to change
+    mean_utilisation: float | None = None  # of the scrapes of which `utilisation` is the peak
 
     @property
     def device(self) -> tuple[str, str | None]:
@@ -152,7 +153,10 @@ def _reading(
     now = {sample.metric: sample.value for sample in valid if sample.at == at}
     # Under MIG, GPU_UTIL is absent or always 0.
     scales = {ENGINE_ACTIVE: 100} if instance else {ENGINE_ACTIVE: 100, GPU_UTIL: 1}
-    loads = [sample.value * scales[sample.metric] for sample in valid if sample.metric in scales]
+    loads: dict[float, float] = defaultdict(float)  # by scrape
+    for sample in valid:
+        if sample.metric in scales:
+            loads[sample.at] = max(loads[sample.at], sample.value * scales[sample.metric])
     labels = next(sample.labels for sample in samples if sample.at == at)
     used, free = now.get(MEMORY_USED), now.get(MEMORY_FREE)
     return Reading(
@@ -164,7 +168,8 @@ def _reading(
         *_holder(labels),
         pod_uid=_label(labels, "exported_pod_uid", "pod_uid"),
         shared=shared or bool(labels.get("vgpu")),
-        utilisation=max(loads) if now.keys() & scales.keys() else None,
+        utilisation=max(loads.values()) if at in loads else None,
+        mean_utilisation=sum(loads.values()) / len(loads) if at in loads else None,
         memory_used_mib=used,
         memory_total_mib=None if used is None or free is None else used + free + now.get(MEMORY_RESERVED, 0),
         xid=int(now[XID]) if XID in now else None,

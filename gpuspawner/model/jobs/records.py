@@ -12,6 +12,7 @@ from ..scheduling import Json
 from .endings import Ending
 from .logs import Chunk
 from .sources import Source
+from .usage import Usage
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
@@ -26,6 +27,7 @@ OUTCOME = (
     "node_names",
     "failed_rank",
     "failed_output",
+    "usage",
 )
 
 
@@ -94,6 +96,7 @@ class JobRecord(_Stored):
     node_names: list[str] = []  # of a job on several, by rank
     failed_rank: int | None = None  # the pod whose failure ended it, unless that was the first
     failed_output: str = ""
+    usage: Usage | None = None  # of its last attempt
 
     @property
     def log(self) -> str:

@@ -19,6 +19,7 @@ from ..reasons import CODES, Reason, Refused
 from ..scheduling import Json
 from .endings import Ending
 from .records import OUTCOME, JobRecord
+from .usage import Usage
 
 MOST_RUNS = 1000
 _LEFT_OUT = {"output", "ending", "node_names", "failed_rank", "failed_output"}
@@ -88,6 +89,7 @@ class RunOutcome(BaseModel, extra="allow"):
 
     attempt: int = 1
     ending: Ending | None = None
+    usage: Usage | None = None
     was_made: bool = True  # if not, the number of its attempt is still unused
 
     @classmethod
@@ -96,7 +98,7 @@ class RunOutcome(BaseModel, extra="allow"):
         fields = record.model_dump(include={"attempt", *OUTCOME} - _LEFT_OUT, exclude_none=True)
         outcome = cls(**fields, ending=shortened(record.ending))
         if len(outcome.text().encode()) > _OUTCOME_BYTES:
-            outcome = cls(attempt=record.attempt, ending=outcome.ending)
+            outcome = cls(attempt=record.attempt, ending=outcome.ending, usage=outcome.usage)
         return outcome
 
     def text(self) -> str:

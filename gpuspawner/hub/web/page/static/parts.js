@@ -77,19 +77,22 @@ export function button(text, label, onclick, tone = "gpu-plain") {
   );
 }
 
-/** `columns` are [heading, row => content, class]. On a narrow screen each row becomes a small card. */
-export function table(columns, rows, keyOf) {
+/** `columns` are [heading, row => content, class]. On a narrow screen each row becomes a small card.
+ *  What `below(row)` returns, if anything, gets the whole width under that row. */
+export function table(columns, rows, keyOf, below) {
   const shown = columns.filter(Boolean);
   const heading = ([text, , kind]) =>
     h("th", { scope: "col", class: kind }, text || h("span.visually-hidden", "Actions"));
   const line = (row) =>
     shown.map(([text, content, kind]) => h("td", { class: kind, "data-label": text }, content(row)));
+  const under = (row, content) =>
+    content && h("tr.gpu-below", { key: `below ${keyOf(row)}` }, h("td", { colspan: shown.length }, content));
   return h(
     "table.table.gpu-table",
     h("thead", h("tr", shown.map(heading))),
     h(
       "tbody",
-      rows.map((row) => h("tr", { key: keyOf?.(row) }, line(row))),
+      rows.map((row) => [h("tr", { key: keyOf?.(row) }, line(row)), under(row, below?.(row))]),
     ),
   );
 }
