@@ -14,11 +14,11 @@ from gpuspawner.model.usage.marks import Mark
 from gpuspawner.model.usage.records import Record
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from tests.support import wait_for
-from tests.support.gpus import make_busy, running, unhealthy, until_state
-from tests.support.jobs import ended, jobs, submit, until
+from tests.support.gpus import make_busy, running, set_load, unhealthy, until_state
+from tests.support.jobs import ended, home, jobs, submit, until
 from tests.support.manifests import add_tenant, remove_pod
 from tests.support.pages import log_in
-from tests.support.queueing import join, line, queue, usage
+from tests.support.queueing import cli, join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
 
 ZONE = ZoneInfo("Asia/Tokyo")
@@ -188,6 +188,75 @@ def test_an_admin_sees_jobs_hold_and_wait_and_moves_and_cancels_them(hub, visit)
     expect(part(page, "Recent actions")).to_contain_text(f"admin cancelled dan’s job {holding}")
     assert f"GPU action: user 'admin' cancelled the job '{holding}' of 'dan'" in hub.log()
     wait_for(lambda: len(queue(hub)["running"]) == 2)
+
+
+def test_a_sweep_and_its_dependent_are_typed_in_opened_cancelled_and_retried(hub, visit):
+    page = visit("gil")
+    page.get_by_role("link", name="Jobs").click()
+    form, current = part(page, "New job"), part(page, "Running and waiting")
+    expect(form).to_contain_text("no snapshot can be taken")
+    form.get_by_label("Command or notebook").fill("echo {lr} {seed} {tag} && test {seed} != 0 && sleep 600")
+    form.get_by_label("Name").fill("lr")
+    form.get_by_text("More options").click()
+    form.get_by_label("Values").fill(f"lr=0.1,[1,2]\nseed={','.join(map(str, range(500)))}\ntag=<b>")
+    expect(form).to_contain_text("This makes 1,000 runs.")
+    form.get_by_label("Runs at a time").fill("1")
+    form.get_by_label("Memory").fill("2G")
+    form.get_by_label("Signal before the limit").fill("3h")
+    form.get_by_label("Time limit").fill("2h30m")
+    form.get_by_role("button", name="Submit").click()
+    expect(form.get_by_role("alert")).to_contain_text("give a shorter “Signal before the limit”")
+    form.get_by_label("Signal before the limit").fill("")
+    with page.expect_response(lambda response: response.request.method == "POST") as first:
+        form.get_by_role("button", name="Submit").click()
+    form.get_by_role("button", name="Submit", exact=True).click()  # the slower half of a double click
+    sweep = first.value.json()["id"]
+    expect(page.locator("#gpu-said")).to_contain_text("with 1,000 runs. The hub chose A100 40 GB")
+    expect(current).to_contain_text(re.compile("1 running, 998 waiting, 1 failed.*No snapshot"))
+    assert [row["id"] for row in jobs(hub, hub.token("gil"))] == [sweep]
+
+    submit(hub, "gil", after=["lr"], profile="cpu")
+    expect(current).to_contain_text(re.compile(rf"It waits for lr \({sweep}\) to end.*BlockedNo GPU"))
+    current.get_by_role("button", name="lr", exact=True).click()
+    runs = part(page, f"Runs of sweep lr ({sweep})")
+    expect(runs).to_contain_text(re.compile("2 GB of memory.*2 h 30 min for each run"))
+    expect(runs.get_by_role("columnheader")).to_have_text(
+        ["Run", "lr", "seed", "State", "GPU use", "Time", "Actions"]
+    )
+    expect(runs.get_by_role("row")).to_have_count(11)
+    runs.get_by_role("button", name="Last runs").click()
+    expect(runs.get_by_role("row").last).to_contain_text(f"{sweep}-1000[1,2]499")
+    runs.get_by_role("button", name="Failed 1").click()
+    runs.get_by_role("button", name=f"Output of job {sweep}-1", exact=True).click()
+    expect(page.get_by_role("dialog").get_by_label("Output")).to_have_text("0.1 0 <b>")
+    page.keyboard.press("Escape")
+
+    current.get_by_role("button", name="Cancel your sweep").click()
+    page.get_by_role("button", name="Cancel the sweep").click()
+    expect(part(page, "Ended")).to_contain_text("which was cancelled")
+    runs.get_by_role("button", name=f"Retry your job {sweep}-1", exact=True).click()
+    page.get_by_role("button", name="Run it again").click()
+    expect(runs).to_contain_text("Failed attempt 2")
+
+
+def test_an_ended_job_says_what_it_used_and_which_profile_would_have_done(hub, visit, cluster):
+    job_id = submit(hub, "hal", **BIG)
+    until(hub, job_id, "running")
+    for percent in (10, 20) * 3:  # each takes a new reading
+        set_load(hub, "hal", percent)
+        wait_for(lambda percent=percent: running(hub, "hal").get("utilisation") == percent)
+    (home(hub, cluster, "hal") / job_id).touch()
+    used = ended(hub, job_id)["usage"]
+    assert 0 < used["mean_utilisation"] < 20 and used["smaller_profile"] == "t4"
+    assert used["text"].endswith(
+        "6.4 GB. By these figures, the smaller profile t4 (T4 16 GB) would have done."
+    )
+    assert cli(hub, hub.token("hal"), "jobs", "logs", job_id).stdout.endswith(f"gpuspawner: {used['text']}\n")
+    page = visit("hal")
+    page.get_by_role("link", name="Jobs").click()
+    expect(part(page, "Ended")).to_contain_text("mean use, 6.4 GB peakWould have fitted t4")
+    page.get_by_role("button", name="Output").click()
+    expect(page.get_by_role("dialog").get_by_label("Output")).to_contain_text(used["text"])
 
 
 def test_usage_is_charted_and_its_csv_is_the_ledgers(hub, visit):

@@ -25,7 +25,7 @@ from tests.e2e.main_job import run_main_job
 from tests.support import wait_for
 from tests.support.chromium import launch
 from tests.support.doctor import doctor
-from tests.support.jobs import ended, job, submit
+from tests.support.jobs import ended, job, printed, submit
 from tests.support.kernels import Notebook
 from tests.support.manifests import claims_of, home_of, offered, pod_of
 from tests.support.pages import log_in
@@ -160,7 +160,7 @@ def test_the_hub_cannot_reach_its_own_service_and_jobs_and_smoke_pods_are_confin
     assert space.reached("stranger", targets) == {"exporter", "api"}
     assert space.reached("smoke", targets) == set()
     ended(hub, job_id)
-    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text.split() == ["hub"]
+    assert printed(hub, job_id).split() == ["hub"]
     space.kubectl("delete", "pod", "smoke", "stranger")
 
 
@@ -193,7 +193,7 @@ def test_a_job_from_a_notebook_waits_runs_as_a_container_and_frees_its_gpu(hub):
     assert hub.shell("alice", "cat ~/work/version").startswith("gpuspawner, version")
     assert ended(hub, too_long)["cause"] == "time limit"
     job_id = said.split()[2]
-    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text == "done\n"
+    assert printed(hub, job_id) == "done\n"
     assert hub.shell("alice", "test ! -e /var/run/secrets/kubernetes.io && echo none") == "none"
     hub.start(boss=TWO_GPUS)
 
@@ -215,13 +215,13 @@ time.sleep(600)
 
 def test_a_job_that_is_taken_back_saves_on_sigterm_and_its_next_attempt_resumes(hub):
     job_id = submit(hub, "fay", ["bash", "-c", 'python -c "$0"; exit', RESUMES], preemptible=True)
-    wait_for(lambda: "training" in hub.api("GET", f"gpu/jobs/{job_id}/log").text, 60)
+    wait_for(lambda: "training" in printed(hub, job_id), 60)
     hub.start(boss=TWO_GPUS)
     wait_for(lambda: (job(hub, job_id)["attempt"], job(hub, job_id)["state"]) == (2, "waiting"))
     hub.stop("boss")
 
     assert ended(hub, job_id)["cause"] == "succeeded"
-    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text.splitlines() == [
+    assert printed(hub, job_id).splitlines() == [
         "training",
         "saved",
         "gpuspawner: Attempt 2 begins.",
@@ -260,7 +260,7 @@ def test_a_plain_image_keeps_variables_and_packages_and_gets_the_command_and_the
         expect(page.locator(".gpuspawner-item")).to_contain_text("1 × ", timeout=60_000)
     hub.stop("ada")
     ended(hub, job_id)
-    assert hub.api("GET", f"gpu/jobs/{job_id}/log").text.split() == ["1", "2", "99", "2", "results"]
+    assert printed(hub, job_id).split() == ["1", "2", "99", "2", "results"]
 
     hub.start(boss={"profile": "our-image"})  # whose home is broken, and whose image has its own client
     token = hub.token("boss")

@@ -22,6 +22,7 @@ from tests.support.jobs import (
     runs,
     submit,
     until,
+    without_usage,
 )
 from tests.support.manifests import add_tenant, card, env_of, mounts_of, pod_of, remove_pod, wait_for_card
 from tests.support.queueing import cli, join, queue, until_ready, usage
@@ -289,7 +290,7 @@ def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster
     assert "echo secret" in cli(hub, mine, "jobs").stdout
     assert "You cancelled it" in cli(hub, mine, "jobs", "cancel", "--all").stdout
     wait_for(lambda: not job_pod(hub, job_id))
-    assert cli(hub, mine, "jobs", "logs", job_id).stdout == "secret\n"
+    assert without_usage(cli(hub, mine, "jobs", "logs", job_id).stdout) == "secret\n"
     assert "You have no job" in cli(hub, theirs, "jobs", "logs", job_id).stderr
 
 

@@ -100,6 +100,10 @@ def test_a_large_sweep_has_few_jobs_stays_on_one_type_and_is_cancelled_whole(hub
 
     assert hub.api("DELETE", f"gpu/jobs/{sweep}-500").json()["state"] == "cancelled"
     assert hub.api("DELETE", f"gpu/jobs/{sweep}").json()["counts"]["cancelled"] == 1000
+    some = hub.api("GET", f"gpu/jobs/{sweep}?state=cancelled&offset=997&limit=2").json()["runs"]
+    assert [run["id"] for run in some] == [f"{sweep}-998", f"{sweep}-999"]
+    assert hub.api("GET", f"gpu/jobs/{sweep}?state=running").json()["runs"] == []
+    assert {hub.api("GET", f"gpu/jobs/{sweep}?{bad}").status_code for bad in ("state=x", "limit=-1")} == {400}
     assert "which was cancelled" in ended(hub, blocked)["message"]
     assert retry(hub, f"{sweep}-700", "big").status_code == 201
     finish(hub, cluster, f"{sweep}-700")

@@ -8,7 +8,19 @@ import pytest
 
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
-from tests.support.jobs import cancel_all, ended, finish, has_begun, home, job, job_pod, runs, submit, until
+from tests.support.jobs import (
+    cancel_all,
+    ended,
+    finish,
+    has_begun,
+    home,
+    job,
+    job_pod,
+    printed,
+    runs,
+    submit,
+    until,
+)
 
 NODES = [gpu_node("t4", T4, 2), gpu_node("t4-b", T4, 2), node("cpu-a"), node("cpu-b")]
 POLICY = {"jobs": {"enabled": True, "max_cpu_jobs": 2}, "limits": {"default": {"gpus": 2}}}
@@ -25,10 +37,6 @@ def hub(shared_hub):
     yield shared_hub
     cancel_all(shared_hub)
     assert "Traceback" not in shared_hub.log()
-
-
-def log(hub, job_id):
-    return hub.api("GET", f"gpu/jobs/{job_id}/log").text
 
 
 def test_a_killed_hub_loses_no_run_and_repeats_none(hub, cluster):
@@ -77,7 +85,7 @@ def test_the_signal_comes_while_the_hub_is_down_and_is_no_success(hub, cluster):
     wait_for(lambda: all(job_pod(hub, job_id)["status"]["phase"] == "Failed" for job_id in (again, once)))
     hub.start()
     assert (ended(hub, again)["cause"], job(hub, again)["attempt"]) == ("succeeded", 2)
-    assert log(hub, again) == "saved\ngpuspawner: Attempt 2 begins.\nresumed\n"
+    assert printed(hub, again) == "saved\ngpuspawner: Attempt 2 begins.\nresumed\n"
     assert ended(hub, once)["cause"] == "time limit" and "3 seconds" in job(hub, once)["message"]
 
 
@@ -87,7 +95,7 @@ def test_the_guides_pytorch_program_resumes_where_it_saved(hub, cluster):
     script = 'exec "$0" -c "$1" $((GPUSPAWNER_ATTEMPT == 1 ? 1000000000 : 1))'
     times = {"time": "1h", "signal_before": "5m", "retries": 1}
     job_id = submit(hub, "di", ["sh", "-c", script, sys.executable, program], profile="t4", **times)
-    wait_for(lambda: "Starting at step 0" in log(hub, job_id), 90)
+    wait_for(lambda: "Starting at step 0" in printed(hub, job_id), 90)
     name = job_pod(hub, job_id)["metadata"]["name"]
     hub.core.create_namespaced_pod_eviction(name, hub.namespace, {"metadata": {"name": name}})
     assert wait_for(lambda: job(hub, job_id)["cause"], 90) == "succeeded"

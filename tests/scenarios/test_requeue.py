@@ -18,6 +18,7 @@ from tests.support.jobs import (
     job,
     job_pod,
     job_pods,
+    printed,
     runs,
     submit,
     until,
@@ -56,13 +57,9 @@ def hub(shared_hub):
     assert "Traceback" not in shared_hub.log()
 
 
-def log(hub, job_id, **params):
-    return hub.api("GET", f"gpu/jobs/{job_id}/log", params=params).text
-
-
 def take_back(hub, cluster, user, job_id):
     """Returns the owner's job, once the borrower's is saving."""
-    wait_for(lambda: log(hub, job_id) == "training\n")
+    wait_for(lambda: printed(hub, job_id) == "training\n")
     owners = submit(hub, "owner")
     wait_for((home(hub, cluster, user) / "saving").exists, what="SIGTERM")
     return owners
@@ -85,20 +82,20 @@ def test_a_borrower_saves_waits_again_and_is_followed_through_both_attempts(hub,
             later, owners = submit(hub, "later", ["true"]), take_back(hub, cluster, "ada", job_id)
             assert job_pod(hub, job_id)["metadata"]["deletionGracePeriodSeconds"] == 300
             assert "from SIGTERM to save its work" in job(hub, job_id)["message"]
-            so_far = wait_for(lambda: "saving" in (text := log(hub, job_id, offset=0)) and text)
+            so_far = wait_for(lambda: "saving" in (text := printed(hub, job_id, offset=0)) and text)
 
             (home(hub, cluster, "ada") / "may-end").touch()
             has_begun(hub, cluster, owners)
             waiting = wait_for(lambda: (found := job(hub, job_id))["place"] and found)
             assert (waiting["attempt"], waiting["state"], waiting["started"]) == (2, "waiting", None)
             assert waiting["message"].startswith("It was taken back because") and not waiting["borrowed"]
-            assert log(hub, job_id) == "training\nsaving\nsaved\n"
+            assert printed(hub, job_id) == "training\nsaving\nsaved\n"
             assert hub.api("DELETE", f"gpu/jobs/{later}").json()["started"] is None
             finish(hub, cluster, owners)
             assert (run.wait(PATIENCE), run.stdout.read()) == (7, WHOLE_LOG)
         finally:
             run.kill()
-    assert log(hub, job_id) == so_far + log(hub, job_id, offset=len(so_far)) == WHOLE_LOG
+    assert printed(hub, job_id) == so_far + printed(hub, job_id, offset=len(so_far)) == WHOLE_LOG
     assert (home(hub, cluster, "ada") / "gpu-jobs" / f"{job_id}.log").read_text() == WHOLE_LOG
     assert cli(hub, hub.token("ada"), "jobs").stdout.splitlines()[1].split()[2:5] == ["failed", "(7)", "2"]
     wait_for(lambda: reasons(hub, "ada") == ["preempted", "job: failed"])
@@ -118,7 +115,7 @@ def test_a_hub_that_is_killed_in_the_grace_and_misses_the_exit_requeues_it_once(
     finish(hub, cluster, owners)
     found = ended(hub, job_id)
     assert (found["attempt"], found["exit_code"], runs(hub, cluster, "bob")) == (2, 7, ["1", "2"])
-    assert log(hub, job_id).startswith("training\n") and log(hub, job_id).endswith("resumed\n")
+    assert printed(hub, job_id).startswith("training\n") and printed(hub, job_id).endswith("resumed\n")
     wait_for(lambda: reasons(hub, "bob") == ["preempted", "job: failed"])
 
 
@@ -153,6 +150,6 @@ def test_one_that_is_not_to_be_requeued_is_killed_after_its_grace_and_ends(hub, 
         hub.set_policy(POLICY)
     assert (found["state"], found["cause"], found["exit_code"]) == ("failed", "preempted", None)
     assert (found["preemptible"], found["requeue"], found["attempt"]) == (True, False, 1)
-    assert log(hub, job_id) == log(hub, job_id, offset=0) == "training\nsaving\n"
+    assert printed(hub, job_id) == printed(hub, job_id, offset=0) == "training\nsaving\n"
     finish(hub, cluster, owners)
     wait_for(lambda: reasons(hub, "eve") == ["preempted"])

@@ -1,5 +1,7 @@
 """Submit jobs, and decide when they end."""
 
+import re
+
 from .manifests import claims_of
 from .waiting import wait_for
 
@@ -43,6 +45,15 @@ def until(hub, job_id, *states):
 
 def ended(hub, job_id):
     return until(hub, job_id, "succeeded", "failed", "cancelled")
+
+
+def without_usage(log):
+    """Whether a log ends with its GPU use depends on how long its job took."""
+    return re.sub(r"gpuspawner: Mean GPU use .*\n\Z", "", log)
+
+
+def printed(hub, job_id, **params):
+    return without_usage(hub.api("GET", f"gpu/jobs/{job_id}/log", params=params).text)
 
 
 def job_pod(hub, job_id):

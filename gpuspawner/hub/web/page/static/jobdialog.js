@@ -16,7 +16,9 @@ export function openJob(job) {
 
   function ranks() {
     const name = (each) =>
-      [`Rank ${each}`, job.node_names[each], each === job.failed_rank && "failed first"].filter(Boolean).join(" · ");
+      [`Rank ${each}`, job.node_names[each], each === job.failed_rank && "failed first"]
+        .filter(Boolean)
+        .join(" · ");
     const options = Array.from({ length: job.nodes }, (_, each) => [each, name(each)]);
     const change = (value) => (([rank, output] = [Number(value), undefined]), show(), load());
     return h(".gpu-aside", { key: "ranks" }, choice("Whose output", options, rank, change));

@@ -33,7 +33,13 @@ const amount = (name, placeholder, min = 1, step = 1) =>
 const lines = (name, placeholder) =>
   field(
     LABELS[name],
-    h("textarea.form-control.font-monospace", { name, placeholder, rows: 2, spellcheck: "false", autocomplete: "off" }),
+    h("textarea.form-control.font-monospace", {
+      name,
+      placeholder,
+      rows: 2,
+      spellcheck: "false",
+      autocomplete: "off",
+    }),
   );
 const group = (title, hint, ...fields) => h("fieldset", h("legend", title), fields, quiet(hint));
 
@@ -47,7 +53,11 @@ const inFormsWords = (sentence) =>
 function sweepHint(values) {
   try {
     const lists = Object.values(eachOf(values ?? ""));
-    if (lists.length) return `This makes ${count(lists.reduce((runs, list) => runs * list.length, 1), "run")}.`;
+    if (lists.length)
+      return `This makes ${count(
+        lists.reduce((runs, list) => runs * list.length, 1),
+        "run",
+      )}.`;
   } catch {
     // It is still being typed.
   }
@@ -59,10 +69,19 @@ function foldedOptions(typed) {
   return h(
     "details.gpu-options.is-whole",
     { key: "folded" },
-    h("summary", "More options", given.length > 0 && `, with ${given.map((name) => `“${FOLDED[name]}”`).join(", ")} set`),
+    h(
+      "summary",
+      "More options",
+      given.length > 0 && `, with ${given.map((name) => `“${FOLDED[name]}”`).join(", ")} set`,
+    ),
     h(
       "div",
-      group("Sweep", sweepHint(typed.each), lines("each", "lr=0.1,0.01\nseed=1,2,3"), amount("max_running", "no limit")),
+      group(
+        "Sweep",
+        sweepHint(typed.each),
+        lines("each", "lr=0.1,0.01\nseed=1,2,3"),
+        amount("max_running", "no limit"),
+      ),
       group(
         "Code and environment",
         "Each line sets one variable. The values are kept in your home.",
@@ -137,7 +156,8 @@ export function jobForm(changed) {
       profileName(profile) + (profile.free == null ? "" : ` (${profile.free} free)`),
     ]);
     const names = servers?.map(({ name }) => name).filter(Boolean) ?? [];
-    const hasNoServer = servers && !servers.some(({ name, state }) => name === (typed.server ?? "") && state === "ready");
+    const hasNoServer =
+      servers && !servers.some(({ name, state }) => name === (typed.server ?? "") && state === "ready");
     return h(
       "form.gpu-panel.gpu-submit",
       { onsubmit: submit, oninput },
@@ -152,7 +172,14 @@ export function jobForm(changed) {
       field("Folder", text("cwd", "your home")),
       option("time", "such as 4h"),
       field("Name", text("name", "optional", { maxlength: 64 })),
-      names.length > 0 && field("Home and image of", select("server", ["", ...names].map((name) => [name, serverName(name)]))),
+      names.length > 0 &&
+        field(
+          "Home and image of",
+          select(
+            "server",
+            ["", ...names].map((name) => [name, serverName(name)]),
+          ),
+        ),
       foldedOptions(typed),
       h(
         ".gpu-checks",

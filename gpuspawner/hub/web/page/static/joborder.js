@@ -10,7 +10,8 @@ function pairs(text, what, example) {
   for (const [index, line] of text.split(/\r?\n/).entries()) {
     if (!line.trim()) continue;
     const [, name, value] = line.match(/^\s*([^=\s]+)\s*=(.*)$/) ?? [];
-    if (!name) throw new Error(`Line ${index + 1} of the ${what} is not NAME=VALUE; write one such as ${example}.`);
+    if (!name)
+      throw new Error(`Line ${index + 1} of the ${what} is not NAME=VALUE; write one such as ${example}.`);
     if (found.has(name)) throw new Error(`The ${what} have ${name} twice; keep one line for it.`);
     found.set(name, value);
   }
@@ -20,7 +21,8 @@ function pairs(text, what, example) {
 export function eachOf(text) {
   const split = ([key, list]) => {
     const values = `${list},`.match(VALUE).map((value) => value.slice(0, -1).trim().replaceAll("\\,", ","));
-    if (!values.every(Boolean)) throw new Error(`A value of ${key} is empty; remove the spare comma, or give one.`);
+    if (!values.every(Boolean))
+      throw new Error(`A value of ${key} is empty; remove the spare comma, or give one.`);
     return [key, values];
   };
   return Object.fromEntries(pairs(text, "sweep's values", "lr=0.1,0.01").map(split));

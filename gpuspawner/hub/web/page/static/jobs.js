@@ -79,8 +79,17 @@ export function start(root) {
   ];
 
   function list(heading, jobs, page) {
-    const rows = table(columns, page.of(jobs), (job) => job.id, (job) => opened.get(job.id)?.view(job));
-    return section(heading, null, jobs.length ? [rows, page.rest(jobs, "job")] : empty("You have no job running or waiting."));
+    const rows = table(
+      columns,
+      page.of(jobs),
+      (job) => job.id,
+      (job) => opened.get(job.id)?.view(job),
+    );
+    return section(
+      heading,
+      null,
+      jobs.length ? [rows, page.rest(jobs, "job")] : empty("You have no job running or waiting."),
+    );
   }
 
   function show() {
@@ -88,9 +97,7 @@ export function start(root) {
     const current = answer.jobs
       .filter((job) => !job.cause)
       .sort((a, b) => (a.state === "waiting") - (b.state === "waiting"));
-    const ended = answer.jobs
-      .filter((job) => job.cause)
-      .sort((a, b) => Date.parse(b.ended) - Date.parse(a.ended));
+    const ended = answer.jobs.filter((job) => job.cause).sort((a, b) => Date.parse(b.ended) - Date.parse(a.ended));
     redraw(
       root,
       section(

@@ -41,7 +41,9 @@ export function timeText(job) {
 /** Its place in line, and why it waits or how it ended. */
 export function standingText(job) {
   const estimate = job.estimate === "unknown" ? "" : `; estimated wait: ${job.estimate}`;
-  return localTimes([job.place && `Number ${job.place} in line${estimate}.`, job.message].filter(Boolean).join(" "));
+  return localTimes(
+    [job.place && `Number ${job.place} in line${estimate}.`, job.message].filter(Boolean).join(" "),
+  );
 }
 
 export const countsText = ({ counts }) =>
@@ -54,7 +56,8 @@ export const valuesText = (run, keys = Object.keys(run.values)) =>
 
 export function sourceText({ snapshot, commit, dirty }) {
   if (!snapshot) return "No snapshot: live files";
-  return commit ? `Commit ${commit.slice(0, 7)}${dirty ? " with uncommitted changes" : ""}` : "Snapshot";
+  const changes = dirty === false ? "" : `${dirty ? "" : ", perhaps"} with uncommitted changes`;
+  return commit ? `Commit ${commit.slice(0, 7)}${changes}` : "Snapshot, with no commit";
 }
 
 export function usageText({ mean_utilisation: mean, peak_memory_mib: peak }) {

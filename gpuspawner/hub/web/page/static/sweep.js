@@ -21,7 +21,14 @@ function runsTable(sweep, runs) {
   const columns = [
     ["Run", (run) => h("button.gpu-opener", { type: "button", onclick: () => openJob(run) }, run.id)],
     ...values,
-    ["State", (run) => [statePill(run), run.attempt > 1 && ` attempt ${run.attempt}`, !isPlain(run) && detail(standingText(run))]],
+    [
+      "State",
+      (run) => [
+        statePill(run),
+        run.attempt > 1 && ` attempt ${run.attempt}`,
+        !isPlain(run) && detail(standingText(run)),
+      ],
+    ],
     runs.some((run) => run.usage) && ["GPU use", usageOf],
     ["Time", (run) => run.started && timeText(run)],
     ["", (run) => h(".gpu-buttons", outputButton(run), actionsFor(run))],
@@ -58,7 +65,11 @@ export function openSweep(id, reload) {
       "section",
       { "aria-label": `Runs of ${labelOf(sweep)}` },
       factsOf(sweep),
-      h(".gpu-chips", chip("", "All", sweep.total), states.map((each) => chip(each, capital(each), sweep.counts[each]))),
+      h(
+        ".gpu-chips",
+        chip("", "All", sweep.total),
+        states.map((each) => chip(each, capital(each), sweep.counts[each])),
+      ),
       runs ? runsTable(sweep, runs) : quiet("Loading…"),
       all > PAGE &&
         h(
