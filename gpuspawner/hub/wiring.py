@@ -42,6 +42,7 @@ from .homes.growth import Growth
 from .homes.kept import KeptHomes
 from .homes.register import Register
 from .homes.storage import Storage
+from .jobs.measuring import Meter
 from .jobs.registry import Jobs
 from .pausing.countdown import Countdown
 from .pausing.saver import Saver
@@ -131,7 +132,8 @@ def _wire(settings: Spawner) -> Services:
     storage = Storage(register, folders, kept_homes, growth, gauges, gifts)
     problems.others.append(lambda: growth.problem)
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)
-    jobs = Jobs(admission, workloads, api, client, notices, metrics, tasks, keeper.interval)
+    meter = Meter(admission, activity, log)
+    jobs = Jobs(admission, workloads, api, client, notices, metrics, meter, tasks, keeper.interval)
     problems.others += [lambda: jobs.problem_text, lambda: client.problem, lambda: bookkeeper.problem]
     saver = Saver(ServerApi(log), admission, log)
     switches = Switches(

@@ -12,6 +12,7 @@ from ..scheduling import Json
 from .endings import Ending
 from .logs import Chunk
 from .sources import Source
+from .usage import Usage
 
 _KEY = "job.json"
 OUTPUT_BYTES = 8 * 1024  # the end of the output, for when the pod has gone and no server shows the home
@@ -26,6 +27,7 @@ OUTCOME = (
     "node_names",
     "failed_rank",
     "failed_output",
+    "usage",
 )
 
 
@@ -56,6 +58,8 @@ class JobRecord(_Stored):
     source: Source | None = None
     options: dict[str, Any]
     image: str | None = None  # its server's, which it uses unless its profile names one
+    size: dict[str, int] = {}  # "cpu" in millicores and "memory" in bytes, in place of its profile's
+    choice: str | None = None  # says which GPU the hub chose, if no profile was named
     time_limit: float | None
     preemptible: bool = False
     requeue: bool = False  # a job from before this field was promised that it would start only once
@@ -63,7 +67,9 @@ class JobRecord(_Stored):
     request_id: str | None = None
     sweep: str | None = None  # the id of the one that it is a run of
     values: dict[str, str | int | float] = {}
-    type_slug: str | None = None  # the GPU type that a sweep stays on; empty if the hub could not tell
+    type_slug: str | None = (
+        None  # the GPU type that it or its sweep stays on; empty if the hub could not tell
+    )
     after: list[str] = []
     after_any: list[str] = []
     awaited: list[str] = []  # those of the two lists above that still keep it from starting
@@ -90,6 +96,7 @@ class JobRecord(_Stored):
     node_names: list[str] = []  # of a job on several, by rank
     failed_rank: int | None = None  # the pod whose failure ended it, unless that was the first
     failed_output: str = ""
+    usage: Usage | None = None  # of its last attempt
 
     @property
     def log(self) -> str:
