@@ -10,6 +10,9 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
+from jupyter_core.migrate import get_ipython_dir
+from jupyter_core.paths import jupyter_config_dir
+
 from .hub import ABSENT_SECONDS, GPUStatus, Json
 from .pausing import places
 
@@ -21,6 +24,16 @@ def own_volume() -> Path | None:
     """Where the user's own claim is mounted, or else their folder."""
     path = os.environ.get("GPUSPAWNER_HOME")
     return Path(path) if path else places.home()
+
+
+def forestall_migration() -> None:
+    """Jupyter looks for IPython 3's settings at the first start after a kernel has run, and exits if it
+    cannot then write that it has. A home that has no such settings can be marked now, while it has room."""
+    marker = Path(jupyter_config_dir(), "migrated")
+    with contextlib.suppress(OSError):
+        if not (marker.exists() or Path(get_ipython_dir()).exists()):
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
 
 
 def disk_of(home: Path) -> Json:

@@ -41,6 +41,9 @@ TEMPLATES = {
     "count_not_offered": "{profile} does not come with {count} GPUs; ask for {counts:or}",
     "profile_without_gpu": "The profile {profile} comes without a GPU; choose a profile that has one",
     "no_such_image": "The profile {profile} has no image called {value:quoted}; {choices:images}",
+    "no_such_size": "The profile {profile} has no size {value:quoted} for you; {choices:images}",
+    "image_not_allowed": "{profile} cannot run the image {value:quoted}; "
+    "type the full name of one that matches {patterns:or}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",
     "choice_not_typed": "{option} cannot be typed in; choose from its list",
     "bad_typed_choice": "{option} cannot be {value:quoted}; {hint:hint}",

@@ -103,6 +103,49 @@ def test_it_says_when_an_idle_gpu_is_taken_back_except_to_those_who_are_exempt(b
         hub.set_policy(POLICY)
 
 
+SIZES = [
+    {"name": "small", "cpu": 1, "memory": "2Gi"},
+    {"name": "large", "cpu_per_gpu": 4, "memory_per_gpu": "16Gi"},
+    {"name": "vast", "cpu": 4, "memory": "9Ti"},
+    {"name": "staff", "cpu": 8, "memory": "32Gi", "groups": ["staff"]},
+]
+WITH_CHOICES = {**POLICY["profiles"][2], "sizes": SIZES, "image_patterns": ["example.org/lab/*"]}
+
+
+def test_a_size_and_a_typed_image_are_chosen_remembered_and_checked_on_every_route(browser, hub):
+    mine, theirs = "example.org/lab/mine:3", "example.org/other:1"
+    try:
+        hub.set_policy({**POLICY, "profiles": [WITH_CHOICES]})
+        page = log_in(browser, hub, "chooser", java_script_enabled=False)
+        expect(page.get_by_role("option", name="vast")).to_be_disabled()
+        expect(page.get_by_role("option", name="staff")).to_have_count(0)
+        expect(page.get_by_label("Its name")).to_be_hidden()
+        page.get_by_role("combobox", name="GPUs").select_option("2")
+        page.get_by_role("combobox", name="Size").select_option(label="large: 4 CPUs and 16 GB per GPU")
+        page.get_by_role("combobox", name="Image").select_option(label="Other…")
+        page.get_by_label("Its name").fill(mine)
+        page.get_by_label("Its name").press("Enter")
+        page.wait_for_url(lambda url: not url.endswith("/hub/spawn"))
+        assert hub.follow("chooser").ready
+        container = pod_of(hub, "chooser")["spec"]["containers"][0]
+        assert container["image"] == mine
+        assert [container["resources"]["requests"][name] for name in ("cpu", "memory")] == ["8", "32Gi"]
+        hub.stop("chooser")
+
+        page.goto(f"{hub.url}/hub/spawn")
+        expect(page.get_by_role("combobox", name="Size")).to_have_value("large")
+        expect(page.get_by_label("Its name")).to_have_value(mine)
+
+        hub.set_policy({**POLICY, "profiles": [{**WITH_CHOICES, "image_patterns": ["example.org/new/*"]}]})
+        assert hub.spawn("chooser").code == "image_not_allowed"  # by its saved options
+        assert hub.spawn("chooser", {"size": "staff"}).code == "no_such_size"
+        page.goto(f"{hub.url}/hub/spawn?profile=a100&image={theirs}")
+        assert f"cannot run the image '{theirs}'" in hub.follow("chooser").message
+        assert not hub.pods()
+    finally:
+        hub.set_policy(POLICY)
+
+
 def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
     hub.add_user("mobile", [MARKUP])
     page = log_in(browser, hub, "mobile", viewport={"width": 340, "height": 700}, color_scheme="dark")

@@ -311,6 +311,7 @@ def test_a_notebooks_token_manages_its_owners_jobs_and_nobody_elses(hub, cluster
         ("ivy", {"profile": "t4", "memory": "9T"}, "size_over_profile"),
         ("ivy", {"cpus": 9000}, "size_over_profile"),
         ("ivy", {"profile": "t4", "image": "evil:1"}, "no_such_image"),
+        ("ivy", {"profile": "t4", "size": "large"}, "no_such_size"),
         ("ivy", {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "job_env_forbidden"),
         ("ivy", {"env": {"WANDB_PROJECT": "x"}}, "job_env_needs_server"),
         ("ivy", {"volumes": []}, "job_unknown_field"),
@@ -325,6 +326,30 @@ def test_what_could_never_run_is_refused_at_once_and_leaves_nothing(hub, user, f
     body = response.json()
     assert 400 <= response.status_code < 500 and body.get("code", body["message"]) == code
     assert len(hub.core.list_namespaced_config_map(hub.namespace).items) == before
+
+
+def test_a_job_has_a_size_and_its_servers_typed_image_only_where_its_profile_allows(hub):
+    sizes = [{"name": "small", "cpu": 1, "memory": "1Gi"}, {"name": "large", "cpu": 2, "memory": "4Gi"}]
+    typing = {"sizes": sizes, "image_patterns": ["example.org/lab/*"]}
+    cpu, t4, a100 = POLICY["profiles"][:3]
+    hub.set_policy(POLICY | {"profiles": [cpu | typing, t4, a100 | typing]})
+
+    def container(**fields):
+        job_id = submit(hub, "typist", **fields)
+        found = wait_for(lambda: job_pod(hub, job_id))["spec"]["containers"][0]
+        cancel_all(hub)
+        return found["image"], found["resources"]["limits"]["memory"]
+
+    try:
+        assert hub.spawn("typist", {"profile": "cpu", "image": "example.org/lab/x:1"}).ready
+        assert container(size="large") == ("example.org/lab/x:1", "4Gi")
+        assert container(profile="a100", memory="3G") == ("example.org/lab/x:1", "3Gi")
+        assert container(profile="t4")[0] != "example.org/lab/x:1"
+        refusals = [{"image": "example.org/x:1"}, {"memory": "5G"}, {"size": "small", "memory": "2G"}]
+        codes = [post(hub, "typist", profile="a100", **fields).json()["code"] for fields in refusals]
+        assert codes == ["image_not_allowed", "size_over_profile", "size_over_profile"]
+    finally:
+        hub.set_policy(POLICY)
 
 
 def test_deleting_a_user_ends_their_jobs_and_keeps_their_home(hub, cluster):

@@ -130,7 +130,7 @@ def test_the_status_bar_shows_gpu_budget_and_time_left(page, hub, folder):
     set_policy(folder)
     backdate(hub, "ada", 150, "thesis")
     set_load(hub, 87)
-    text = r"^1 × A100 40 GB at 87% · budget 17\.[45] GPU-h · 5 h 2\d min left$"
+    text = r"^1 × A100 40 GB at 87% · budget 17\.[45] GPU-h · 5 h 2\d min left · home 0% full$"
     expect(item(page)).to_have_text(re.compile(text))
     details = item(page).get_attribute("title")
     assert "You hold 1 of the 1 GPU allowed." in details and "GPU memory: " in details
@@ -139,6 +139,17 @@ def test_the_status_bar_shows_gpu_budget_and_time_left(page, hub, folder):
         item(page).click()
     assert opened.value.url == f"{hub.url}/hub/gpu"
     opened.value.close()
+
+
+def test_a_home_that_fills_up_is_warned_of_until_room_is_made(page, hub, folder):
+    set_policy(folder, homes={"warn_at": 1})
+    card, data = page.get_by_role("region", name="Home"), hub.folder_of(hub.claims()[0]) / "data"
+    with data.open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, 110 * 2**20)
+    expect(card).to_contain_text(re.compile(r"Your home is 1% full, with 11\d MB of 10 GB; delete files"))
+    expect(item(page)).to_contain_text("home 1% full")
+    data.unlink()
+    expect(card).to_be_hidden()
 
 
 def test_an_idle_server_is_warned_and_can_be_kept_as_often_as_the_policy_allows(page, hub, folder):

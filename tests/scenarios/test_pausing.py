@@ -77,6 +77,7 @@ def test_bad_requests_and_strangers_change_nothing(hub):
         "not_paused": hub.api("POST", "gpu/resume", bob),
         "switch_needs_options": ask(hub, "POST", "switch"),
         "no_such_profile": ask(hub, "POST", "switch", profile="h100"),
+        "no_such_image": ask(hub, "POST", "switch", profile="a100", image="example.org/mine:1"),
         "over_limit": ask(hub, "POST", "switch", profile="a100", gpus=2),
         "no_switch": ask(hub, "DELETE", "switch"),
     }

@@ -11,11 +11,13 @@ from tests.support import wait_for
 from tests.support.client import new_session
 from tests.support.jobs import cancel_all, submit
 from tests.support.lab import open_lab, screenshot
+from tests.support.manifests import pod_of
 from tests.support.queueing import queue
 
+SIZES = [{"name": "small", "cpu": 1, "memory": "2Gi"}, {"name": "large", "cpu": 2, "memory": "8Gi"}]
 POLICY = {
     "profiles": [
-        {"slug": "cpu", "display_name": "CPU only"},
+        {"slug": "cpu", "display_name": "CPU only", "sizes": SIZES, "image_patterns": ["example.org/lab/*"]},
         {"slug": "a100", "display_name": "A100", "gpu": {"model": "A100", "counts": [1, 4]}},
     ],
     "limits": {"default": {"gpus": 4}},
@@ -149,6 +151,11 @@ def test_changing_gpu_waits_for_a_running_cell_and_takes_the_variables_along(pag
     dialog.get_by_role("radio", name="CPU only").check()
     expect(dialog).to_contain_text("moved to the CPU")
     screenshot(page, "change-gpu")
+    dialog.get_by_label("Size").select_option("large")
+    dialog.get_by_label("Your own image").fill("example.org/other:1")
+    press(dialog, "Change GPU")
+    expect(dialog.get_by_role("alert")).to_contain_text("cannot run the image")
+    dialog.get_by_label("Your own image").fill("example.org/lab/mine:1")
     press(dialog, "Change GPU")
     expect(standing(page)).to_contain_text("when no cell is running")
 
@@ -157,6 +164,11 @@ def test_changing_gpu_waits_for_a_running_cell_and_takes_the_variables_along(pag
     expect(standing(page)).to_contain_text("Changing GPU")
     expect(run(page, 1, "runs.append(4)\nruns")).to_contain_text("[1, 2, 3, 4]")
     assert queue(hub)["running"] == []
+    container = pod_of(hub, "ada")["spec"]["containers"][0]
+    assert (container["image"], container["resources"]["limits"]["memory"]) == (
+        "example.org/lab/mine:1",
+        "8Gi",
+    )
 
 
 def test_a_pause_names_a_generator_and_a_cell_that_needs_it_is_not_run(page):

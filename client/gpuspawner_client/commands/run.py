@@ -98,10 +98,11 @@ def _announce(job: Job) -> None:
 @click.option("--profile", help="Which GPU. By default, the hub prefers a whole card, and says which.")
 @click.option("--gpus", type=int, help="How many, on each node. By default, the profile's first choice.")
 @click.option("--nodes", type=int, help="How many machines. torchrun needs no flags for them.")
+@click.option("--size", help="One of the profile's sizes of CPU and memory, such as large.")
 @click.option("--memory", metavar="SIZE", help="Such as 32G, up to what the profile gives.")
 @click.option("--cpus", type=float, metavar="NUMBER", help="Such as 8, up to what the profile gives.")
 @click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
-@click.option("--image", help="One of the profile's images. By default, this server's.")
+@click.option("--image", help="One that the profile lists or allows. By default, this server's.")
 @click.option(
     "--each", multiple=True, callback=_each, metavar="KEY=A,B", help="Run it for each value of {KEY}."
 )

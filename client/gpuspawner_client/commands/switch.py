@@ -10,7 +10,8 @@ from ..servers import Server, place_in_line, server_options
 @click.command("switch")
 @click.option("--profile", help="The profile to move to. By default, the present one.")
 @click.option("--gpus", type=int, help="How many. By default, the profile's first choice.")
-@click.option("--image", help="One of the profile's images.")
+@click.option("--size", help="One of the profile's sizes of CPU and memory, such as large.")
+@click.option("--image", help="One of the profile's images, or any that it allows.")
 @click.option("--force", is_flag=True, help="Switch even if something cannot be saved.")
 @click.option("--cancel", is_flag=True, help="Call off a switch, and stay as you are.")
 @server_options

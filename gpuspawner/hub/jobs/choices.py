@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...model.jobs.records import JobRecord
+from ...model.policy.image_patterns import is_allowed
 from ...model.policy.schema import Profile
 from ...model.reasons import Reason, Refused
 from ...scheduler.admission import asked_size
@@ -24,8 +25,13 @@ def complete(job: JobRecord, catalogue: Catalogue, saved: Any) -> None:
     job.options = options = {**options, "profile": profile.slug}
     if server is None:
         return
+    if typed := _typed_image(server):
+        # Only as an option, so that each attempt is checked against the job's own profile.
+        if is_allowed(typed, profile.image_patterns) or any(one.name == typed for one in profile.images):
+            options.setdefault("image", typed)
+        return
     image = server.images[0].name if server.profile.images else server.spec["containers"][0]["image"]
-    is_chosen = saved.get("image") or server.profile is not profile
+    is_chosen = saved.get("image") or server.profile.slug != profile.slug
     if is_chosen and any(listed.name == image for listed in profile.images):
         options.setdefault("image", image)
     if isinstance(profile, InheritedProfile) and profile.entry:
@@ -35,12 +41,21 @@ def complete(job: JobRecord, catalogue: Catalogue, saved: Any) -> None:
     job.image = image
 
 
+def _typed_image(server: Selection | None) -> str | None:
+    return server.images[0].name if server and server.is_image_typed else None
+
+
 def _choose_gpu(job: JobRecord, catalogue: Catalogue, server: Selection | None) -> Profile:
-    """Among equals, the server's own profile comes first, and then the default."""
+    """Among equals, the server's own profile comes first, then one that has its image, and the default."""
     snapshot, own = catalogue.admission.allocator.snapshot(catalogue.person, None), server and server.profile
     usable = {p.slug: p for p in catalogue.profiles if may_use(p, catalogue.person)}
     requests, refused = [], None
-    for profile in sorted(usable.values(), key=lambda one: (one is not own, not one.default)):
+
+    def rank(one: Profile) -> tuple[bool, ...]:
+        has_image = is_allowed(_typed_image(server), one.image_patterns)
+        return not (own and own.slug == one.slug), not has_image, not one.default
+
+    for profile in sorted(usable.values(), key=rank):
         try:
             selection = catalogue.select(profile, job.options)
         except Refused as refusal:

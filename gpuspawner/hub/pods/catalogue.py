@@ -55,6 +55,7 @@ class Selection:
     has_home: bool
     default_home: bool
     least: int  # the GPUs that its user asked for, which the hub's own code must not take away
+    is_image_typed: bool = False
 
 
 class Catalogue:
@@ -173,10 +174,25 @@ class Catalogue:
         else:
             least = count = profiles.pick_count(options, profile)
             images = profiles.pick_images(options, profile) or self._public_images(profile, settings["image"])
+        if self._reads_size(profile):
+            asked = self.spawner.job.size if self.spawner.job else {}
+            profile = asked_size.at_size(profile, options.get("size"), self.person.groups, count, asked)
         default_home = self.homes.is_default(settings, spec)
         personal = self.homes.is_personal and not any("pvc_name" in o for o in [*self._by_group, *overrides])
         has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
-        return Selection(profile, count, images, overrides, spec, has_home, default_home, least)
+        is_typed = bool(profile.image_patterns and options.get("image") and images[0] not in profile.images)
+        selection = Selection(profile, count, images, overrides, spec, has_home, default_home, least)
+        return replace(selection, is_image_typed=is_typed)
+
+    def _reads_size(self, profile: Profile) -> bool:
+        """Whether the option `size` is ours. A site may have a meaning of its own for it."""
+        spawner, entry = self.spawner, getattr(profile, "entry", None) or {}
+        if profile.sizes or spawner.job:
+            return "size" not in entry.get("profile_options", {})
+        has_own_fields = site_code.has_own_form(spawner) or site_code.has_own_parser(spawner)
+        return not (
+            isinstance(profile, InheritedProfile) or has_own_fields or site_code.may_add_gpus(spawner)
+        )
 
     def _asked_of_inherited(self, profile: Profile, options: Mapping[str, Any]) -> int:
         """The option `gpus`, unless the site has a meaning of its own for it. Raises Refused."""
@@ -292,9 +308,9 @@ class Catalogue:
         requests = []
         for profile in self.profiles:
             least = {"gpus": min(profile.gpu.counts)} if profile.gpu else {}
-            for options in self.variants(profile) or [least]:
+            for options in self.variants(profile) or [{}]:
                 try:
-                    request = self.request(self.select(profile, options), None)
+                    request = self.request(self.select(profile, least | options), None)
                 except Exception:  # a refusal, or a callable override that works only during a spawn
                     continue
                 requests += [request] if request.count else []
@@ -310,9 +326,9 @@ class Catalogue:
             admission.caught_up_with = changes
 
     def variants(self, profile: Profile) -> list[Json]:
-        """For an inherited profile, the combinations of those options that bear on where it can run."""
+        """The combinations of those options that bear on where it can run, besides `gpus` and `image`."""
         if not isinstance(profile, InheritedProfile) or not profile.entry:
-            return []
+            return [{"size": size.name} for size in asked_size.sizes_for(profile, self.person.groups)]
         combinations: list[Json] = [{}]
         for name, option in profile.entry.get("profile_options", {}).items():
             choices = option.get("choices") or {}

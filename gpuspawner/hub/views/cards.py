@@ -10,7 +10,8 @@ from ...messages.homes import new_home_note
 from ...messages.reasons import fact, sentence
 from ...messages.terms import idle_terms, terms_after_waiting, terms_text
 from ...model.homes.ownership import Home
-from ...model.policy.schema import Profile
+from ...model.policy.image_patterns import is_allowed
+from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import cards_text, cpu_text, size_text
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
@@ -167,7 +168,7 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
         "description": profile.description,
         "inherited": isinstance(profile, InheritedProfile),
         **dict.fromkeys(["state", "free", "total", "size", "line", "new_node", "spot", "idle_terms"]),
-        **{"types": [], "counts": [], "images": [], "options": [], "has_home": False},
+        **{"types": [], "counts": [], "sizes": [], "images": [], "options": [], "has_home": False},
     }
     outcomes: list[tuple[Json, Availability | Reason | None]] = []
     for options in catalogue.variants(profile) or [{}]:
@@ -195,11 +196,16 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
     if isinstance(found := outcomes[shown][1], Availability):
         card |= _facts(found, card["inherited"], catalogue)
         card["idle_terms"] = _idle_terms(profile, catalogue) if found.state else None
-        for choice in (card, *card["counts"], *card["images"]):
+        if len(outcomes) > 1 and profile.sizes:
+            card |= _with_sizes(card, profile, outcomes, answers, catalogue)
+        for choice in (card, *card["counts"], *card["sizes"], *card["images"]):
             if choice["waits"] and choice["code"] != "taking_back":
                 choice["terms"] = terms_after_waiting(found.types, snapshot.calendar, snapshot.policy)
         if card["waits"]:
             card["line"] = _line_length(replace(found.request, count=min(found.counts)), snapshot, catalogue)
+    card["typed_image"] = (
+        {"patterns": profile.image_patterns, "value": None} if profile.image_patterns else None
+    )
     if isinstance(profile, InheritedProfile) and profile.entry:
         written = profile.entry.get("profile_options", {})
         card["options"] = [
@@ -208,6 +214,40 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
         if any(not option.get("choices") for option in written.values()) and isinstance(found, Reason):
             card |= _verdict(Assignment(Size()), catalogue)  # nothing to judge until it is typed in
     return card
+
+
+def _with_sizes(
+    card: Json,
+    profile: Profile,
+    outcomes: list[tuple[Json, Availability | Reason | None]],
+    answers: list[tuple[Json, Answer]],
+    catalogue: Catalogue,
+) -> Json:
+    """A size is offered if any count can have it, and a count if any size can."""
+    by_name, found = {size.name: size for size in profile.sizes}, [one for _, one in outcomes]
+    counts = []
+    for count in card["counts"]:
+        its = [one.counts[count["gpus"]] for one in found if isinstance(one, Availability)]
+        counts.append({"gpus": count["gpus"], **_verdict(best(its, otherwise=its[0]), catalogue)})
+    sizes = [
+        {
+            "name": name,
+            "display_name": f"{name}: {_choice_text(by_name[name])}",
+            **_verdict(answer, catalogue),
+        }
+        for name, answer in ((options["size"], answer) for options, answer in answers)
+    ]
+    return {"counts": counts, "sizes": sizes, "size": None}
+
+
+def _choice_text(size: ServerSize) -> str:
+    cpu, memory = (
+        cpu_text(size.cpu or size.cpu_per_gpu or 0),
+        size_text(size.memory or size.memory_per_gpu or 0),
+    )
+    if size.cpu_per_gpu and size.memory_per_gpu:
+        return f"{cpu} and {memory} per GPU"
+    return f"{cpu}{' per GPU' * bool(size.cpu_per_gpu)}, {memory}{' per GPU' * bool(size.memory_per_gpu)}"
 
 
 def _facts(found: Availability, inherited: bool, catalogue: Catalogue) -> Json:
@@ -308,7 +348,22 @@ def _preselect(cards: list[Json], saved: Json, default: str) -> None:
     for card in cards:
         mine = saved if card["slug"] == saved.get("profile") else {}
         choose(card["counts"], "gpus", mine.get("gpus"))
+        choose(
+            card["sizes"],
+            "name",
+            mine.get("size"),
+            *(one["name"] for one in card["sizes"] if not one["waits"]),
+        )
         choose(card["images"], "name", mine.get("image"))
+        is_listed = any(mine.get("image") in (one["name"], one["display_name"]) for one in card["images"])
+        if (
+            (typed := card["typed_image"])
+            and not is_listed
+            and is_allowed(mine.get("image"), typed["patterns"])
+        ):
+            typed["value"] = mine["image"]
+            for image in card["images"]:
+                image["selected"] = False
         for option in card["options"]:
             preset = [choice["key"] for choice in option["choices"] if choice["selected"]]
             choose(option["choices"], "key", mine.get(option["name"]), *preset)

@@ -21,7 +21,8 @@ def terms_shown(card: Json) -> list[Shown]:
     # In the order in which the form draws them.
     menus = [
         *([(card["counts"], "gpus")] if len(card["counts"]) > 1 else []),
-        *([(card["images"], "display_name")] if len(card["images"]) > 1 else []),
+        *([(card["sizes"], "name")] if card["sizes"] else []),
+        *([(card["images"], "display_name")] if len(card["images"]) + bool(card["typed_image"]) > 1 else []),
         *((option["choices"], "display_name") for option in card["options"] if option["choices"]),
     ]
     found = [one for menu, (items, key) in enumerate(menus, 1) for one in _by_choice(menu, items, key)]

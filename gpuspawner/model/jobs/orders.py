@@ -42,9 +42,10 @@ class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     command: list[_Text]
-    profile: Any = ""  # this and the next two are spawn options, which admission checks
+    profile: Any = ""  # this and the next three are spawn options, which admission checks
     gpus: Any = ""
     image: Any = ""
+    size_name: Any = Field("", alias="size")
     memory: Size | None = None  # this and the next are for each of its nodes
     cpus: Millicores | None = None
     time_limit: float | None = Field(None, alias="time")
@@ -68,7 +69,8 @@ class Order(BaseModel):
 
     @property
     def options(self) -> Json:
-        return {name: value for name, value in self if name in ("profile", "gpus", "image") and value != ""}
+        given = {"profile": self.profile, "gpus": self.gpus, "size": self.size_name, "image": self.image}
+        return {name: value for name, value in given.items() if value != ""}
 
     @property
     def size(self) -> dict[str, int]:

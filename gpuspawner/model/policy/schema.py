@@ -83,6 +83,30 @@ class Image(Section):
     """The oldest card that it supports, such as 7.5."""
 
 
+class ServerSize(Section):
+    """One choice of CPU and memory."""
+
+    name: Slug
+    """Its name on the form and in spawn options, such as large."""
+    cpu: Millicores | None = None
+    """CPUs set aside for the server. Set this or cpu_per_gpu."""
+    cpu_per_gpu: Millicores | None = None
+    """CPUs set aside for each GPU."""
+    memory: Size | None = None
+    """The server's memory, both guaranteed and its limit. Set this or memory_per_gpu."""
+    memory_per_gpu: Size | None = None
+    """Memory for each GPU."""
+    groups: list[Name] = []
+    """The groups that may choose it. By default, everyone who may use the profile."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        for key in ("cpu", "memory"):
+            if bool(getattr(self, key)) == bool(getattr(self, f"{key}_per_gpu")):
+                raise ValueError(f"set exactly one of {key} and {key}_per_gpu")
+        return self
+
+
 class Idle(Section):
     """When a GPU counts as idle, and what happens then."""
 
@@ -127,6 +151,8 @@ class Profile(Section):
     """The server's memory, both guaranteed and its limit."""
     memory_per_gpu: Size | None = None
     """Memory for each GPU. With neither key, a GPU brings its fair share of its node."""
+    sizes: list[ServerSize] = Field(default=[], max_length=16)
+    """Sizes to choose from, in place of the four keys above. The first is the default."""
     shm: Size | None = None
     """The size of /dev/shm. By default half of the memory limit, or 2Gi without one."""
     capacity: Annotated[Literal["spot", "on-demand"], BeforeValidator(folded)] | None = None
@@ -137,6 +163,10 @@ class Profile(Section):
     """Its own idle rules. What they leave out comes from the policy's `idle`."""
     images: list[Image] = []
     """The images to choose from. The first that can run is the default."""
+    image_patterns: list[
+        Annotated[str, shaped(r"[A-Za-z0-9_.:/@*-]{1,500}", "write a name with stars, such as ghcr.io/lab/*")]
+    ] = Field(default=[], max_length=16)
+    """Images that a user may type in, such as `ghcr.io/lab/*`. Only a final `/*` matches slashes."""
     groups: list[Name] | None = None
     """The groups that may use it. If neither groups nor users is set, everyone may."""
     users: list[Name] | None = None
@@ -155,6 +185,20 @@ class Profile(Section):
             raise ValueError("max_run_time needs a gpu; for other servers, use the idle culler's max age")
         if self.idle and self.gpu is None:
             raise ValueError("idle needs a gpu; for other servers, use the idle culler")
+        return self
+
+    @model_validator(mode="after")
+    def _sizes_can_be_chosen(self) -> Self:
+        if not self.sizes:
+            return self
+        if self.cpu or self.cpu_per_gpu or self.memory or self.memory_per_gpu:
+            raise ValueError("it has both sizes and its own cpu or memory; move those into each size")
+        if len({size.name for size in self.sizes}) < len(self.sizes):
+            raise ValueError("two sizes have the same name; rename one of them")
+        if self.sizes[0].groups:
+            raise ValueError("the first size is everyone's default; put one without groups first")
+        if self.gpu is None and any(size.cpu_per_gpu or size.memory_per_gpu for size in self.sizes):
+            raise ValueError("a size for each GPU needs a gpu; add `gpu: {}`, or use cpu and memory")
         return self
 
 

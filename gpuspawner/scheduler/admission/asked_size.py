@@ -1,10 +1,10 @@
-"""The CPU and memory that a job asks for by itself, which may be anything up to what its profile gives."""
+"""The CPU and memory that are asked for: one of a profile's sizes, or for a job anything up to that."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from ...model.policy.schema import Profile
+from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import GIB, MIB
-from ...model.reasons import Reason
+from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, amounts
 from ..request import Request, Size
 from ..snapshot import Snapshot
@@ -18,6 +18,28 @@ Asked = Mapping[str, int]  # "cpu" in millicores and "memory" in bytes, where th
 def resized(profile: Profile, asked: Asked) -> Profile:
     """As if the policy had written that size."""
     return profile.model_copy(update={**asked, **{f"{name}_per_gpu": None for name in asked}})
+
+
+def sizes_for(profile: Profile, groups: Collection[str]) -> list[ServerSize]:
+    return [size for size in profile.sizes if not size.groups or any(name in groups for name in size.groups)]
+
+
+def at_size(profile: Profile, name: object, groups: Collection[str], count: int, asked: Asked) -> Profile:
+    """The profile with only the size of that name, or else the first that covers what a job has `asked`.
+
+    Raises Refused.
+    """
+    offered = [profile.model_copy(update={"sizes": [size]}) for size in sizes_for(profile, groups)]
+    if name is None or name == "":
+        # If none covers it, the nearest is the one whose bound its refusal names.
+        def excess(one: Profile) -> float:
+            return max([1, *(value / written_size(one, count, key) for key, value in asked.items())])
+
+        return min(offered, key=excess, default=profile)
+    names = [one.sizes[0].name for one in offered]
+    if name not in names:
+        raise Refused(Reason("no_such_size", profile=profile.slug, value=name, choices=names))
+    return offered[names.index(str(name))]
 
 
 def as_size(asked: Asked) -> Size:

@@ -7,6 +7,7 @@ from typing import Any
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import GpuType, is_gpu
 from ...model.devices.labels import MODEL_LABELS
+from ...model.policy.image_patterns import is_allowed
 from ...model.policy.schema import GpuMatch, Image, Profile
 from ...model.policy.values import MAX_COUNT
 from ...model.quantities import GIB
@@ -25,6 +26,7 @@ class InheritedProfile(Profile):
     entry: dict[str, Any] | None = None  # from profile_list
 
 
+OTHER = "unlisted-choice"  # KubeSpawner's value for the last entry of a list, which stands for a typed one
 CPU = DefaultProfile(slug="cpu", display_name="No GPU")
 ANY_GPU = Profile(slug="gpu", display_name="Any GPU", gpu=GpuMatch())
 
@@ -165,7 +167,7 @@ def image_title(image: Image) -> str:
 
 
 def pick_images(options: Mapping[str, Any], profile: Profile) -> tuple[Image, ...]:
-    """The image that was chosen, or all of the profile's if none was."""
+    """The image that was chosen or typed, or all of the profile's if none was."""
     value = options.get("image")
     # With no profiles written, the option may be meant for one of the hub's own hooks.
     if value is None or value == "" or isinstance(profile, DefaultProfile):
@@ -173,6 +175,11 @@ def pick_images(options: Mapping[str, Any], profile: Profile) -> tuple[Image, ..
     for image in profile.images:
         if value in (image.name, image.display_name):
             return (image,)
+    if value != OTHER and is_allowed(value, profile.image_patterns):
+        return (Image.model_construct(name=value),)
+    if patterns := profile.image_patterns:
+        typed = "" if value == OTHER else value
+        raise Refused(Reason("image_not_allowed", profile=title(profile), value=typed, patterns=patterns))
     choices = [image_title(image) for image in profile.images]
     raise Refused(Reason("no_such_image", profile=title(profile), value=value, choices=choices))
 
@@ -182,16 +189,16 @@ def options_from_fields(fields: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     first = {name.removeprefix("opt-"): values[0] for name, values in fields.items() if values}
     slug = first.get("profile")
     options: dict[str, Any] = {"profile": slug} if slug else {}
-    for key in ("gpus", "image"):
+    for key in ("gpus", "size", "image"):
         if value := first.get(f"{key}--{slug}") or first.get(key):
             options[key] = int(value) if key == "gpus" and re.fullmatch(r"[0-9]{1,9}", value) else value
+    # Without JavaScript both a list and its "Other" box are sent.
+    if (typed := first.get(f"typed-image--{slug}", "").strip()) and options.get("image", OTHER) == OTHER:
+        options["image"] = typed
     prefix = f"profile-option-{slug}--"
     choices = {name.removeprefix(prefix): value for name, value in first.items() if name.startswith(prefix)}
     for name, value in choices.items():
-        option, typed, _ = name.partition("--unlisted-choice")
-        # Without JavaScript both the list and its "Other" box are sent.
-        if value != "unlisted-choice" and not (
-            typed and choices.get(option, "unlisted-choice") != "unlisted-choice"
-        ):
+        option, is_box, _ = name.partition(f"--{OTHER}")
+        if value != OTHER and not (is_box and choices.get(option, OTHER) != OTHER):
             options[name] = value
     return options

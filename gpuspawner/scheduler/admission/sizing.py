@@ -21,8 +21,12 @@ _SETTINGS = {"cpu": {"cpu_guarantee", "cpu_limit"}, "memory": {"mem_guarantee", 
 
 
 def written_size(profile: Profile, count: int, name: str) -> int:
-    """The "cpu" or "memory" that the policy gives the profile, or 0."""
-    return int(getattr(profile, name) or (getattr(profile, f"{name}_per_gpu") or 0) * count)
+    """The "cpu" or "memory" that the policy gives the profile, or its first size, or else 0."""
+    written = (
+        int(getattr(one, name) or (getattr(one, f"{name}_per_gpu") or 0) * count)
+        for one in (profile, *profile.sizes[:1])
+    )
+    return next(filter(None, written), 0)
 
 
 def fair_share(node: Node, gpu: GpuType, count: int, name: str) -> float:

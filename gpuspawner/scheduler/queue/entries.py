@@ -15,7 +15,7 @@ GROUP = ""
 # This much recent use costs a whole level of priority. The fourth root lets small amounts tell too.
 _HEAVY_USE_HOURS = 1000
 _FIRST = 10_000  # levels of priority, which no wait makes up for
-_PLACING_KEYS = ("capacity", "cpu", "cpu_per_gpu", "memory", "memory_per_gpu")
+_PLACING_KEYS = ("sizes", "capacity", "cpu", "cpu_per_gpu", "memory", "memory_per_gpu")
 
 
 @dataclass(eq=False)

@@ -28,10 +28,16 @@ function hardware({ types, display_name: title }) {
 }
 
 // [spawn option, label, items, the field that holds an item's value, the field that names it, other]
-function menusOf({ counts, images, options }) {
+function menusOf({ counts, sizes = [], images, typed_image: typed, options }) {
+  const otherImage = typed && {
+    display_name: `Your own image, matching ${typed.patterns.join(" or ")}`,
+    display_name_in_choices: "Other…",
+    isOption: true, // its text is the option's own value
+  };
   return [
     ["gpus", "GPUs", counts, "gpus", "gpus"],
-    ["image", "Image", images, "name", "display_name"],
+    ["size", "Size", sizes, "name", "display_name"],
+    ["image", "Image", images, "name", "display_name", otherImage],
     ...options.map((one) => [one.name, one.display_name, one.choices, "key", "display_name", one.other]),
   ];
 }
@@ -79,12 +85,18 @@ export class Profile {
     for (const [name, , items, key, , other] of menusOf(this.profile)) {
       const item = this.#item(name, items, key, other);
       if (item) options[name] = item[key];
-      else if (other) options[`${name}--${OTHER}`] = this.#chosen[`${name}--${OTHER}`] ?? "";
+      else if (other) {
+        const typed = `${name}--${OTHER}`;
+        options[other.isOption ? name : typed] = this.#chosen[typed]?.trim() ?? "";
+      }
     }
     return options;
   }
 
   draw(profile, isPresent) {
+    if (!this.profile && profile.typed_image?.value) {
+      Object.assign(this.#chosen, { image: OTHER, [`image--${OTHER}`]: profile.typed_image.value });
+    }
     this.profile = profile;
     this.#radio.disabled = !profile.available;
     this.title.textContent = plain(profile, profile.display_name) + (isPresent ? " (yours now)" : "");

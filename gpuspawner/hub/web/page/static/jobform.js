@@ -111,6 +111,16 @@ function foldedOptions(typed) {
   );
 }
 
+/** A box that takes any allowed image, and suggests the listed ones. */
+const typedImage = ({ images, typed_image: { patterns } }) => [
+  text("image", patterns.join(" or "), { list: "gpu-images" }),
+  h(
+    "datalist",
+    { id: "gpu-images" },
+    images.map((image) => h("option", { value: image.name }, image.display_name)),
+  ),
+];
+
 /** `changed()` is to draw the form again. Returns the function that describes it. */
 export function jobForm(changed) {
   let refusal, sending;
@@ -151,6 +161,7 @@ export function jobForm(changed) {
     const chosen = profiles.find((profile) => profile.slug === typed.profile);
     const counts = (chosen?.counts ?? []).map(({ gpus }) => [gpus, count(gpus, "GPU")]);
     const images = (chosen?.images ?? []).map((image) => [image.name, image.display_name]);
+    const sizes = (chosen?.sizes ?? []).map((size) => [size.name, size.display_name]);
     const named = profiles.map((profile) => [
       profile.slug,
       profileName(profile) + (profile.free == null ? "" : ` (${profile.free} free)`),
@@ -168,7 +179,10 @@ export function jobForm(changed) {
       ),
       field("Profile", select("profile", [["", "A whole card, soonest"], ...named])),
       counts.length > 1 && field("How many", select("gpus", counts)),
-      images.length > 1 && field("Image", select("image", [["", "Automatic"], ...images])),
+      sizes.length > 0 && field("Size", select("size", [["", "Automatic"], ...sizes])),
+      chosen?.typed_image
+        ? field("Image", typedImage(chosen))
+        : images.length > 1 && field("Image", select("image", [["", "Automatic"], ...images])),
       field("Folder", text("cwd", "your home")),
       option("time", "such as 4h"),
       field("Name", text("name", "optional", { maxlength: 64 })),
