@@ -75,7 +75,7 @@ def ownerless_claims(evidence: Evidence) -> Outcomes:
     claims = [read_claim(manifest) for manifest in manifests]
     hubs = {claim.owner.hub for claim in claims if claim.owner} | set(filter(None, [evidence.hub.name]))
     for manifest, claim in zip(manifests, claims, strict=True):
-        if claim.deleting or claim.name in shared or Adoption.of(claim):
+        if claim.deleting or claim.name in shared or Adoption.of(claim) or claim.gift:
             continue
         if (kept := Kept.of(claim)) and kept.until:  # it goes by itself
             continue

@@ -263,7 +263,6 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
-        self.homes.gifts.forget((self.namespace, self.pod_name))
         self.is_stopped_by_other = False
         await maybe_future(super().run_post_stop_hook())
 

@@ -294,7 +294,7 @@ def test_fullness_outlasts_the_server_and_a_named_server_is_told_of_its_new_home
     )
 
     session = hub.login("hoarder")
-    note = "This server gets a new, empty home of 10 GB"
+    note = "This server gets a new, empty home, without the files"
     assert note in session.get(f"{hub.url}/hub/spawn/hoarder/extra").text
     visit(hub, "hoarder", "extra")
     assert note not in session.get(f"{hub.url}/hub/spawn/hoarder/extra").text

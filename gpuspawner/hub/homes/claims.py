@@ -155,11 +155,16 @@ class Homes:
         is_first_start = "pod_name" not in (self._spawner.orm_spawner.state or {})
         return is_first_start and self._paths.is_per_server(spec)
 
-    def new_size(self, capacity: str | None = None) -> int:
+    @property
+    def policy_size(self) -> int | None:
+        return self._storage.growth.size_of(self._spawner.user)
+
+    def _new_capacity(self, capacity: str) -> str:
         """The policy's size replaces the hub's `storage_capacity`, but not a larger one from a hook."""
-        capacity = capacity or self._configured_size
-        own, size = amount("storage", capacity), self._storage.growth.size_of(self._spawner.user)
-        return own if size is None else size if capacity == self._configured_size else max(own, size)
+        if (size := self.policy_size) is None:
+            return capacity
+        is_larger = capacity != self._configured_size and amount("storage", capacity) > size
+        return capacity if is_larger else as_quantity(size)
 
     def _search(self) -> Search:
         spawner, hub, per_server = self._spawner, self._admission.hub, self._template_has("server")
@@ -240,8 +245,7 @@ class Homes:
                 self.remembered = claim.name
                 self.verified_uid = None if self._search().owner.is_account(claim.owner) else claim.uid
                 if claim.is_stamped:
-                    growth = self._storage.growth
-                    await growth.grow(self._spawner.namespace, claim, growth.size_of(self._spawner.user))
+                    await self._storage.growth.grow(self._spawner.namespace, claim, self.policy_size)
                 await self._until_bound(claim)
                 return claim
         raise Refused(Reason("home_keeps_changing", home=home.name))
@@ -264,8 +268,7 @@ class Homes:
             manifest = spawner.as_json(spawner.get_pvc_manifest())
             manifest["metadata"]["name"] = home.name
             requests = manifest["spec"]["resources"]["requests"]
-            if (size := self.new_size(requests["storage"])) != amount("storage", requests["storage"]):
-                requests["storage"] = as_quantity(size)
+            requests["storage"] = self._new_capacity(requests["storage"])
             return await self.claims.create(manifest, owner)
         claim = home.claim
         is_unmarked = not (claim.kept or claim.gift) and claim.adoption == adoption_for_another(claim, owner)

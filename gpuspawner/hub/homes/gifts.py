@@ -11,9 +11,11 @@ from jupyterhub import orm
 from sqlalchemy.orm import Session
 
 from ...controller.admission import Admission
+from ...controller.driver import Driver
 from ...controller.notices import Notices, warn_once
 from ...kube.api import NETWORK_ERRORS, Api, ApiError
 from ...kube.claims import Claims
+from ...lifecycle.workload import Phase
 from ...messages.homes import gift_text
 from ...messages.reasons import sentence
 from ...model.annotations import Owner
@@ -29,7 +31,6 @@ from .register import Register, living_owner
 _ROUND_SECONDS = 1
 _FOLDER_SECONDS = 10  # their record is not watched
 _RETRY_SECONDS = 60
-_UNSEEN_SECONDS = 30  # in which a pod that was given a volume is expected to show in the watch
 
 
 class Gifts:
@@ -45,7 +46,7 @@ class Gifts:
         self._admission, self._api, self._register = admission, api, register
         self._notices, self._home_path, self._log = notices, home_path, log
         self._failed: TTLCache[str, bool] = TTLCache(10_000, _RETRY_SECONDS)
-        self._unseen: TTLCache[tuple[Key, Key], str | None] = TTLCache(10_000, _UNSEEN_SECONDS)
+        self._coming: dict[tuple[Key, Key], tuple[str | None, Driver]] = {}  # by claim and pod
 
     def given_to(self, owner: Owner) -> list[tuple[Claim, Gift]]:
         found = ((claim, Gift.of(claim)) for _, claim in self._register.given())
@@ -163,15 +164,18 @@ class Gifts:
 
     def held_on(self, claim: Key, asker: Key) -> list[str | None]:
         """The nodes of the other pods that mount a claim, or are about to."""
-        nodes = {slot: node for (its, slot), node in self._unseen.items() if its == claim}
+        nodes = {
+            slot: node for (its, slot), (node, by) in self._coming.items() if its == claim and _starts(by)
+        }
         for one in attachments(self._admission.inventory, claim):
             nodes[one.slot] = one.node or nodes.get(one.slot)
         return [node for slot, node in nodes.items() if slot != asker]
 
-    def expect(self, claim: Key, slot: Key, node: str | None) -> None:
-        self._unseen[claim, slot] = node
+    def expect(self, claim: Key, slot: Key, node: str | None, driver: Driver) -> None:
+        """A pod that is about to be made will mount the claim. The watch shows it only later."""
+        self._coming = {key: one for key, one in self._coming.items() if _starts(one[1])}
+        self._coming[claim, slot] = node, driver
 
-    def forget(self, slot: Key) -> None:
-        """That pod has gone."""
-        for key in [key for key in self._unseen if key[1] == slot]:
-            self._unseen.pop(key, None)
+
+def _starts(driver: Driver) -> bool:
+    return driver.workload.phase in (Phase.ADMITTED, Phase.STARTING)

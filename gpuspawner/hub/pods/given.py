@@ -53,6 +53,6 @@ def _add(builder: PodBuilder, spec: Json, home: Claim, gift: Gift) -> str | None
     key, now = (builder.spawner.namespace, home.name), builder.admission.allocator.granted()
     if why := bring_along(spec, home, homes.gifts.held_on(key, request.pod), request, assignment, now):
         return why
-    homes.gifts.expect(key, request.pod, assignment.node)
+    homes.gifts.expect(key, request.pod, assignment.node, builder.driver)
     add_mounts(spec, [Mount.model_construct(path=str(path), claim=home.name)], frozenset())
     return None

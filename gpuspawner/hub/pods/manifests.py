@@ -129,6 +129,10 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     move_runtime_folder(spec)
     if not spawner.job:
         _add_saving_variables(builder, spec)
+    elif builder.gift_notes:  # for its runner to log. A kubelet would expand a single $
+        add_variable(
+            spec["containers"][0], "GPUSPAWNER_NOTE", " ".join(builder.gift_notes).replace("$", "$$")
+        )
     notes = manifest["metadata"].setdefault("annotations", {})
     notes.pop(LEASE, None)
     notes |= placement.PROTECTION | notes

@@ -80,7 +80,7 @@ def _new_home_note(catalogue: Catalogue, home: Home | None) -> str | None:
     homes = catalogue.homes
     if not (catalogue.spawner.name and homes.is_new_and_apart(home, catalogue.base_spec)):
         return None
-    return new_home_note(homes.new_size() if home else None)
+    return new_home_note(homes.policy_size if home else None)
 
 
 def _notes(catalogue: Catalogue, workloads: Workloads, about_home: list[str | None]) -> list[str]:

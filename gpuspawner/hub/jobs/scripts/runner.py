@@ -116,6 +116,8 @@ def main() -> None:
     log, cwd = open_log(os.path.expanduser(plan["log"]), plan["attempt"]), os.path.expanduser(plan["cwd"])
     if plan.get("is_retry"):
         end_as_before(log, plan["attempt"])
+    if note := os.environ.pop("GPUSPAWNER_NOTE", None):
+        say(os.fsencode(f"gpuspawner: {note}\n"), log)
     if not os.path.isdir(cwd):
         fail(125, f"The job has no folder {cwd}; run it from your home or a shared folder.", log)
     if os.environ.get("PYTHONNOUSERSITE") == "gpuspawner":  # meant for the runner, and not for the command
