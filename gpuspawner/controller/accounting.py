@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from .admission import Admission
 from .workloads import Workloads
 
 _HEARTBEAT_SECONDS = 60
-_UNSEEN = "ended while the hub was down"
+UNSEEN = "ended while the hub was down"
 
 
 class Accountant:
@@ -27,6 +28,7 @@ class Accountant:
         self._missed: asyncio.Queue[Record] = asyncio.Queue()  # as they were before their pods vanished
         self.endings: Counter[str] = Counter()  # by reason, since the hub started
         self.job_endings: Counter[str] = Counter()  # the part of them that were jobs
+        self.on_record: Callable[[Record], None] = lambda record: None  # told of each change to one
 
     def running(self) -> list[tuple[Key, Pod, Record]]:
         return [(key, pod, self.usage.records[pod.uid]) for key, pod in self._last_seen.items()]
@@ -75,6 +77,7 @@ class Accountant:
     def _put(self, record: Record) -> None:
         self.usage.put(record)
         self._ledger.put(record)
+        self.on_record(record)
 
     async def run(self) -> None:
         await self._admission.source.refresh()
@@ -118,7 +121,7 @@ class Accountant:
         causes = self._workloads.stored_causes
         for uid in causes.keys() - {pod.uid for pod in self._last_seen.values()} if causes else ():
             cause, record = causes.pop(uid), self.usage.records.get(uid)
-            if record and record.reason in (_UNSEEN, "pod removed", "stopped"):
+            if record and record.reason in (UNSEEN, "pod removed", "stopped"):
                 self._put(replace(record, reason=cause))
 
     async def _close_unseen(self) -> None:
@@ -132,9 +135,9 @@ class Accountant:
             if record.end and record.end > now and record.id not in live:  # it did not need its whole grace
                 self._put(replace(record, end=now))
         for record in gone:
-            self.usage.put(replace(record, end=record.seen, reason=_UNSEEN))
+            self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in gone:
-            self._put(replace(record, end=max(record.seen, await self._killed_at(record)), reason=_UNSEEN))
+            self._put(replace(record, end=max(record.seen, await self._killed_at(record)), reason=UNSEEN))
 
     async def _correct_missed(self) -> None:
         """A broken watch shows late that a pod has gone, so the kubelet's time for that is better."""

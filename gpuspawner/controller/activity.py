@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
 from ..ledger.writer import Ledger
@@ -75,6 +75,7 @@ class Activity:
         self.heard_at: float | None = None  # when a server was last asked
         self.counts = Counts(accountant)
         self.would_stop: dict[str, float] = {}  # by lease, when; only where reclaim is not enforced
+        self.on_readings: Callable[[], None] = lambda: None
 
     @property
     def _is_fresh(self) -> bool:
@@ -180,6 +181,7 @@ class Activity:
             for kept in (self._tracks, self._stretches, self._worked_at, self.would_stop):
                 kept.pop(gone, None)
         self._devices, self._problem, self.read_at = readings, problem, time.time()
+        self.on_readings()
         tracks = {lease: track.saved() for lease, track in self._tracks.items()}
         self._ledger.notes.write(
             _NOTE, {"tracks": tracks, "worked_at": self._worked_at, "would_stop": self.would_stop}

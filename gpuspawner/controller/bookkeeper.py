@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..kube.api import NETWORK_ERRORS, Api, ApiError
-from ..kube.books import MAX_DEEDS, MAX_GRANTS, Books, Deed, StoredBooking, StoredGrant
+from ..kube.books import MAX_DEEDS, MAX_GRANTS, Books, Deed, Incidents, StoredBooking, StoredGrant
 from ..kube.records import RecordStore
 from ..kube.retries import retry
 from ..model.annotations import Terms
@@ -27,7 +27,7 @@ Names = Callable[[Collection[str]], Mapping[str, str]]
 
 
 class Bookkeeper:
-    """A booking or grant is stored before it is confirmed. Memory and deeds follow in the background."""
+    """A booking or grant is stored before it is confirmed. The rest follows in the background."""
 
     def __init__(
         self, admission: Admission, api: Api, store: RecordStore[Books], names: Names, log: logging.Logger
@@ -43,6 +43,7 @@ class Bookkeeper:
         self._is_behind, self._saving = asyncio.Event(), asyncio.Lock()
         self.bookings: tuple[StoredBooking, ...] = ()  # in force, under their users' present names
         self._grants: tuple[StoredGrant, ...] = ()
+        self.incidents = Incidents()  # in force
         admission.knows_bookings.clear()
         self._allocator.on_memory = self._is_behind.set
 
@@ -72,10 +73,12 @@ class Bookkeeper:
                 f"or delete it from the namespace {namespace}."
             )
         is_needed = self._store.records.version or self._allocator.memory != Memory()
+        is_needed = is_needed or self.incidents.failed_gpus
         if isinstance(failure, ApiError) and not self._api.is_outage(failure) and is_needed:
             return (
                 f"The hub cannot store its record of bookings ({failure.message}), so a restart would lose "
-                f"changes to leases' terms; let it list, create and delete Secrets in {namespace}."
+                "changes to leases' terms and failed GPUs; let it list, create and delete Secrets in "
+                f"{namespace}."
             )
         return None
 
@@ -106,6 +109,7 @@ class Bookkeeper:
         await self._store.change()
         if self._store.records.version:
             self._allocator.memory = self._store.records.memory
+            self.set_incidents(self._store.records.incidents)
         self._is_restored = True
         self.put_in_force()
 
@@ -142,11 +146,25 @@ class Bookkeeper:
             books = books.with_booking(booking)
         return books
 
+    def set_incidents(self, incidents: Incidents) -> None:
+        before, self.incidents = self.incidents, incidents
+        if incidents.failed_gpus != before.failed_gpus:
+            self._admission.inventory.set_failed_gpus(c for c in incidents.failed_gpus if not c.is_put_back)
+            self._allocator.on_room()
+        if incidents != before:
+            self._is_behind.set()
+
+    @property
+    def _is_stored(self) -> bool:
+        books = self._store.records
+        is_same = (books.memory, books.incidents) == (self._allocator.memory, self.incidents)
+        return is_same and not self._unsaved_deeds
+
     async def caught_up(self) -> None:
-        """Wait briefly for the memory to be stored, so that what users are then told outlasts a kill."""
+        """Wait briefly for what is in force to be stored, so that what users are told outlasts a kill."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_BRIEF_WAIT):
-                while self._store.records.memory != self._allocator.memory and not self._failure:
+                while not (self._is_stored or self._failure):
                     await asyncio.sleep(0.01)
 
     def note(self, deed: Deed) -> None:
@@ -207,11 +225,11 @@ class Bookkeeper:
                 if not self._is_restored:
                     await self._restore()
                 now, deeds, memory = time.time(), self._unsaved_deeds, self._allocator.memory
-                max_wait = self._admission.policy.queue.max_wait
+                max_wait, incidents = self._admission.policy.queue.max_wait, self.incidents
 
                 def updated(books: Books) -> Books:
                     books = edit(books.without_bookings(self._abandoned)).with_deeds(deeds)
-                    return replace(books.pruned(now, max_wait), memory=memory)
+                    return replace(books.pruned(now, max_wait), memory=memory, incidents=incidents)
 
                 await self._store.change(updated)
         except _FAILURES as error:

@@ -142,6 +142,10 @@ class Driver(ABC):
         self.handle(events.Stop(NEVER_RAN))
         await self.until(lambda workload: workload.phase is Phase.FINISHED)
 
+    async def store_move(self) -> None:
+        """Returns once a restarted hub would know where an admin has moved it to."""
+        self._look_at_place()
+
     def deny(self, reason: Reason) -> None:
         self.handle(events.Denied(reason, self.admission.policy))
 
@@ -269,7 +273,7 @@ class Driver(ABC):
         if (place := self.place) is None:
             return
         if place.waiter.pinned != self.workload.pinned:
-            self.handle(events.Moved(place.waiter.pinned))
+            self.handle(events.Moved(place.waiter.pinned, place.waiter.front))
         if place.outcome is None:
             self.announce()
             return

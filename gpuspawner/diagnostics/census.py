@@ -43,7 +43,7 @@ def node_state(node: Node) -> NodeState | None:
         return "not_ready"
     if not node.offers:
         return "ready" if uncounted_gpus(node.allocatable) else "no_plugin"
-    return "unhealthy" if node.withdrawn else "ready"
+    return "unhealthy" if node.withdrawn or node.quarantined else "ready"
 
 
 def take_census(
@@ -67,7 +67,7 @@ def take_census(
             units["held"] += held
             units["other_tenant"] += taken - held
             units["reserved"] += kept
-            units["closed" if node.closed else "free" if certain else "unknown"] += left - kept
+            units["closed" if node.closed_for(resource) else "free" if certain else "unknown"] += left - kept
         if certain and node.offers:
             names = (pool.name for pool in pools if pool.members.items() <= node.labels.items())
             pool = next(names, node.labels.get(POOL_LABEL))

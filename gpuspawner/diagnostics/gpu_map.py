@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..model.calendar.records import Booking
+from ..model.cluster.failed_gpus import FailedGpu
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, Node
 from ..model.devices.gpu_types import GpuType, is_gpu
@@ -16,7 +17,7 @@ from ..model.devices.models import short_name
 from ..model.devices.spot import SPOT_TOLERATIONS
 from ..model.policy.schema import Policy
 from ..model.scheduling import Json
-from ..model.times import iso
+from ..model.times import iso, moment_text
 from ..scheduler.admission.availability import why_not_free
 from ..scheduler.admission.fit import Reserved, gpu_tolerations, untolerated
 from ..scheduler.snapshot import Allocation
@@ -70,6 +71,16 @@ def group_of(node: Node) -> str:
     return f"{short_name(types[0].model) if types[0].model else 'GPU'} slices"
 
 
+def _failure_text(card: FailedGpu, node: Node) -> str:
+    effect = (
+        "so new work is kept off this node's GPUs" if node.quarantined else "and the node no longer offers it"
+    )
+    return (
+        f"Its GPU {card.index or card.uuid} reports XID {card.xid} since {moment_text(card.at)}, {effect}; "
+        "see the node's dmesg."
+    )
+
+
 @dataclass(frozen=True)
 class Painter:
     """Describes each node's GPUs as blocks, for the admin's page to draw."""
@@ -82,8 +93,8 @@ class Painter:
     withheld: Mapping[tuple[str, str, State], int] = field(default_factory=dict)  # a part of `reserved`
     maintenance: Sequence[Booking] = ()
 
-    def node(self, node: Node, pods: Iterable[tuple[Key, str, int]], faults: Iterable[str] = ()) -> Json:
-        """One node's part of the map. `faults` are what the GPUs themselves report."""
+    def node(self, node: Node, pods: Iterable[tuple[Key, str, int]]) -> Json:
+        """One node's part of the map."""
         by_resource: dict[str, list[Json]] = defaultdict(list)
         for key, resource, units in sorted(pods):
             by_resource[resource].append(self._taken(key, units))
@@ -96,12 +107,15 @@ class Painter:
             kept = max(0, min(left, self.reserved.get(node.name, {}).get(resource, 0)))
             # A pod keeps its unit after the unit has been withdrawn, and it is drawn only once.
             broken = withdrawn.get(resource, 0) + min(left, 0)
+            if resource in node.quarantined:  # any of the unused ones may be the failed card
+                left, kept, broken = 0, 0, max(0, broken) + max(0, left)
             rest = [*self._kept(node.name, resource, kept), (spare, left - kept), ("unhealthy", broken)]
             blocks += [{"state": state, "units": units} for state, units in rest if units > 0]
             rows.append(
                 {"type": (offer.type if offer else GpuType.of_resource(resource)).name, "blocks": blocks}
             )
-        problems = [*node.problems, *faults]
+        failed = self.inventory.failed_gpus.get(node.name, [])
+        problems = [*node.problems, *(_failure_text(card, node) for card in failed)]
         notes = [] if spare in ("free", "unknown") else why_not_free(node)
         if node.closed == "not ready":
             problems, notes = [*notes, *problems], []
@@ -111,6 +125,9 @@ class Painter:
             "gpus": rows,
             "problems": problems,
             "notes": notes,
+            "failed_gpus": [
+                {"id": card.uuid, "index": card.index, "xid": card.xid, "at": iso(card.at)} for card in failed
+            ],
             "maintenance": [
                 {"id": one.id, "name": one.name, "start": iso(one.start), "end": iso(one.end)}
                 for one in self.maintenance

@@ -34,6 +34,11 @@ def is_keeper(caller: Any) -> bool:
     return isinstance(caller, orm.Service) and caller.name == KEEPER
 
 
+def is_admins_own(handler: Any, user: User) -> bool:
+    """Whether the request is an admin's, about themselves."""
+    return bool(handler and handler.current_user is user and handler.has_scope("admin:servers"))
+
+
 def person_of(user: User, server: str, admission: Admission) -> Person:
     groups = {group.name: group for group in user.groups}
     totalled = groups_with_totals(admission.policy.limits, frozenset(groups))

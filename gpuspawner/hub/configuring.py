@@ -24,7 +24,7 @@ from kubespawner import KubeSpawner
 from tornado.log import access_log
 from traitlets.config.loader import LazyConfigValue
 
-from .accounts import KEEPER
+from .accounts import KEEPER, is_keeper
 from .spawner import GPUSpawner
 from .startup import start_with_hub
 from .web.api import routes
@@ -80,10 +80,22 @@ def _wrap_the_hub() -> None:
         if (spawner := user.spawners.get(server_name)) and not spawner.pending:
             deletes_user = isinstance(handler, UserAPIHandler)
             spawner.is_stopped_by_other = handler.current_user is not user and not deletes_user
+            if spawner.is_stopped_by_other and not spawner.stop_cause:
+                spawner.stop_cause = _stop_cause(handler)
         return await stop_single_user(handler, user, server_name)
 
     JupyterHub.update_config, JupyterHub.init_services = update_and_extend, init_with_keeper
     BaseHandler.stop_single_user = stop_and_say_who
+
+
+def _stop_cause(handler: BaseHandler) -> str:
+    """Empty where it cannot be told: the keeper has its own causes, and a script may act for the owner."""
+    caller = handler.current_user
+    if caller is None or is_keeper(caller):
+        return ""
+    if caller.kind == "service":
+        return f"the hub's service {caller.name} asked for it"
+    return "" if handler.get_auth_token() else "an administrator asked for it"
 
 
 def _extend(app: JupyterHub) -> None:

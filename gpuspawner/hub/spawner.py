@@ -47,6 +47,7 @@ class GPUSpawner(PodSpawner):
     driver: ServerDriver | None = None  # from a request until the hub has stopped the server
     last_stop_shown: str | None = None
     is_stopped_by_other = False  # such as an admin or the idle culler, and then it is saved first
+    stop_cause = ""  # of such a stop, if known; it completes "because ..."
 
     @default("options_form")
     def _default_gpu_form(self) -> Any:
@@ -106,6 +107,8 @@ class GPUSpawner(PodSpawner):
         """A ticket from before a restart keeps its place, if the same profile is asked for."""
         services, old = self.services, self.ticket
         self._read_fresh(is_new=old is None)
+        if self.last_stop:
+            logins.end_restricted(self)
         asked = self.user_options.get("profile") if isinstance(self.user_options, dict) else None
         ticket = Ticket(uuid.uuid4().hex, asked if isinstance(asked, str) else None, time.time())
         resumed = bool(old and old.profile == ticket.profile)
@@ -207,7 +210,11 @@ class GPUSpawner(PodSpawner):
             return await poll_interrupted(self, self.ticket)
         if self.driver and not self.driver.workload.has_run:
             return None if self.pending in ("spawn", "stop") else 0
-        return await super().poll()
+        status = await super().poll()
+        if status is not None and self.server:  # the hub will not call `stop`
+            self._note_last_stop()
+            self._let_tabs_learn_why()
+        return status
 
     async def stop(self, now: bool = False) -> None:
         if (driver := self.driver) and not driver.workload.has_run:
@@ -221,11 +228,14 @@ class GPUSpawner(PodSpawner):
         key, workloads = (self.namespace, self.pod_name), self.services.workloads
         # No kubelet is left to confirm that a stranded pod has ended.
         now, saved = now or workloads.is_stranded(key), self.services.saver.saved(self)
+        if self.stop_cause:
+            self.last_stop = Deadline(time.time(), _STOPPED, self.stop_cause).afterwards
         if workload := workloads.at(key):
             workloads.stop(workload.pod_uid or "", saved.stop.reason if saved and saved.stop else _STOPPED)
             self._note_last_stop()
         if not now:
             await self._save_first(saved.stop if saved else None)
+        self._let_tabs_learn_why()
         await super().stop(now)
 
     async def _save_first(self, asked: Deadline | None) -> None:
@@ -235,7 +245,9 @@ class GPUSpawner(PodSpawner):
         if stop is None and workload and is_due:
             stop = workload.stop
         elif stop is None and self.is_stopped_by_other:
-            stop = Deadline(time.time(), _STOPPED, "an administrator or the hub stopped it")
+            stop = Deadline(
+                time.time(), _STOPPED, self.stop_cause or "an administrator or the hub stopped it"
+            )
         if order := self.pause_marks.switch:
             order.keeps_place |= is_due or (asked is not None and asked.reason != PAUSED)
         await self.services.saver.before_stop(self, stop)
@@ -244,6 +256,10 @@ class GPUSpawner(PodSpawner):
         workload = self.services.workloads.at((self.namespace, self.pod_name))
         if workload and workload.has_run and workload.stop and workload.stop.cause:
             self.last_stop = workload.stop.afterwards
+
+    def _let_tabs_learn_why(self) -> None:
+        if self.last_stop and self.orm_spawner:
+            logins.restrict(self)
 
     async def _let_go(self) -> None:
         driver, self.driver, self.builder = self.driver, None, None
@@ -263,7 +279,7 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
-        self.is_stopped_by_other = False
+        self.is_stopped_by_other, self.stop_cause = False, ""
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

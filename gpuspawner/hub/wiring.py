@@ -12,6 +12,7 @@ from ..controller.admission import Admission
 from ..controller.bookkeeper import Bookkeeper
 from ..controller.borrowing import Borrowing
 from ..controller.history import History
+from ..controller.incidents import IncidentWatch
 from ..controller.keeper_health import KeeperHealth
 from ..controller.metrics import Metrics
 from ..controller.notices import Notices
@@ -119,6 +120,7 @@ def _wire(settings: Spawner) -> Services:
     own_namespace = namespace or settings.hubs_namespace
     books = RecordStore(api, own_namespace, books_of(hub_label(hub.name)))
     bookkeeper = Bookkeeper(admission, api, books, partial(current_names, app), log)
+    incidents = IncidentWatch(admission, workloads, accountant, activity, bookkeeper, log)
     store = RecordStore(api, own_namespace, HOMES)
     folders, kept_homes = Folders(admission, api, store, log), KeptHomes(admission, api, store, log)
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)
@@ -148,6 +150,7 @@ def _wire(settings: Spawner) -> Services:
     tasks.keep_running("record what is borrowed", Borrowing(admission, accountant, ledger).keep_recording)
     tasks.keep_running("write the ledger", ledger.keep_writing)
     tasks.keep_running("keep the record of bookings", bookkeeper.run)
+    tasks.keep_running("notice failed GPUs and lost nodes", incidents.run)
     if app:
         on_name_changes(bookkeeper.put_in_force)
         tasks.start("record whose the folders are", folders.enrol_everyone())

@@ -1,4 +1,4 @@
-"""A hub's stored record of bookings, grants and who did what. The format is permanent."""
+"""A hub's stored record of bookings, grants, incidents and who did what. The format is permanent."""
 
 import uuid
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from ..model.calendar.records import Booking, Grant
+from ..model.cluster.failed_gpus import FailedGpu
+from ..model.cluster.lost_nodes import LostNode
 from ..model.scheduling import Json
 from ..model.series import Series
 from ..model.times import DAY
@@ -48,6 +50,14 @@ class Deed(BaseModel):
 
 
 @dataclass(frozen=True)
+class Incidents:
+    """What has happened to the hardware, and has yet to be dealt with."""
+
+    failed_gpus: tuple[FailedGpu, ...] = ()
+    lost_nodes: tuple[LostNode, ...] = ()
+
+
+@dataclass(frozen=True)
 class Books:
     """One version of the record. Each change can be made twice with the same result, as the store needs."""
 
@@ -56,6 +66,7 @@ class Books:
     grants: tuple[StoredGrant, ...] = ()
     deeds: tuple[Deed, ...] = ()  # latest first
     memory: Memory = field(default_factory=Memory)
+    incidents: Incidents = Incidents()
 
     def with_booking(self, booking: StoredBooking) -> "Books":
         is_there = any(one.id == booking.id for one in self.bookings)
@@ -99,11 +110,12 @@ _PARTS = ("bookings", "grants", "deeds", "memory")
 
 
 def _dump(books: Books) -> Json:
-    return dict(_BOOKS.dump_python(books, mode="json", include=set(_PARTS)))
+    return dict(_BOOKS.dump_python(books, mode="json", include={*_PARTS, "incidents"}))
 
 
 def _load(data: Json) -> Books:
-    return _BOOKS.validate_python({part: data[part] for part in _PARTS})
+    parts = {part: data[part] for part in _PARTS}
+    return _BOOKS.validate_python(parts | {"incidents": data.get("incidents", {})})
 
 
 def books_of(hub_label: str) -> Series[Books]:

@@ -32,6 +32,7 @@ class View:
         """`namespace` holds the hub's pods and claims; it is None where each user has their own."""
         self.inventory = inventory = Inventory(knows_nodes=False, knows_all_pods=False)
         self.on_notebook: Callable[[Key, Pod | None], None] = lambda key, pod: None
+        self.on_node_gone: Callable[[Node], None] = lambda node: None
         self.on_room: Callable[[], None] = lambda: None  # something changed that may let a waiter start
         self.missing_rights: str | None = None
         self._log = log
@@ -93,8 +94,11 @@ class View:
         return stored
 
     def _set_node(self, key: Key, node: Node | None) -> None:
-        if node != self.inventory.nodes.get(key[1]):  # most updates are heartbeats
+        old = self.inventory.nodes.get(key[1])
+        if (node and self.inventory.with_quarantine(node)) != old:  # most updates are heartbeats
             self.inventory.set_node(key, node)
+            if old and node is None:
+                self.on_node_gone(old)
             self.on_room()
 
     def _set_pod(self, key: Key, pod: Pod | None) -> None:

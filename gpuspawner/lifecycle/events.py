@@ -82,6 +82,7 @@ class Changed(Event):
 @dataclass(frozen=True)
 class Moved(Event):
     pinned: float | None
+    front: bool = False  # it ranks among those who have lost a grant
 
 
 @dataclass(frozen=True)

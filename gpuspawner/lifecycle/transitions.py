@@ -55,7 +55,7 @@ def _change(w: Workload, event: events.Changed, now: float) -> Step:
 
 
 def _move(w: Workload, event: events.Moved, now: float) -> Step:
-    return replace(w, pinned=event.pinned), [Do.SAVE]
+    return replace(w, pinned=event.pinned, was_admitted=event.front), [Do.SAVE]
 
 
 def _admit(w: Workload, event: events.Admitted, now: float) -> Step:

@@ -26,7 +26,7 @@ _NEEDS = "This needs {wanted:cards} but "
 _OWN_LIMIT = _NEEDS + "your limit is {limit:limit}"
 _GROUP_LIMIT = _NEEDS + "your group {group} has a limit of {limit:limit} in total"
 _EVERY = "Every {gpu:gpu}{scope:scope} is "
-_ACTION = "send a JSON object with action and user, and if you like server or job, and reason"
+_ACTION = "send a JSON object with an action, its ids or else a user with a server or job, and any reason"
 _QUOTA = "The cluster's quota {quota} has too little left of {amounts:quota}; try again later, or "
 _NO_NODE = "Your {kind} did not start in {waited:duration}, as "
 _HOME_CHANGED = "Your home {home} changed while your {kind} was starting; try again"
@@ -80,7 +80,7 @@ TEMPLATES = {
     "job_source_refused": "{problem}; {advice}",
     "job_server_silent": "Your server did not answer when asked for a snapshot of your code; "
     "try again, or run the live files",
-    "action_too_large": f"An action may be at most 16 KiB; {_ACTION}",
+    "action_too_large": f"An action may be at most 64 KiB; {_ACTION}",
     "bad_action": "{field:field} is wrong ({problem}); " + _ACTION,
     "bad_report_key": "A report cannot be by {value:quoted}; "
     "use any of user, group, type, profile and day, or lease alone",
@@ -178,7 +178,7 @@ TEMPLATES = {
     "limit_in_use": _OWN_LIMIT + " and you already hold {used:number}; stop one of your GPU servers first",
     "limit_awaited": _OWN_LIMIT + " and you already hold or wait for {used:number}; "
     "stop or cancel one of your GPU servers first",
-    "group_total_in_use": _GROUP_LIMIT + " and already holds {used:number}; "
+    "group_total_in_use": _GROUP_LIMIT + " and already holds {used:number}{kept:kept}; "
     "try again when a member has stopped a server",
     "budget_spent": "{budget:capital} is used up; {recovers_in:recovery}" + f"{_ASK} for more",
     # Waiting for the user's own work.
@@ -207,6 +207,8 @@ TEMPLATES = {
     + _LATER,
     "pool_full": "Every GPU that the pool {pool} may have is in use; try again later",
     "pool_held": "The free GPUs of the pool {pool} are held for an earlier request; try again later",
+    "pool_has_failed_gpu": "No node can be added to the pool {pool} while one with a failed GPU takes pods; "
+    f"{_ASK} to cordon that node",
     "pool_limit": "The pool {pool} has reached its limit; " + _CLOUD_LATER,
     "others_waiting": "Others are waiting for GPUs; try again later",
     "restored_go_first": "Those who waited before the hub restarted come first; try again later",
@@ -409,6 +411,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "release": lambda holder: (
         "let your jobs end, or cancel them on the GPUs page" if holder[0] == "job" else "stop it first"
     ),
+    "kept": lambda is_kept: ", with more kept for a member who is ahead in line" if is_kept else "",
     "losses": losses_text,
     "note": lambda note: f" (“{note}”)" if note else "",
     "quota": lambda rows: listing("{} ({} of {} in use, and this needs {})".format(*row) for row in rows),

@@ -52,7 +52,7 @@ _TABLE = {
     Category("busy", retryable=True, keeps_place=True): """
         gpus_in_use gpus_out_of_service too_few_free nodes_closed nodes_full pool_full pool_held pool_limit
         others_waiting restored_go_first gpu_taken job_not_placed no_room_near_gpus
-        taking_back gpus_reserved node_in_maintenance too_few_nodes_free""",
+        pool_has_failed_gpu taking_back gpus_reserved node_in_maintenance too_few_nodes_free""",
     Category("turn", retryable=True, is_own=True, keeps_place=True): """
         jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus
         waits_for_jobs sweep_throttled earlier_runs_first cpu_jobs_limit""",

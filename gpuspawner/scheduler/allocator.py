@@ -3,9 +3,10 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from ..model.annotations import HubIdentity, Lease, Terms
 from ..model.calendar.records import Booking, Grant
@@ -31,6 +32,14 @@ from .snapshot import Snapshot
 _RETHINK_SECONDS = 60  # in case work that was expected to end by itself does not
 
 
+class Move(NamedTuple):
+    """An admin's move of a waiter, with the rank that it had before."""
+
+    id: str
+    pinned: float | None
+    front: bool
+
+
 @dataclass
 class Place:
     """A request's place in the queue, from joining until its `outcome` is known, which may be at once."""
@@ -39,6 +48,10 @@ class Place:
     changed: Callable[[], None]
     status: QueueStatus | None = None
     outcome: Assumption | Reason | None = None
+    last_move: Move | None = None
+
+    def is_moved_by(self, move_id: str) -> bool:
+        return bool(self.last_move and self.last_move.id == move_id)
 
     @property
     def waits_for_own(self) -> bool:
@@ -202,17 +215,33 @@ class Allocator(Holdings):
         if self.places.pop(place.waiter.id, None):
             self.on_room()
 
-    def move(self, place: Place, to_front: bool) -> None:
-        """Put a waiter ahead of, or behind, everyone who waits now."""
-        queue = self._conditions()[0].queue
+    def move(self, places: Sequence[Place], to_front: bool) -> str:
+        """Put waiters ahead of, or behind, all others, in the order that they had. Returns the move's id."""
+        queue, move_id = self._conditions()[0].queue, uuid.uuid4().hex
         ranks = [rank(other.waiter, queue)[1] for other in self.places.values()]
         # Those who lost a grant rank above all others, so passing them means joining them.
         front = to_front and any(other.waiter.front for other in self.places.values())
-        pinned = min(ranks) - 1 if to_front else max(ranks) + 1
-        place.waiter = replace(place.waiter, pinned=pinned, front=front)
+        first = min(ranks) - len(places) if to_front else max(ranks) + 1
+        order = {waiter_id: number for number, waiter_id in enumerate(self.places)}
+        for number, place in enumerate(sorted(places, key=lambda place: order[place.waiter.id])):
+            place.last_move = Move(move_id, place.waiter.pinned, place.waiter.front)
+            place.waiter = replace(place.waiter, pinned=first + number, front=front)
+        self._serve_moved(places)
+        return move_id
+
+    def undo_move(self, places: Sequence[Place]) -> None:
+        """Give each waiter the rank that it had before its last move."""
+        for place in places:
+            if move := place.last_move:
+                place.waiter = replace(place.waiter, pinned=move.pinned, front=move.front)
+                place.last_move = None
+        self._serve_moved(places)
+
+    def _serve_moved(self, places: Sequence[Place]) -> None:
         self.serve()
         self.on_room()
-        place.changed()
+        for place in places:
+            place.changed()
 
     def dismiss(self, place: Place, reason: Reason) -> None:
         """Take a waiter out of line, and tell it why."""

@@ -36,7 +36,7 @@ def estimate_waits(
     loads, names = [], set()
     for (name, resource), found in sorted(leases.items()):
         node = inventory.nodes.get(name)
-        if node and not node.closed and (offer := node.offer(resource)):
+        if node and not node.closed_for(resource) and (offer := node.offer(resource)):
             taken = inventory.requested[name][resource] if name in inventory.requested else 0
             load = SimulatedNode(max(0, offer.units - taken), tuple(found))
             loads.append(_with_withheld(load, (name, resource), snapshot))

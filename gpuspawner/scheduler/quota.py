@@ -44,6 +44,11 @@ class Cap:
     model: str | None = None
     includes_waiting: bool = False
     by_jobs: Fraction = Fraction()  # the part of `used` that ends by itself
+    kept: Fraction = Fraction()  # the part of a group's `used` that is only set aside for its waiters
+
+    @property
+    def held(self) -> Fraction:
+        return self.used - self.kept
 
     @property
     def noun(self) -> str:
@@ -143,9 +148,13 @@ def caps(
     for group in () if grant else groups_with_totals(limits, person.groups):
         entry, members = limits.groups[group], person.members.get(group, frozenset())
         held = [x for x in leases if in_group(x, group, members) or person.holds(x)]
+        real = [x for x in held if x.id]  # the others are being cleared for a waiter
         for model, total in [(None, entry.total_gpus), *entry.total_gpus_by_model.items()]:
             if total is not None:
-                yield Cap(total, used(held, model) + held_cards.get((group, model), 0), group, model)
+                taken = used(held, model)
+                granted = taken if len(real) == len(held) else used(real, model)
+                counted = taken + held_cards.get((group, model), 0)
+                yield Cap(total, counted, group, model, kept=counted - granted)
 
 
 def _larger_of_each_switch(leases: list[Lease]) -> list[Lease]:
@@ -185,7 +194,8 @@ def over_limit(
             return Reason("no_group_allowance", limit=limit, group=group)
         if wanted > cap.cards:
             return Reason("over_group_total", limit=limit, group=group, wanted=wanted)
-        return Reason("group_total_in_use", limit=limit, group=group, wanted=wanted, used=used)
+        kept = cap.held + wanted <= cap.cards
+        return Reason("group_total_in_use", limit=limit, group=group, wanted=wanted, used=cap.held, kept=kept)
     if not cap.cards:
         return Reason("no_allowance", limit=limit)
     if wanted > cap.cards:

@@ -247,6 +247,7 @@ def test_a_job_order_can_be_run_or_is_refused(body):
 ACTIONS = [
     {"action": "stop", "user": "ada", "server": "lab", "reason": "Why"},
     {"action": "cancel", "user": "ada", "job": "abc"},
+    {"action": "undo", "ids": ["abc", "def"], "move": "ghi"},
 ]
 
 
@@ -258,7 +259,8 @@ def test_an_action_names_one_target_or_is_refused(body):
     except Refused as refusal:
         assert_plain(refusal)
     else:
-        assert action.user and not (action.server and action.job) and action.note.isprintable()
+        assert bool(action.user) != bool(action.ids) and not (action.server and action.job)
+        assert action.note.isprintable()
 
 
 @pytest.fixture(scope="module")

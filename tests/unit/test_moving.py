@@ -26,8 +26,8 @@ class Line:
         asked = request(person(name, groups), count)
         self.places[name] = self.allocator.join(asked, lambda: self.told.append(name), self.time, **options)
 
-    def move(self, name, to_front):
-        self.allocator.move(self.places[name], to_front)
+    def move(self, *names, to_front):
+        return self.allocator.move([self.places[name] for name in names], to_front)
 
     @property
     def order(self):
@@ -53,6 +53,24 @@ def test_a_move_passes_everyone_whatever_put_them_ahead(ahead):
     line.allocator.leave(line.places["holder"])
     line.allocator.serve()
     assert line.is_granted("bob") and line.order == ["cy", "ada"]
+
+
+@pytest.mark.parametrize("to_front", [True, False])
+def test_several_keep_their_order_and_an_undo_puts_each_back(to_front):
+    line, names = Line(), ["ada", "bob", "cy", "dee", "eve"]
+    for name in names:
+        line.join(name, front=name == "ada")
+    earlier = line.move("bob", to_front=False)
+    before = line.order
+
+    move = line.move("bob", "dee", "ada", to_front=to_front)
+    assert line.order == (
+        ["ada", "dee", "bob", "cy", "eve"] if to_front else ["cy", "eve", "ada", "dee", "bob"]
+    )
+    assert line.places["bob"].is_moved_by(move) and not line.places["bob"].is_moved_by(earlier)
+
+    line.allocator.undo_move([line.places[name] for name in ("ada", "bob", "dee")])
+    assert line.order == before and not line.places["bob"].is_moved_by(move)
 
 
 def test_one_who_is_moved_back_is_not_passed_by_later_arrivals():

@@ -10,7 +10,7 @@ from sqlalchemy import event
 from ...model.annotations import Account
 from ..accounts import account_of
 
-_AT_ONCE = 500  # older SQLite takes no more than 999 values in a query
+AT_ONCE = 500  # older SQLite takes no more than 999 values in a query
 
 
 def current_names(app: JupyterHub | None, accounts: Collection[str]) -> dict[str, str]:
@@ -18,10 +18,10 @@ def current_names(app: JupyterHub | None, accounts: Collection[str]) -> dict[str
     parsed = {text: account for text in accounts if (account := Account.parse(text))}
     ids = sorted({account.id for account in parsed.values()})
     users: dict[int, orm.User] = {}
-    for first in range(0, len(ids) if app else 0, _AT_ONCE):
+    for first in range(0, len(ids) if app else 0, AT_ONCE):
         assert app
         rows = app.db.query(orm.User.id, orm.User.name, orm.User.created)
-        users |= {row.id: row for row in rows.filter(orm.User.id.in_(ids[first : first + _AT_ONCE]))}
+        users |= {row.id: row for row in rows.filter(orm.User.id.in_(ids[first : first + AT_ONCE]))}
     return {
         text: user.name
         for text, account in parsed.items()

@@ -207,6 +207,10 @@ class Job(Driver):
             self.record.node, self.record.gpu_type = pod.node, lease.type.name if lease else None
         self._write({"taken_back": None} if workload.bound_at is None else {})
 
+    async def store_move(self) -> None:
+        await super().store_move()
+        await self._write({})
+
     def _write(self, changes: Json) -> Awaitable[None]:
         """The changes show in `record` only once they are stored.
 

@@ -1,4 +1,4 @@
-"""Keep a user's open tabs logged in while their server is paused.
+"""Keep a user's open tabs logged in while their server is paused, or let them learn why it was stopped.
 
 A tab's token belongs to the server's OAuth client, which the hub deletes at each stop. Only a reload gets
 another, and that would lose the tab's unsaved edits. So the owner's tokens wait with the hub's own client.
@@ -14,13 +14,41 @@ def _note(spawner: Spawner) -> str:
     return f"Open tab of the paused server {spawner.user.server_url(spawner.name)}"
 
 
+def _stopped_note(spawner: Spawner) -> str:
+    return f"Open tab of the stopped server {spawner.name or '(default)'}"
+
+
+def _of_tabs(spawner: Spawner) -> list[orm.APIToken]:
+    client, user = spawner.orm_spawner.oauth_client, spawner.user.orm_user
+    return [token for token in client.access_tokens if token.user is user] if client else []
+
+
+def _hubs_own(spawner: Spawner) -> orm.OAuthClient:
+    return spawner.user.db.query(orm.OAuthClient).filter_by(identifier="jupyterhub").one()
+
+
 def park(spawner: Spawner) -> None:
     client, user = spawner.orm_spawner.oauth_client, spawner.user.orm_user
-    hubs_own = spawner.user.db.query(orm.OAuthClient).filter_by(identifier="jupyterhub").one()
-    for token in [token for token in client.access_tokens if token.user is user] if client else ():
+    for token in _of_tabs(spawner):
         # Some of a token's scopes follow from its client.
         granted = scopes.expand_scopes(token.scopes, user, client) | scopes.access_scopes(client)
-        token.scopes, token.note, token.oauth_client = sorted(granted), _note(spawner), hubs_own
+        token.scopes, token.note, token.oauth_client = sorted(granted), _note(spawner), _hubs_own(spawner)
+
+
+def restrict(spawner: Spawner) -> None:
+    """For a server that stops with nothing saved. Its tabs may then only read how it stands."""
+    for token in _of_tabs(spawner):
+        token.scopes = [f"read:servers!server={spawner.user.name}/{spawner.name}"]
+        token.note, token.oauth_client = _stopped_note(spawner), _hubs_own(spawner)
+    spawner.user.db.commit()
+
+
+def end_restricted(spawner: Spawner) -> None:
+    """Before the next start, since a server turns such a token away and does not ask for another."""
+    db = spawner.user.db
+    for token in db.query(orm.APIToken).filter_by(user_id=spawner.user.id, note=_stopped_note(spawner)):
+        if token.session_id:
+            db.delete(token)
 
 
 def bring_back(spawner: Spawner) -> None:

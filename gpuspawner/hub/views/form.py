@@ -9,8 +9,10 @@ from jupyterhub.utils import url_path_join
 from ...controller.admission import Admission
 from ...controller.problems import Problems
 from ...controller.workloads import Workloads
+from ...messages.for_admins import for_admin
 from ...model.scheduling import Json
 from ...scheduler.admission.profiles import InheritedProfile, may_use, title
+from ..accounts import is_admins_own
 from ..pods.catalogue import Catalogue
 from ..pods.spawner import PodSpawner
 from .cards import describe
@@ -42,6 +44,14 @@ def with_pause_note(form: str, spawner: PodSpawner) -> str:
     return templates.get_template("paused.html").render(paused=paused) + form if paused and form else form
 
 
+def _reword_for_admin(content: Json) -> None:
+    content["notes"] = [for_admin(note) for note in content["notes"]]
+    for card in content["profiles"]:
+        choices = (choice for option in card["options"] for choice in option["choices"])
+        for verdict in (card, *card["counts"], *card["images"], *choices):
+            verdict["reason"] = verdict["reason"] and for_admin(verdict["reason"])
+
+
 class Form:
     def __init__(self, admission: Admission, workloads: Workloads, problems: Problems, is_live: bool) -> None:
         """A form that `is_live` refreshes itself through the API."""
@@ -60,7 +70,10 @@ class Form:
 
     def describe(self, catalogue: Catalogue, viewer: BaseHandler | None, switching: bool = False) -> Json:
         problems = admin_problems(viewer, self._problems, self._admission)
-        return describe(catalogue, self._workloads, switching) | {"problems": problems}
+        content = describe(catalogue, self._workloads, switching) | {"problems": problems}
+        if is_admins_own(viewer, catalogue.spawner.user):
+            _reword_for_admin(content)
+        return content
 
     async def render(self, spawner: PodSpawner) -> str:
         catalogue = await self.catalogue(spawner)

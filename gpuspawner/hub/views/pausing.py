@@ -13,7 +13,7 @@ from ...scheduler.allocator import Place
 from ..pausing.saver import Saver
 from ..pausing.switch import Switch
 from ..pausing.switches import Switches
-from ..state import Ticket, pause_marks_in
+from ..state import LAST_STOP_KEY, Ticket, pause_marks_in
 
 
 def entry(
@@ -40,7 +40,18 @@ def entry(
         "waiting": row_for(place) if place else None,
         "switch": _switch(switch) if switch else None,
         "problem": _dated(marks.problem),
+        "why_stopped": why_stopped(user, record.name),
     }
+
+
+def why_stopped(user: User, server: str) -> str | None:
+    """None for a server that is active, or that its owner simply stopped."""
+    record, spawner = user.orm_spawners.get(server), user.spawners.get(server)
+    if record is None or (spawner and spawner.active):
+        return None
+    marks = pause_marks_in(record.state)
+    cause = marks.paused.message if marks.paused else (record.state or {}).get(LAST_STOP_KEY)
+    return cause and " ".join([cause, *([marks.problem.message] if marks.problem else [])])
 
 
 def _dated(stored: Paused | Problem | None) -> Json | None:

@@ -1,7 +1,8 @@
 """Who runs and who waits, and one person's limits and budgets, as plain data."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from jupyterhub import orm
 from jupyterhub.app import JupyterHub
@@ -29,6 +30,7 @@ from ...scheduler.quota import Cap, Person
 from ...scheduler.snapshot import Snapshot
 from ..accounts import owner_of, person_of
 from ..bookings.entries import grant_entry
+from ..bookings.names import current_names
 from ..enforcement.presence import server_of
 from ..pausing.saver import Saver
 from ..pausing.switches import Switches
@@ -72,13 +74,13 @@ def _limit(cap: Cap, grant: Grant | None) -> Json:
         if cap.includes_waiting
         else "You hold"
     )
-    text = f"{who} {number_text(cap.used)} of the {cards_text(cap.cards, cap.noun)} allowed."
+    text = f"{who} {number_text(cap.held)} of the {cards_text(cap.cards, cap.noun)} allowed."
     if grant and cap.model is None:
         text += f" Your grant of {cards_text(grant.gpus)} ends on {moment_text(grant.until)}."
     return {
         "group": cap.group,
         "model": cap.model,
-        "used": float(cap.used),
+        "used": float(cap.held),
         "limit": float(cap.cards),
         "text": text,
     }
@@ -91,6 +93,7 @@ def _estimate(bounds: Bounds) -> Json:
 
 def _kept(record: orm.Spawner, ticket: Ticket) -> Json:
     return {
+        "id": ticket.id,
         "user": record.user.name,
         "server": record.name,
         "profile": ticket.profile,
@@ -102,6 +105,13 @@ def _kept(record: orm.Spawner, ticket: Ticket) -> Json:
         "code": "restoring_queue",
         "estimate": _estimate(None),
     }
+
+
+def _present_names(owners: Iterable[Owner]) -> dict[Owner, str]:
+    """A pod and a request keep the name that their user had at the start."""
+    accounts = {owner: str(owner.account) for owner in owners}
+    names = current_names(JupyterHub.instance(), set(accounts.values()))
+    return {owner: names.get(account, owner.user) for owner, account in accounts.items()}
 
 
 def _rounded(value: float | None) -> int | None:
@@ -129,29 +139,30 @@ class Status:
     def of(self, caller: User | None, owners: Sequence[Owner] | None) -> Json:
         """`owners` are those whom the caller may see; None is everyone."""
 
-        def visible(owner: Owner | None) -> bool:
-            if owners is None or owner is None:
-                return owners is None
-            return any(
+        def visible(owner: Owner) -> bool:
+            return owners is None or any(
                 seen.is_account(owner) if owner.account else seen.user == owner.user for seen in owners
             )
 
         places, kept = list(self._admission.allocator.places.values()), self._resumption.dormant()
+        waiting = [(one, one.waiter.least.owner) for one in places if visible(one.waiter.least.owner)]
+        running = [
+            (record, pod, pod.notebook.owner)
+            for _, pod, record in self._accountant.running()
+            if pod.notebook and visible(pod.notebook.owner)
+        ]
+        names = _present_names(row[-1] for row in (*waiting, *running))
         content: Json = {
             "length": len(places),
             "waiting": [
-                *(self._waiter(place) for place in places if visible(place.waiter.least.owner)),
+                *(self._waiter(place, names[owner]) for place, owner in waiting),
                 *(
                     _kept(record, ticket)
                     for record, ticket in kept
                     if visible(owner_of(record.user, self._admission.hub))
                 ),
             ],
-            "running": [
-                self._running(record, pod)
-                for _, pod, record in self._accountant.running()
-                if visible(pod.notebook.owner if pod.notebook else None)
-            ],
+            "running": [self._running(record, pod, names[owner]) for record, pod, owner in running],
             "limits": [],
             "budgets": [],
             "grant": None,
@@ -164,12 +175,13 @@ class Status:
         return content
 
     def server(self, user: User, record: orm.Spawner) -> Json:
-        return pausing.entry(user, record, self._saver, self._switches, self._waiter)
+        return pausing.entry(user, record, self._saver, self._switches, partial(self._waiter, user=user.name))
 
-    def _waiter(self, place: Place) -> Json:
+    def _waiter(self, place: Place, user: str) -> Json:
         waiter, found = place.waiter, self._queue.report(place)
         return {
-            "user": waiter.least.owner.user,
+            "id": waiter.request.job or waiter.id,
+            "user": user,
             "server": None if waiter.request.job else waiter.least.owner.server,
             "job": waiter.request.job,
             "switch": waiter.request.replaces is not None,
@@ -184,30 +196,31 @@ class Status:
             "estimate": _estimate(found.bounds if found else None),
         }
 
-    def _running(self, record: Record, pod: Pod) -> Json:
+    def _running(self, record: Record, pod: Pod, user: str) -> Json:
         deadline, limit = self._workloads.deadline(record.id), run_time_limit(record, self._admission.policy)
         job = pod.notebook.job if pod.notebook else None
         limit = pod.notebook.time_limit if pod.notebook and job else limit
         return {
-            **{key: getattr(record, key) for key in ("id", "user", "server", "profile", "units", "gpu_type")},
+            **{key: getattr(record, key) for key in ("id", "server", "profile", "units", "gpu_type")},
+            "user": user,
             **({"server": None, "job": job} if job else {"job": None}),
             "node": record.node,
             "since": iso(record.start),
             "stops_at": iso(deadline.at if deadline else limit and record.start + limit),
             "warning": deadline.warning(time.time(), job) if deadline else None,
             "stop_reason": deadline.reason if deadline else None,
-            **self._terms_fields(record, pod),
+            **self._terms_fields(record, pod, user),
             **self._idle_fields(record),
         }
 
-    def _terms_fields(self, record: Record, pod: Pod) -> Json:
+    def _terms_fields(self, record: Record, pod: Pod, user: str) -> Json:
         allocator, lease = self._admission.allocator, pod.notebook and pod.notebook.lease
         terms = allocator.terms_of(lease) if lease else Terms()
         calendar = allocator.calendars.calendar
         return {
             "borrowed": bool(terms.borrowed),
             "preemptible": terms.preemptible,
-            "terms": terms_text(terms, record.user, record.node, calendar, self._admission.policy),
+            "terms": terms_text(terms, user, record.node, calendar, self._admission.policy),
         }
 
     def _idle_fields(self, record: Record) -> Json:

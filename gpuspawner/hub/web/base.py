@@ -7,6 +7,7 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.user import User
 from tornado.web import HTTPError
 
+from ...messages.for_admins import for_admin
 from ...model.annotations import Owner
 from ...model.reasons import Reason
 from ...model.scheduling import Json
@@ -28,8 +29,13 @@ class Handler(APIHandler):
         if not isinstance(error, SpawnRefused):
             return super().write_error(status_code, **kwargs)
         self.set_header(CODE_HEADER, error.refusal.code)
-        body = {"status": status_code, "message": str(error), "code": error.refusal.code}
+        body = {"status": status_code, "message": self.worded(str(error)), "code": error.refusal.code}
         self.write(body | self.details_of(error.refusal))
+
+    def worded(self, sentence: str) -> str:
+        """As it should read to the caller, unless they ask on behalf of someone else."""
+        asks_for_self = self.current_user and self.get_argument("user", self.caller) == self.caller
+        return for_admin(sentence) if asks_for_self and self.has_scope("admin:servers") else sentence
 
     def details_of(self, refusal: Reason) -> Json:
         """Further fields for the answer to a refused request."""

@@ -1,19 +1,23 @@
 """What is known of the cluster, kept current one change at a time."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from ..devices.gpu_types import GpuType
 from ..devices.labels import Offer
 from ..scheduling import Json
+from .failed_gpus import FailedGpu, quarantined
 from .karpenter import NodeClaim, Pool, read_node_claim, read_pool
 from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_NODE_NAME = re.compile(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Inventory:
     node_claims: dict[str, NodeClaim] = field(default_factory=dict)
     # By pool, the last claim that failed and why. Kept, since Karpenter soon deletes such a claim.
     launch_errors: dict[str, tuple[str, str]] = field(default_factory=dict)
+    failed_gpus: dict[str, list[FailedGpu]] = field(default_factory=dict)  # by node
     offers: dict[GpuType, dict[str, Offer]] = field(default_factory=dict)  # by type, then node
     requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by node
     changes: int = field(default=0, compare=False)  # counts those to nodes and to what their pods take
@@ -66,8 +71,27 @@ class Inventory:
         if claim and claim.error:
             self.launch_errors[claim.pool] = claim.name, claim.error
 
+    def set_failed_gpus(self, cards: Iterable[FailedGpu]) -> None:
+        """Keep new work off these, in place of all earlier ones."""
+        before, self.failed_gpus = self.failed_gpus, {}
+        for card in cards:
+            self.failed_gpus.setdefault(card.node, []).append(card)
+        for name in (before.keys() | self.failed_gpus.keys()) & self.nodes.keys():
+            self.set_node(("", name), self.nodes[name])
+
+    def with_quarantine(self, node: Node) -> Node:
+        cards = self.failed_gpus.get(node.name, ())
+        return replace(node, quarantined=quarantined(node, cards)) if cards or node.quarantined else node
+
+    def quarantined_nodes(self, resource: str) -> list[str]:
+        """Where a pod that asks for the resource could get a failed card."""
+        if not self.knows_nodes:  # then the names are the exporter's, and need not be valid
+            return sorted(filter(_NODE_NAME.fullmatch, self.failed_gpus))
+        nodes = (self.nodes[name] for name in sorted(self.failed_gpus.keys() & self.nodes.keys()))
+        return [node.name for node in nodes if resource in node.quarantined]
+
     def set_node(self, key: Key, node: Node | None) -> None:
-        name = key[1]
+        name, node = key[1], node and self.with_quarantine(node)
         self._changed(name)
         self.node_changes += self.nodes.get(name) != node
         if old := self.nodes.pop(name, None):

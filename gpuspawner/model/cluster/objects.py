@@ -49,6 +49,13 @@ class Node:
     problems: tuple[str, ...]
     withdrawn: tuple[tuple[str, int], ...] = ()  # by GPU resource, units that it has but does not offer
     in_cloud: bool = False  # autoscalers manage only nodes that have a cloud's ID
+    quarantined: frozenset[str] = frozenset()  # the resources through which a pod could get a failed card
+
+    def closed_for(self, resource: str) -> str | None:
+        """Why it takes no new pod that asks for this GPU resource."""
+        return self.closed or (
+            "out of service, as a GPU has failed" if resource in self.quarantined else None
+        )
 
     def offer(self, resource: str) -> Offer | None:
         return next((offer for offer in self.offers if offer.type.resource == resource), None)

@@ -30,7 +30,7 @@ from .lending import (
 )
 from .misses import no_fit, no_such_gpu
 from .node_classes import candidates_for
-from .pools import assignment_on, node_templates, under_ceiling, would_take_held_room
+from .pools import assignment_on, node_templates, under_ceiling, would_take_failed_gpu, would_take_held_room
 from .profiles import InheritedProfile, access_denied, matching_types, selected_model
 from .sizing import Sizer
 
@@ -266,6 +266,8 @@ class _Decision:
                 over = over or reason
             elif not under_ceiling(template, request.count, snapshot):
                 full = full or Reason("pool_full", pool=template.pool.name)
+            elif would_take_failed_gpu(request, assignment, snapshot):
+                full = full or Reason("pool_has_failed_gpu", pool=template.pool.name)
             elif would_take_held_room(request, assignment, snapshot):
                 full = full or Reason("pool_held", pool=template.pool.name)
             else:

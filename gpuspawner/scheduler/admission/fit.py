@@ -160,8 +160,8 @@ def candidate_on(
     for affinity in request.affinities:
         if not matches_any(affinity.terms, node.name, node.labels):
             return found(Obstacle.VOLUME, affinity.reason)
-    if node.closed or taint:
-        return found(Obstacle.CLOSED, node.closed or "not taking new work")
+    if (closed := node.closed_for(offer.type.resource)) or taint:
+        return found(Obstacle.CLOSED, closed or "not taking new work")
     return found(None, "")
 
 

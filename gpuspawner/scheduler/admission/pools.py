@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ...model.cluster.inventory import Inventory
-from ...model.cluster.karpenter import CAPACITY_LABEL, Pool
+from ...model.cluster.karpenter import CAPACITY_LABEL, POOL_LABEL, Pool
 from ...model.cluster.objects import Node
 from ...model.devices.gpu_types import GpuType
 from ...model.devices.labels import MACHINE, Offer
@@ -200,7 +200,7 @@ def destination(request: Request, assignment: Assignment, snapshot: Snapshot) ->
     if assignment.pool is None or assignment.offer is None:
         return assignment.node
     for node in members(assignment.pool, snapshot.inventory):
-        if _takes(node, request, assignment, snapshot.free_on(node)):
+        if not node.quarantined and _takes(node, request, assignment, snapshot.free_on(node)):
             return node.name
     return assignment.pool.key
 
@@ -214,6 +214,19 @@ def would_take_held_room(request: Request, assignment: Assignment, snapshot: Sna
         for node in nodes:
             snapshot.hold(node.name, snapshot.held_room.get(node.name, {}), -1)
         return any(_takes(node, request, assignment, snapshot.free_on(node)) for node in nodes)
+
+
+def would_take_failed_gpu(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
+    """Whether the pod would land on a node with a failed card, which it cannot avoid either."""
+    assert assignment.type
+    inventory = snapshot.inventory
+    nodes = (inventory.nodes[name] for name in inventory.quarantined_nodes(assignment.type.resource))
+    return any(_takes(node, request, assignment, inventory.free_on(node, {})) for node in nodes)
+
+
+def is_autoscaled(node: Node, policy: Policy, inventory: Inventory) -> bool:
+    in_a_pool = any(pool.members.items() <= node.labels.items() for pool in all_pools(policy, inventory))
+    return node.in_cloud or in_a_pool or POOL_LABEL in node.labels
 
 
 def _takes(node: Node, request: Request, assignment: Assignment, free: Mapping[str, int]) -> bool:

@@ -80,6 +80,9 @@ def place(spec: Json, request: Request, assignment: Assignment, inventory: Inven
     if assignment.type:
         tolerate(spec, gpu_tolerations([assignment.type.resource], policy))
         require(spec, _terms_for(request, assignment, inventory))
+        # The granted node is only preferred, and to the scheduler a failed card looks free.
+        if not assignment.pool:
+            avoid(spec, inventory.quarantined_nodes(assignment.type.resource))
         if request.profile.capacity == "spot" or (assignment.pool and assignment.spot):
             tolerate(spec, SPOT_TOLERATIONS)
         if assignment.node and not assignment.other_nodes:

@@ -112,7 +112,8 @@ class Preemptions:
         """The same room as in the cycle before, with no search, if those who were warned still clear it."""
         snapshot, rights = self._snapshot, self._rights(request, waiter)
         found = (snapshot.inventory.nodes.get(one.node or "") for one in earlier.members)
-        nodes, gpu = [node for node in found if node and not node.closed], earlier.lease.type
+        gpu = earlier.lease.type
+        nodes = [node for node in found if node and not node.closed_for(gpu.resource)]
         total = earlier.units * len(nodes)
         if len(nodes) < len(earlier.members) or over_limit(snapshot.caps(request.person), gpu, total):
             return None

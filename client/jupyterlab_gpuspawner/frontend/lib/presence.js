@@ -105,6 +105,7 @@ export class Presence extends EventTarget {
     if (!this.enabled) return null;
     // Most steps take a second or two, but a large save or a new node takes minutes.
     const soon = Math.min(3, 0.5 + (performance.now() - this.#changedAt) / 30_000);
+    if (!this.away && this.entry?.state === "stopping" && this.trouble === null) return soon;
     if (!this.away) return this.#busy ? 1 : this.entry?.switch ? 2 : null;
     if (this.trouble !== null) return this.wanted ? 5 : 60;
     if (this.entry.waiting) return document.hidden ? 15 : 3;
@@ -125,7 +126,7 @@ export class Presence extends EventTarget {
     if (state === "running") {
       if (this.away || doubted) await this.#arrive();
     } else if (state === "stopped") {
-      if (this.away) this.#strand(entry.problem?.message ?? STOPPED);
+      if (this.away) this.#strand(entry.why_stopped ?? entry.problem?.message ?? STOPPED);
       this.#return(null);
     } else if (this.away || state === "saving" || entry.paused || entry.switch) {
       this.restoring = false;

@@ -1,4 +1,4 @@
-// The card that says where a pause, a resume or a switch stands.
+// The card that says where a pause, a resume or a switch stands, or why the server was stopped.
 import { Card } from "./card.js";
 import { counted, localTimes, lossList } from "./text.js";
 
@@ -70,7 +70,15 @@ export class Standing {
     this.draw();
   }
 
-  #here({ switch: move, waiting }, problem) {
+  #here({ switch: move, waiting, why_stopped: why }, problem) {
+    if (why) {
+      return {
+        heading: "Stopped",
+        tone: "stopped",
+        lines: [localTimes(why), "Copy any unsaved edits from this tab before you reload it."],
+        actions: [["Start again", "accept", this.#actions.openForm]],
+      };
+    }
     if (move) {
       const until =
         move.held_until && new Date(move.held_until).toLocaleTimeString([], { timeStyle: "short" });

@@ -6,9 +6,9 @@ import time
 from collections import defaultdict
 from functools import cache
 
+from jupyterhub import orm
 from tornado.web import HTTPError
 
-from ....controller.activity import Activity
 from ....controller.admission import Admission
 from ....diagnostics.gpu_map import Painter, Use, has_gpus, pods_by_node, withheld_units
 from ....diagnostics.guarantees import standings
@@ -20,9 +20,11 @@ from ....model.scheduling import Json
 from ....model.times import iso
 from ....scheduler.admission.pools import pool_warnings
 from ....scheduler.quota import Person
+from ...bookings.names import AT_ONCE
 from ...views.problems import admin_problems
 from ..base import Handler
 from .access import MANAGE, SEE, may_stop, sees_others
+from .incidents import lost_nodes
 
 # Of the hub's time, the most that one open page takes; on a large cluster it asks less often.
 _SHARE = 0.01
@@ -38,12 +40,18 @@ class ClusterHandler(Handler):
         content = self.gpu.status.of(None, owners)
         del content["limits"], content["budgets"], content["grant"]
         stoppable = cache(lambda user, server: may_stop(self, user, server))
-        for row in (*content["running"], *content["waiting"]):
-            row["can_stop"] = stoppable(row["user"], row["server"])
+        rows = [*content["running"], *content["waiting"]]
+        groups = _groups(self, {row["user"] for row in rows})
+        for row in rows:
+            row["can_stop"], row["groups"] = (
+                stoppable(row["user"], row["server"]),
+                sorted(groups[row["user"]]),
+            )
         content |= {
-            "nodes": await _nodes(admission, self.gpu.activity, content["running"], manages),
+            "nodes": await _nodes(admission, content["running"], manages),
+            "lost_nodes": lost_nodes(self, owners),
             "knows_nodes": admission.inventory.knows_nodes,
-            "doubt": admission.not_ready and sentence(admission.not_ready),
+            "doubt": admission.not_ready and self.worded(sentence(admission.not_ready)),
             "problems": self._problems(admission) if manages else None,
             "guarantees": standings(admission.allocator.granted()) if manages else None,
             "policy": _policy(admission) if manages else None,
@@ -67,7 +75,7 @@ class ClusterHandler(Handler):
         return list(dict.fromkeys(filter(None, found)))
 
 
-async def _nodes(admission: Admission, activity: Activity, visible: list[Json], manages: bool) -> list[Json]:
+async def _nodes(admission: Admission, visible: list[Json], manages: bool) -> list[Json]:
     """Who holds what is read at once, and only drawn in parts."""
     inventory, allocator = admission.inventory, admission.allocator
     uses = {r["id"]: Use("held" if r["state"] == "unknown" else r["state"], r["id"]) for r in visible}
@@ -82,23 +90,24 @@ async def _nodes(admission: Admission, activity: Activity, visible: list[Json], 
         withheld=withheld_units(snapshot.allocations.by("withheld", True)),
         maintenance=snapshot.calendar.maintenance,
     )
-    pods, faults = pods_by_node(inventory), _faults(activity)
-    nodes = []
+    pods, nodes = pods_by_node(inventory), []
     for count, node in enumerate(sorted(filter(has_gpus, inventory.nodes.values()), key=lambda n: n.name)):
         if count % 200 == 0:
             await asyncio.sleep(0)
-        nodes.append(painter.node(node, pods.get(node.name, ()), sorted(faults.get(node.name, ()))))
+        nodes.append(painter.node(node, pods.get(node.name, ())))
     return nodes
 
 
-def _faults(activity: Activity) -> dict[str | None, set[str]]:
-    faults = defaultdict(set)
-    for device in activity.devices:
-        if device.is_faulty:
-            faults[device.node].add(
-                f"Its GPU {device.index or device.uuid} reports XID {device.xid}; see the node's dmesg."
-            )
-    return faults
+def _groups(handler: Handler, users: set[str]) -> dict[str, list[str]]:
+    """By user. A leader learns only of the groups that their role names."""
+    named = None if handler.has_scope(SEE) else handler.parsed_scopes[SEE].get("group", ())
+    found, names = defaultdict(list), sorted(users)
+    memberships = handler.db.query(orm.User.name, orm.Group.name).join(orm.User.groups)
+    for first in range(0, len(names), AT_ONCE):
+        for user, group in memberships.filter(orm.User.name.in_(names[first : first + AT_ONCE])):
+            if named is None or group in named:
+                found[user].append(group)
+    return found
 
 
 def _action(deed: Deed) -> Json:

@@ -11,6 +11,7 @@ from ...accounts import owner_of
 from ...state import LAST_STOP_KEY
 from ..base import Handler
 from .access import SEE
+from .targets import id_of
 
 
 class MineHandler(Handler):
@@ -28,7 +29,7 @@ class MineHandler(Handler):
             _server(user, name, record) | {"pausing": entries.get(name)}
             for name, record in sorted(user.orm_spawners.items())
         ]
-        doubt = admission.not_ready and sentence(admission.not_ready)
+        doubt = admission.not_ready and self.worded(sentence(admission.not_ready))
         self.finish(json.dumps(content | {"servers": servers, "doubt": doubt}))
 
 
@@ -36,6 +37,7 @@ def _server(user: Any, name: str, record: Any) -> Json:
     spawner = user.spawners.get(name)  # one that has stopped is not kept in memory
     active = bool(spawner and spawner.active)
     return {
+        "id": id_of(spawner) if active else None,
         "name": name,
         "state": "stopped" if not active else "ready" if spawner.ready else spawner.pending or "spawn",
         "url": user.server_url(name),

@@ -11,6 +11,7 @@ from ...wiring import current_services
 from .access import MANAGE, SEE, sees_others
 from .actions import ActionsHandler
 from .cluster import ClusterHandler
+from .incidents import FailedGpuHandler, LostNodeHandler
 from .journal import MAX_REASON
 from .mine import MineHandler
 
@@ -61,4 +62,6 @@ def routes() -> list[tuple[Any, ...]]:
         ("/api/gpu/mine", MineHandler),
         ("/api/gpu/cluster", ClusterHandler),
         ("/api/gpu/actions", ActionsHandler),
+        ("/api/gpu/lost-nodes/([^/]+)", LostNodeHandler),
+        ("/api/gpu/failed-gpus/([^/]+)", FailedGpuHandler),
     ]

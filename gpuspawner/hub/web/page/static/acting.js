@@ -1,21 +1,12 @@
 // Changes: ask first where they cannot be undone, and say how they went.
 
-import { draw, h } from "./dom.js";
+import { draw, focusKeeper, h, hold } from "./dom.js";
 import { refresh, send, viewer } from "./hub.js";
 import { button } from "./parts.js";
-import { localTimes, noun, whose } from "./words.js";
+import { placeToast, say } from "./toast.js";
+import { count, localTimes, noun, whose } from "./words.js";
 
-let fading;
-
-/** Only good news fades by itself. With no text, it takes back what was said. */
-export function say(text, tone = "success") {
-  const region = document.getElementById("gpu-said");
-  const close = () => draw(region);
-  const dismiss = h("button.btn-close", { type: "button", "aria-label": "Dismiss", onclick: close });
-  draw(region, text && h("p.alert", { class: `alert-${tone}` }, h("span", text), dismiss));
-  clearTimeout(fading);
-  if (tone === "success") fading = setTimeout(close, 8000);
-}
+export { say };
 
 export async function attempt(work, done) {
   try {
@@ -35,8 +26,15 @@ export function dialog(label, onclose) {
   const element = document.createElement("dialog");
   element.className = "gpu-dialog";
   element.setAttribute("aria-label", label);
-  element.onclose = () => (element.remove(), onclose());
+  const refocus = focusKeeper();
+  element.onclose = () => {
+    element.remove();
+    placeToast();
+    refocus();
+    onclose();
+  };
   document.querySelector(".gpu-page").append(element);
+  queueMicrotask(placeToast); // by when the caller has opened it
   return element;
 }
 
@@ -63,58 +61,106 @@ export function confirm(question, effect, verb, reasonFor) {
   });
 }
 
-const target = ({ user, server, job }) => (job ? { user, job } : { user, server });
-const act = (action, row, reason = "") => send("POST", "actions", {}, { action, ...target(row), reason });
+/** An action names the lease, request or job that was shown, and so never hits a later one of the same name. */
+export const idOf = (row) => row.job ?? row.id;
 const isOwn = (row) => row.user === viewer.name;
 export const nameOf = (row) => (isOwn(row) ? `your ${noun(row)}` : whose(row));
 const requestOf = (row) => (row.switch ? `the switch of ${nameOf(row)}` : nameOf(row));
+const namesOf = (rows, kind) => (rows.length === 1 ? requestOf(rows[0]) : count(rows.length, kind));
+const labelOf = (chosen) => (Array.isArray(chosen) ? "the chosen" : requestOf(chosen));
+const sentences = (...texts) => texts.filter(Boolean).join(" ");
+
+/** `done(rows, answer)` says how it went for those that it reached. The others are named after that. */
+function act(action, rows, more, done, undo) {
+  return attempt(async () => {
+    const response = await send("POST", "actions", {}, { action, ids: rows.map(idOf), ...more });
+    const answer = { ...(await response.json()), isSlow: response.status === 202 };
+    const why = new Map(answer.skipped.map(({ id, message }) => [id, message]));
+    const [reached, missed] = [false, true].map((is) => rows.filter((row) => why.has(idOf(row)) === is));
+    const notes = missed.slice(0, 3).map((row) => `Not ${requestOf(row)}: ${why.get(idOf(row))}`);
+    const text = sentences(done(reached, answer), ...notes, missed.length > 3 && `Nor ${missed.length - 3} more.`);
+    say(text, missed.length ? "warning" : "success", undo?.(reached, answer));
+  });
+}
+
+/** As confirm(), for what ends these rows. Several are listed, and their users can be given a reason. */
+function confirmFor(rows, question, effect, verb) {
+  const others = [...new Set(rows.filter((row) => !isOwn(row)).map((row) => row.user))];
+  const items = rows.map((row) => h("li", requestOf(row)));
+  const list = rows.length > 1 && h("ul.gpu-losses", { tabindex: 0, "aria-label": "Chosen" }, items);
+  return confirm(question, [h("p", effect), list], verb, others.length > 1 ? "their users" : others[0]);
+}
 
 export function cancelButton(row) {
   async function cancel() {
     const effect = "It is not started again. Its output, and the files that it has written, stay.";
-    const reason = await confirm(`Cancel ${nameOf(row)}?`, effect, "Cancel the job", !isOwn(row) && row.user);
-    if (reason !== null) await attempt(() => act("cancel", row, reason), `Cancelled ${nameOf(row)}.`);
+    const reason = await confirmFor([row], `Cancel ${nameOf(row)}?`, effect, "Cancel the job");
+    if (reason !== null) await act("cancel", [row], { reason }, () => `Cancelled ${nameOf(row)}.`);
   }
   return button("Cancel", `Cancel ${nameOf(row)}`, cancel, "gpu-danger");
 }
 
-export function stopButton(row) {
-  if (row.job) return cancelButton(row);
-  async function stop() {
-    const effect =
-      viewer.pauses && !isOwn(row)
-        ? "Its variables are saved first, where they can be, and come back at its next start. Whatever it is running ends. Files in the home stay."
-        : "Whatever it is running ends, and unsaved work and variables are lost. Files in the home stay.";
-    const reason = await confirm(`Stop ${nameOf(row)}?`, effect, "Stop the server", !isOwn(row) && row.user);
-    if (reason === null) return;
-    say(`Stopping ${nameOf(row)}…`);
-    await attempt(async () => {
-      const { status } = await act("stop", row, reason);
-      say(
-        status === 202 ? `Stopping ${nameOf(row)}, which takes a little longer.` : `Stopped ${nameOf(row)}.`,
-      );
-    });
-  }
-  return button("Stop", `Stop ${nameOf(row)}`, stop, "gpu-danger");
-}
-
-export function removeButton(row) {
-  if (row.job) return cancelButton(row);
-  const [verb, name] = [isOwn(row) ? "Leave the line" : "Remove", requestOf(row)];
-  async function remove() {
-    const effect = `${row.switch ? "The server runs on as it is. " : ""}The place is lost, and a new request starts from the back.`;
-    const reason = await confirm(`Take ${name} out of line?`, effect, verb, !isOwn(row) && row.user);
-    if (reason !== null) await attempt(() => act("remove", row, reason), `Took ${name} out of line.`);
-  }
-  return button(verb, `${verb}: ${name}`, remove, "gpu-danger");
-}
-
-export const moveButtons = (row) =>
-  ["front", "back"].map((end) =>
-    button(`To ${end}`, `To ${end}: ${requestOf(row)}`, () =>
-      attempt(() => act(end, row), `Moved ${requestOf(row)} to the ${end}.`),
-    ),
+function stopEffect(rows) {
+  const [its, it] = rows.length > 1 ? ["Each server’s", "they are"] : ["Its", "it is"];
+  return sentences(
+    viewer.pauses && !rows.some(isOwn)
+      ? `${its} variables are saved first, where they can be, and come back at its next start. Whatever ${it} running ends.`
+      : `Whatever ${it} running ends, and unsaved work and variables are lost.`,
+    rows.some((row) => row.job) && "Jobs are cancelled.",
+    "Files in the home stay.",
   );
+}
+
+/** This and the next two take a row, or a list of them. */
+export function stopButton(chosen) {
+  if (chosen.job) return cancelButton(chosen);
+  // A job on several nodes has a row for each.
+  const rows = [...new Map([chosen].flat().map((row) => [idOf(row), row])).values()];
+  const hasJobs = rows.some((row) => row.job);
+  const named = (some) => namesOf(some, hasJobs ? "holder" : "server");
+  async function stop() {
+    const verb = rows.length > 1 ? "Stop them" : `Stop the ${hasJobs ? "job" : "server"}`;
+    const reason = await confirmFor(rows, `Stop ${named(rows)}?`, stopEffect(rows), verb);
+    if (reason === null) return;
+    say(`Stopping ${named(rows)}…`, "info");
+    await act("stop", rows, { reason }, (some, { isSlow }) =>
+      isSlow ? `Stopping ${named(some)}, which takes a little longer.` : `Stopped ${named(some)}.`,
+    );
+  }
+  return button("Stop", `Stop ${labelOf(chosen)}`, stop, "gpu-danger");
+}
+
+export function removeButton(chosen) {
+  if (chosen.job) return cancelButton(chosen);
+  const rows = [chosen].flat();
+  const verb = rows.every(isOwn) ? "Leave the line" : "Remove";
+  async function remove() {
+    const effect = sentences(
+      rows.some((row) => row.switch) && "A server that waits to switch runs on as it is.",
+      rows.some((row) => row.job) && "Jobs are cancelled.",
+      "The place is lost, and a new request starts from the back.",
+    );
+    const question = `Take ${namesOf(rows, "request")} out of line?`;
+    const reason = await confirmFor(rows, question, effect, verb);
+    if (reason === null) return;
+    await act("remove", rows, { reason }, (some) => `Took ${namesOf(some, "request")} out of line.`);
+  }
+  return button(verb, `${verb}: ${labelOf(chosen)}`, remove, "gpu-danger");
+}
+
+/** A move asks no question, so its buttons ignore the pointer while the rows may be changing places. */
+export function moveButtons(chosen) {
+  const undo =
+    (rows, { move }) =>
+    () =>
+      act("undo", rows, { move }, (some) => `Undid the move of ${namesOf(some, "request")}.`);
+  const mover = (end) =>
+    button(`To ${end}`, `To ${end}: ${labelOf(chosen)}`, (event) => {
+      hold(event.currentTarget.parentNode);
+      act(end, [chosen].flat(), {}, (some) => `Moved ${namesOf(some, "request")} to the ${end}.`, undo);
+    });
+  return h("span.gpu-buttons", { "data-steady": true }, mover("front"), mover("back"));
+}
 
 export function keepButton(row) {
   const ask = async () => (await send("POST", "keep", { user: row.user, server: row.server })).json();

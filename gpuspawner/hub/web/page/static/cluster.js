@@ -2,8 +2,10 @@
 
 import { dialog, stopButton } from "./acting.js";
 import { callOffButton, planMaintenance } from "./booking.js";
+import { chooser } from "./choosing.js";
 import { h, redraw } from "./dom.js";
 import { follow, read, viewer } from "./hub.js";
+import { lostNodes, putBackButtons } from "./incidents.js";
 import { blocksOf, cells, maintenanceText, map, nameOf, tally } from "./map.js";
 import {
   STATES,
@@ -22,7 +24,7 @@ import {
   stateOf,
   terms,
 } from "./parts.js";
-import { holders, queue } from "./people.js";
+import { holders, othersWaiting, queue } from "./people.js";
 import { grants, guarantees } from "./promises.js";
 import { count, localTimes, memory, moment, number, since, sum, theirWarning, workOf } from "./words.js";
 
@@ -34,6 +36,11 @@ function summary(data) {
   const oldest = data.waiting.map((row) => row.since).sort()[0];
   const idle = data.running.filter((row) => row.state === "idle");
   const measured = data.running.some((row) => stateOf(row) !== "held") || !data.running.length;
+  const users = (rows) => count(new Set(rows.map((row) => row.user)).size, "user");
+  const unseen = data.nodes.flatMap(blocksOf).filter((block) => block.state === "held" && !block.holder);
+  const [own, theirs] = [data.running, viewer.seesAll ? [] : unseen].map((all) => sum(all, (one) => one.units));
+  const others = othersWaiting(data);
+  const line = oldest ? `the longest for ${since(oldest)}` : "nobody is in line";
   return h(
     ".gpu-stats",
     figure(
@@ -42,19 +49,19 @@ function summary(data) {
       `of ${number(of(...Object.keys(STATES)))} on ${count(data.nodes.length, "node")}`,
     ),
     figure(
-      number(sum(data.running, (row) => row.units)),
+      number(own + theirs),
       "held",
-      `by ${count(new Set(data.running.map((row) => row.user)).size, "user")}`,
+      theirs ? `${number(theirs)} by other users` : `by ${users(data.running)}`,
     ),
     figure(
       measured ? number(sum(idle, (row) => row.units)) : "?",
       "held but idle",
-      measured ? `by ${count(new Set(idle.map((row) => row.user)).size, "user")}` : "use is not measured",
+      measured ? `by ${users(idle)}${theirs ? " of yours" : ""}` : "use is not measured",
     ),
     figure(
-      number(data.waiting.length),
+      number(data.waiting.length + others),
       "waiting",
-      oldest ? `the longest for ${since(oldest)}` : "nobody is in line",
+      others > 0 ? `${number(others)} of other users` : line,
     ),
   );
 }
@@ -62,9 +69,16 @@ function summary(data) {
 function problems(data, pages) {
   const all = [
     ...(data.problems ?? []).map((text) => ({ text })),
-    ...data.nodes.flatMap((node) => node.problems.map((text) => ({ node: node.name, text }))),
+    ...data.nodes.flatMap((node) => node.problems.map((text) => ({ node, text }))),
   ];
-  const item = ({ node, text }) => h("li", node && h("strong", `${node}: `), withCode(localTimes(text)));
+  const item = ({ node, text }) =>
+    h(
+      "li",
+      { key: `${node?.name} ${text}` },
+      node && h("strong", `${node.name}: `),
+      withCode(localTimes(text)),
+      viewer.manages && text === node?.problems.at(-1) && putBackButtons(node),
+    );
   return (
     all.length > 0 &&
     section(
@@ -109,7 +123,8 @@ function maintenance(node) {
     );
   return [
     node.maintenance.length > 0 && [h("h3", "Maintenance"), h("ul", node.maintenance.map(line))],
-    viewer.manages && h(".gpu-buttons", button("Plan maintenance", null, () => planMaintenance(node.name))),
+    viewer.manages &&
+      h(".gpu-buttons", putBackButtons(node), button("Plan maintenance", null, () => planMaintenance(node.name))),
   ];
 }
 
@@ -142,7 +157,7 @@ function nodeDetails(name, node, held, close) {
     node
       ? node.gpus.map((row) => [h("h3", row.type), h("ul", row.blocks.map(line))])
       : quiet("This node has left the cluster."),
-    node && [...node.problems, ...node.notes].map((text) => h("p.alert.alert-warning", text)),
+    node && [...node.problems, ...node.notes].map((text) => h("p.alert.alert-warning", localTimes(text))),
     node && maintenance(node),
   ];
 }
@@ -152,12 +167,14 @@ export function start(root) {
   let search = "";
   let only = null;
   const pages = {
+    losses: pager(3, show),
     problems: pager(4, show),
     queue: pager(10, show),
     holders: pager(15, show),
     grants: pager(5, show),
     actions: pager(5, show),
   };
+  const choose = { queue: chooser(show), holders: chooser(show) };
 
   function open(name) {
     opened = { name, box: dialog(`Node ${name}`, () => (opened = null)) };
@@ -180,7 +197,8 @@ export function start(root) {
   function show() {
     if (!data) return;
     const has = (...texts) => texts.some((text) => text?.toLowerCase().includes(search));
-    const matches = (row) => has(row.user, workOf(row), row.node, row.gpu_type, markOf(row));
+    const matches = (row) => has(row.user, workOf(row), row.node, row.gpu_type, markOf(row), ...row.groups);
+    const groupsOf = (row) => row.groups.filter((group) => search && has(group));
     const fits = (node) =>
       (!only || blocksOf(node).some((block) => block.state === only)) &&
       (has(node.name, node.group) ||
@@ -200,8 +218,8 @@ export function start(root) {
     const oninput = (event) => ((search = event.target.value.trim().toLowerCase()), show());
     const finder = h("input.form-control.form-control-sm", {
       type: "search",
-      placeholder: "Find a user, node or GPU type",
-      "aria-label": "Find a user, node or GPU type",
+      placeholder: "Find a user, group, node or GPU type",
+      "aria-label": "Find a user, group, node or GPU type",
       oninput,
     });
     const nothing = data.nodes.length
@@ -211,10 +229,11 @@ export function start(root) {
         : "The hub may not list nodes, so there is no map.";
     redraw(
       root,
-      data.doubt && h("p.alert.alert-warning", data.doubt),
+      data.doubt && h("p.alert.alert-warning", withCode(data.doubt)),
       !viewer.seesAll &&
         quiet("You see the people whom your role covers. Other people’s GPUs show only as held."),
       summary(data),
+      lostNodes(data.lost_nodes, pages.losses),
       problems(data, pages.problems),
       section(
         "Map",
@@ -227,11 +246,13 @@ export function start(root) {
         ),
         nodes.length ? map(nodes, held, open) : empty(nothing),
       ),
-      queue(data, data.waiting.filter(matches), pages.queue),
+      queue(data, data.waiting.filter(matches), pages.queue, choose.queue, groupsOf),
       holders(
         data,
         data.running.filter((row) => matches(row) && (!only || stateOf(row) === only)),
         pages.holders,
+        choose.holders,
+        groupsOf,
       ),
       data.guarantees && h(".gpu-columns", guarantees(data.guarantees), grants(granted, pages.grants)),
       h(".gpu-columns", { key: "last" }, policy(data), actions(data, pages.actions)),

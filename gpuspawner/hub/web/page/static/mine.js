@@ -78,7 +78,7 @@ function activeCard(server, row) {
       ? link("Open", server.url, "btn-primary")
       : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
     ready && !saving && server.pausing?.can_pause && pauseButton(server.pausing),
-    stopButton({ user: viewer.name, server: server.name }),
+    server.id && stopButton({ id: server.id, user: viewer.name, server: server.name }),
   ];
   if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", switching, buttons);
   const left =
