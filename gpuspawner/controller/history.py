@@ -40,4 +40,5 @@ class History:
     def span(self) -> float:
         """How far back budgets and fair share look."""
         policy = self._source.policy
-        return max(policy.budgets.window, 4 * policy.queue.usage_half_life, DAY)
+        window = 32 * DAY if policy.budgets.window == "month" else policy.budgets.window
+        return max(window, 4 * policy.queue.usage_half_life, DAY)

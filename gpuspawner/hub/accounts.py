@@ -7,6 +7,7 @@ from typing import Any
 
 from jupyterhub import orm
 from jupyterhub.user import User
+from sqlalchemy import func
 from sqlalchemy.orm import Session
 
 from ..controller.admission import Admission
@@ -45,6 +46,13 @@ def person_of(user: User, server: str, admission: Admission) -> Person:
     members = {name: frozenset(member.name for member in groups[name].users) for name in totalled}
     person = Person(owner_of(user, admission.hub, server), frozenset(groups), members)
     return with_usage(person, admission.policy, admission.history.usage, time.time())
+
+
+def group_sizes(user: User) -> dict[str, int]:
+    """How many members each of the user's groups has."""
+    names, group_id = {group.id: group.name for group in user.groups}, orm.user_group_map.c.group_id
+    counted = user.db.query(group_id, func.count()).filter(group_id.in_(names)).group_by(group_id)
+    return {names[group]: members for group, members in counted}
 
 
 def user_of(db: Session, account: Account) -> orm.User | None:

@@ -16,6 +16,7 @@ from .settings import Settings
 
 TICKET_KEY = "gpuspawner_request"
 HAS_JOBS_KEY = "gpuspawner_has_jobs"
+ACCOUNTS_KEY = "gpuspawner_accounts"
 LAST_STOP_KEY = "gpuspawner_last_stop"
 PAUSE_KEY = "gpuspawner_pause"
 _IDLE_KEY = "gpuspawner_idle"
@@ -62,6 +63,7 @@ class Spawner(Settings, KubeSpawnerAdapter):
         stored = (self.orm_spawner and self.orm_spawner.state) or {}
         ours = {
             HAS_JOBS_KEY: stored.get(HAS_JOBS_KEY),
+            ACCOUNTS_KEY: stored.get(ACCOUNTS_KEY),
             LAST_STOP_KEY: self.last_stop,
             _IDLE_KEY: self.idle_marks != Marks() and asdict(self.idle_marks),
             PAUSE_KEY: self.pause_marks.model_dump(exclude_defaults=True),

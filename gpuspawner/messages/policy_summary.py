@@ -4,7 +4,9 @@ from ..model.policy.schema import Bookings, GroupLimit, Idle, Limit, Policy, Pre
 from ..model.policy.weekly import DAYS
 from ..model.quantities import cards_text
 from ..model.times import duration_text, hours_text
+from ..model.usage.prices import price_text
 from ..model.wording import listing
+from ..scheduler.admission.budgets import window_text
 from ..scheduler.admission.profiles import title
 from ..scheduler.quota import DEFAULT_GPUS
 
@@ -82,7 +84,12 @@ def summary(policy: Policy) -> list[tuple[str, str]]:
         *((f"Group {name}", _limit_text(limit)) for name, limit in groups[:_MOST]),
         ("More groups", listing(name for name, _ in groups[_MOST:])),
         ("Own limits", listing(limits.users)),
-        ("Budget window", duration_text(policy.budgets.window)),
+        ("Budget window", window_text(policy.budgets.window)),
+        (
+            "Prices an hour",
+            listing(f"{m} {price_text(p, policy.currency)}" for m, p in policy.prices.items()),
+        ),
+        ("Time zone", str(policy.timezone)),
         (
             "Queue",
             f"up to {queue.max_length:,} long, for up to {duration_text(queue.max_wait)}"

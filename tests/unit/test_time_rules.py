@@ -15,7 +15,7 @@ from gpuspawner.model.times import DAY, HOUR, parse_duration
 from gpuspawner.model.usage.records import Record, Usage, recent_use
 from gpuspawner.model.usage.reports import read_query
 from gpuspawner.sandbox.nodes import T4, gpu_node
-from gpuspawner.scheduler.admission.budgets import measure, with_usage
+from gpuspawner.scheduler.admission.budgets import charged_to, measure
 from gpuspawner.scheduler.deadlines import deadline_for
 from gpuspawner.scheduler.queue.backfill import next_hold, time_to_drain
 from gpuspawner.scheduler.queue.cycle import least_lease, serve
@@ -183,12 +183,12 @@ def test_waiting_for_a_groups_total_of_one_model_does_not_block_another_model():
 
 def test_waiters_share_one_sum_of_their_groups_use_until_a_lease_the_policy_or_the_time_changes(monkeypatch):
     usage, sums, member = Usage(), [], replace(person(), groups=frozenset({"lab"}))
-    charged_to = usage.charged_to
-    monkeypatch.setattr(usage, "charged_to", lambda group: sums.append(group) or charged_to(group))
+    of_group = usage.charged_to
+    monkeypatch.setattr(usage, "charged_to", lambda group: sums.append(group) or of_group(group))
 
     def is_spent(now=NOW, hours=2, **budgets):
         rules = policy(limits={"groups": {"lab": {"total_gpu_hours": hours}}}, budgets=budgets)
-        return bool(with_usage(member, rules, usage, now).out_of_budget)
+        return bool(charged_to("lab", member, rules, usage, now).out_of_budget)
 
     usage.put(running := replace(lease(NOW - HOUR), group="lab"))
     assert not any(is_spent(NOW + waiter / 1000) for waiter in range(200)) and len(sums) == 1

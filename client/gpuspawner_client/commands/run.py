@@ -103,6 +103,9 @@ def _announce(job: Job, is_chosen: bool) -> None:
 @click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
 @click.option("--image", help="One of the profile's images. By default, this server's.")
 @click.option(
+    "--account", metavar="GROUP", help="The group that pays. By default, the one that you chose last."
+)
+@click.option(
     "--each", multiple=True, callback=_each, metavar="KEY=A,B", help="Run it for each value of {KEY}."
 )
 @click.option("--max-running", type=int, help="The most runs of the sweep at one time.")

@@ -11,6 +11,9 @@ from ..servers import Server, place_in_line, server_options
 @click.option("--profile", help="The profile to move to. By default, the present one.")
 @click.option("--gpus", type=int, help="How many. By default, the profile's first choice.")
 @click.option("--image", help="One of the profile's images.")
+@click.option(
+    "--account", metavar="GROUP", help="The group that pays. By default, the one that you chose last."
+)
 @click.option("--force", is_flag=True, help="Switch even if something cannot be saved.")
 @click.option("--cancel", is_flag=True, help="Call off a switch, and stay as you are.")
 @server_options
@@ -32,7 +35,7 @@ def command(force: bool, cancel: bool, server: str | None, user: str | None, **c
         click.echo("The switch is cancelled, and the server runs on.")
         return
     if not options:
-        raise click.UsageError("Say what to switch to, with --profile, --gpus or --image.")
+        raise click.UsageError("Say what to switch to, with --profile, --gpus, --image or --account.")
     if "profile" not in options:
         options = target.ask("GET", "pause")["options"] | options
     entry = target.ask("POST", "switch", options | {"force": force})

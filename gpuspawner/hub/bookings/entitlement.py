@@ -10,7 +10,7 @@ from ...model.devices.gpu_types import GpuType
 from ...model.devices.models import is_model
 from ...model.policy.schema import Policy
 from ...model.reasons import Reason
-from ...model.times import HOUR
+from ...model.times import DAY, HOUR
 from ...model.wording import listing
 from ...scheduler.admission.budgets import Budget
 from ...scheduler.admission.profiles import may_use
@@ -95,16 +95,15 @@ class Entitlement:
     def over_budget(self, booking: Booking, user: str, budgets: Iterable[Budget]) -> Reason | None:
         """The reason, if it would overdraw a budget in any window that it is part of."""
         for budget in budgets:
-            near = between(
-                self.policy, self.bookings, booking.start - budget.window, booking.end + budget.window
-            )
+            reach = 32 * DAY if budget.window == "month" else budget.window
+            near = between(self.policy, self.bookings, booking.start - reach, booking.end + reach)
             others = [
                 one
                 for one in near
                 if (budget.group in self._groups(one) if budget.group else sole_user(one) == user)
             ]
-            for end in sorted({one.end for one in (booking, *others) if one.end > booking.start}):
-                since = end - budget.window
+            ends = {one.end for one in (booking, *others) if one.end > booking.start}
+            for since, end in budget.windows(booking.start, ends):
                 # Past use counts in full until all of it has dropped out.
                 taken = sum(self._hours(one, since, end) for one in others) + budget.used * (since < self.now)
                 wanted, left = self._hours(booking, since, end), max(0, budget.hours - taken)

@@ -22,6 +22,7 @@ def complete(catalogue: Catalogue, options: Json, saved: Any) -> tuple[Json, str
         server = None
     profile = catalogue.choose(options) if "profile" in options else _best_profile(catalogue, options, server)
     options = {**options, "profile": profile.slug}
+    options |= catalogue.paying.settle(catalogue.select(profile, options).profile, options.get("account"))
     if server is None:
         return options, None
     image = server.images[0].name if server.profile.images else server.spec["containers"][0]["image"]

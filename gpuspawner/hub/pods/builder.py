@@ -95,7 +95,10 @@ class PodBuilder:
                 needs_gpus = bool((await self.choose()).count)
             if needs_gpus:
                 await self.admission.settled(_GPU_WAIT)
-        return await self._new_request()
+        request = await self._new_request()
+        if not (self.spawner.job or self.driver.workload.resumed):  # a job's is settled when it is submitted
+            self.catalogue.paying.settle(self.selection.profile, self.selection.account)
+        return request
 
     async def _new_request(self) -> Request:
         admission = self.admission
@@ -128,7 +131,8 @@ class PodBuilder:
         if self.driver.workload.setbacks:
             # Not a new request, which would forget what hooks and earlier attempts have added to it.
             await self.choose()
-            self.driver.handle(events.Changed(replace(self.request, person=self.catalogue.person)))
+            person = self.catalogue.payer(self.selection)
+            self.driver.handle(events.Changed(replace(self.request, person=person)))
             self.home = self.home and await self._find_home()
         elif self._has_aged:
             self.driver.confirm(await self._new_request())

@@ -35,6 +35,7 @@ from ..homes.claims import Homes
 from ..state import Spawner
 from . import site_code
 from .drafts import PLACING, Overrides, as_list, chosen_overrides, draft, settings_after
+from .paying import Paying
 
 AS_CONFIGURED = InheritedProfile(slug="default", display_name="Default server")
 _MOST_VARIANTS = 64
@@ -54,6 +55,7 @@ class Selection:
     has_home: bool
     default_home: bool
     least: int  # the GPUs that its user asked for, which the hub's own code must not take away
+    account: Any  # the option as it was given
 
 
 class Catalogue:
@@ -76,7 +78,7 @@ class Catalogue:
             allowed_groups.with_allowed_choices(entry, self._groups)
             for entry in spawner.with_defaults(entries)
         ]
-        self._by_group = by_group
+        self._by_group, self.paying = by_group, Paying(spawner, person, admission)
 
     @classmethod
     async def of(cls, spawner: Spawner, homes: Homes, admission: Admission, *, spawning: bool) -> "Catalogue":
@@ -170,7 +172,12 @@ class Catalogue:
         default_home = self.homes.is_default(settings, spec)
         personal = self.homes.is_personal and not any("pvc_name" in o for o in [*self._by_group, *overrides])
         has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
-        return Selection(profile, count, images, overrides, spec, has_home, default_home, least)
+        account = options.get("account") if isinstance(options, Mapping) else None
+        return Selection(profile, count, images, overrides, spec, has_home, default_home, least, account)
+
+    def payer(self, selection: Selection) -> Person:
+        """The user, with the group that pays for this selection. Raises Refused."""
+        return self.paying.person_for(selection.profile, selection.account)
 
     def _asked_of_inherited(self, profile: Profile, options: Mapping[str, Any]) -> int:
         """The option `gpus`, unless the site has a meaning of its own for it. Raises Refused."""
@@ -242,7 +249,7 @@ class Catalogue:
         sized = isinstance(selection.profile, InheritedProfile)
         sole = sole_home(claims.get(home.name) if home else None, spawner.namespace)
         request = Request(
-            self.person,
+            self.payer(selection),
             selection.profile,
             selection.count,
             spec,

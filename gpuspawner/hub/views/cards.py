@@ -24,6 +24,7 @@ from ...scheduler.request import Assignment, Request, Size
 from ...scheduler.snapshot import Snapshot
 from ..accounts import is_orphan
 from ..pods.catalogue import Catalogue
+from .charges import account_choices, hourly_price
 from .status import allowances
 
 _SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
@@ -152,8 +153,10 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
         "display_name": title(profile),
         "description": profile.description,
         "inherited": isinstance(profile, InheritedProfile),
-        **dict.fromkeys(["state", "free", "total", "size", "line", "new_node", "spot", "idle_terms"]),
-        **{"types": [], "counts": [], "images": [], "options": [], "has_home": False},
+        **dict.fromkeys(
+            ["state", "free", "total", "size", "line", "new_node", "spot", "idle_terms", "price"]
+        ),
+        **{"types": [], "counts": [], "images": [], "options": [], "accounts": [], "has_home": False},
     }
     outcomes: list[tuple[Json, Availability | Reason | None]] = []
     for options in catalogue.variants(profile) or [{}]:
@@ -162,6 +165,10 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
             card["has_home"] |= selection.has_home
             if selection.has_home and isinstance(home, Reason):
                 raise Refused(home)
+            if selection.count:
+                card["accounts"] = account_choices(selection.profile, catalogue.paying)
+                chosen = next((one["name"] for one in card["accounts"] if one["selected"]), None)
+                selection = replace(selection, account=chosen)
             request = catalogue.request(
                 selection, home if selection.has_home and isinstance(home, Home) else None
             )
@@ -222,6 +229,7 @@ def _facts(found: Availability, inherited: bool, catalogue: Catalogue) -> Json:
             for gpu in types
         ],
         "counts": counts,
+        "price": hourly_price(types, list(found.counts), catalogue.admission.policy),
         "spot": found.spot,
         "new_node": _new_node_text(answer, catalogue),
         "images": [

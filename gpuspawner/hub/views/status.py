@@ -61,7 +61,9 @@ def allowances(person: Person, snapshot: Snapshot, admission: Admission) -> Json
                 "recovers_at": None if budget.recovers_in is None else iso(now + budget.recovers_in),
                 "text": budget.text + caveat,
             }
-            for budget in budgets_of(person, admission.policy, admission.history.usage, now)
+            for budget in budgets_of(
+                person, sorted(person.groups), admission.policy, admission.history.usage, now
+            )
         ],
     }
 

@@ -31,9 +31,10 @@ class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     command: list[_Text]
-    profile: Any = ""  # this and the next two are spawn options, which admission checks
+    profile: Any = ""  # this and the next three are spawn options, which admission checks
     gpus: Any = ""
     image: Any = ""
+    account: Any = ""
     time_limit: float | None = Field(None, alias="time")
     cwd: _Text = "~"  # absolute, or beginning with ~
     env: dict[_Variable, _Text] = Field({}, repr=False)
@@ -55,7 +56,11 @@ class Order(BaseModel):
 
     @property
     def options(self) -> Json:
-        return {name: value for name, value in self if name in ("profile", "gpus", "image") and value != ""}
+        return {
+            name: value
+            for name, value in self
+            if name in ("profile", "gpus", "image", "account") and value != ""
+        }
 
     @model_validator(mode="before")
     @classmethod

@@ -19,17 +19,20 @@ from .values import (
     Amount,
     Cards,
     Count,
+    Currency,
     Date,
     Millicores,
     ModelName,
     Name,
     ObjectName,
     Percent,
+    Price,
     Seconds,
     Size,
     Slug,
     VersionNumber,
     WeeklyHours,
+    Window,
     Zone,
     folded,
     gpu_resource,
@@ -335,8 +338,8 @@ class Bookings(Section):
 class Budgets(Section):
     """How GPU-hours are counted."""
 
-    window: Seconds = 7 * DAY
-    """The rolling period that gpu_hours and total_gpu_hours cover. Unset, 7d."""
+    window: Window = 7 * DAY
+    """What gpu_hours and total_gpu_hours cover: a rolling period, or month for a calendar month. Unset, 7d."""
     weights: dict[ModelName, Amount] = {}
     """What an hour of a model costs, such as {H100: 3}. Other models cost 1."""
 
@@ -402,6 +405,12 @@ class Policy(Section):
     """Who may book for themselves, and when unclaimed GPUs are released."""
     budgets: Budgets = Budgets()
     """How GPU-hours are counted."""
+    prices: dict[ModelName, Price] = {}
+    """The price of a whole card for an hour, by model, such as {A100: 1.20}. Other models cost nothing."""
+    currency: Currency | None = None
+    """What the prices are in, such as EUR."""
+    timezone: Zone = Field(default="UTC", validate_default=True)
+    """The time zone of the days and months in reports and budgets, such as Europe/Berlin."""
     idle: Idle = Idle()
     """When idle GPUs are taken back."""
     pause: Pause = Pause()

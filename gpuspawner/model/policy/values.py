@@ -3,7 +3,7 @@
 import re
 from datetime import date
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -39,6 +39,19 @@ def _hours(value: object) -> float:
     if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", str(value)):
         return float(str(value))
     raise ValueError("write a number that is 0 or more, such as 100 or 0.5")
+
+
+def _price(value: object) -> float:
+    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", str(value)):
+        return float(str(value))
+    raise ValueError("write a number with no currency, such as 1.20")
+
+
+def _window(value: object) -> float | str:
+    try:
+        return "month" if folded(value) == "month" else parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or write month") from None
 
 
 def _percent(value: object) -> float:
@@ -121,3 +134,6 @@ Zone = Annotated[ZoneInfo, PlainValidator(parse_zone), WithJsonSchema({"type": "
 WeeklyHours = Annotated[Weekly, PlainValidator(parse_weekly), WithJsonSchema({"type": "string"})]
 Amount = Annotated[float, PlainValidator(_hours), WithJsonSchema({"type": "number", "minimum": 0})]
 Seconds = Annotated[float, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
+Price = Annotated[float, PlainValidator(_price), _NUMBER_OR_TEXT]
+Window = Annotated[float | Literal["month"], PlainValidator(_window), WithJsonSchema({"type": "string"})]
+Currency = Annotated[str, shaped(r"[^\s\d=+@-][^\s]{0,15}", "write a code, sign or word, such as EUR")]

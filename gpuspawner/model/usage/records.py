@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
-from ..annotations import Lease, Owner
+from ..annotations import Account, Lease, Owner
 from ..cluster.objects import Key, Pod
 from ..times import HOUR
 
@@ -72,8 +73,8 @@ class Usage:
     @staticmethod
     def _keys(record: Record) -> list[tuple[str, str | None]]:
         names = {
-            "user": record.user,
-            "account": record.account,
+            "user": None if record.account else record.user,
+            "account": record.account and record.account.partition("@")[0],
             "group": record.group,
             "type": record.gpu_type,
         }
@@ -107,8 +108,12 @@ class Usage:
         return list(found.values())
 
     def of(self, owner: Owner) -> list[Record]:
-        # By both, so that neither a rename nor a rebuilt hub database resets a budget.
-        return self._find(("user", owner.user), ("account", str(owner.account)))
+        """By account, which a rename keeps and a namesake lacks. KubeSpawner's own pods have only a name."""
+        named, account = self._find(("user", owner.user)), owner.account
+        if account is None:
+            return named
+        is_theirs = cache(lambda text: account.is_same(Account.parse(text)))
+        return [*named, *(one for one in self._find(("account", str(account.id))) if is_theirs(one.account))]
 
     def charged_to(self, group: str) -> list[Record]:
         return self._find(("group", group))

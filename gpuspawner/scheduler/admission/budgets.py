@@ -1,16 +1,23 @@
-"""GPU-hours over a rolling window."""
+"""GPU-hours over a rolling window or a calendar month."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 from functools import cache
+from typing import Literal
 
 from ...model.devices.models import is_model
 from ...model.policy.schema import Policy
 from ...model.reasons import Reason
 from ...model.times import HOUR, duration_text, hours_text, measured_text
+from ...model.usage.periods import bounds
 from ...model.usage.records import Record, Usage, recent_use
 from ..quota import Person, own_entry
+
+
+def window_text(window: float | Literal["month"]) -> str:
+    return "calendar month" if window == "month" else duration_text(window)
 
 
 @dataclass(frozen=True)
@@ -19,9 +26,19 @@ class Budget:
 
     hours: float
     used: float
-    window: float
+    window: float | Literal["month"]
     recovers_in: float | None  # if nothing more is used: until some is left, or until more is
     group: str | None = None
+    zone: tzinfo = UTC
+
+    def windows(self, start: float, ends: Iterable[float]) -> list[tuple[float, float]]:
+        """The windows in which work that runs from `start` to any of `ends` weighs the most."""
+        if self.window != "month":
+            return [(end - self.window, end) for end in sorted(ends)]
+        months, last = [bounds("month", start, self.zone)], max(ends)
+        while months[-1][1] < last:
+            months.append(bounds("month", months[-1][1], self.zone))
+        return months
 
     @property
     def left(self) -> float:
@@ -29,7 +46,7 @@ class Budget:
 
     @property
     def _amount(self) -> str:
-        return f"{hours_text(self.hours)} GPU-hours per {duration_text(self.window)}"
+        return f"{hours_text(self.hours)} GPU-hours per {window_text(self.window)}"
 
     @property
     def name(self) -> str:
@@ -42,6 +59,8 @@ class Budget:
         text = f"{who} used {hours_text(self.used)} of {self._amount}, with {hours_text(self.left)} left"
         if self.recovers_in is None:
             return f"{text}."
+        if self.window == "month":
+            return f"{text}; the next month begins in {measured_text(self.recovers_in)}."
         if not self.recovers_in:
             return f"{text}; older use is already dropping out."
         return f"{text}; it starts to recover in {measured_text(self.recovers_in)}."
@@ -60,8 +79,9 @@ def measure(
 ) -> Budget:
     window, weights = policy.budgets.window, policy.budgets.weights
     weight_of = cache(lambda found: next((w for model, w in weights.items() if is_model(model, found)), 1))
+    since, renewed = bounds("month", now, policy.timezone) if window == "month" else (now - window, None)
     # In lists of plain numbers, since a tuple for each of many leases sets off the garbage collector.
-    since, seconds, starts, ends, rates = now - window, 0.0, [], [], []
+    seconds, starts, ends, rates = 0.0, [], [], []
     for record in records:
         start = record.start if record.start > since else since
         end = now if record.end is None or record.end > now else record.end
@@ -71,12 +91,15 @@ def measure(
             ends.append(end)
             rates.append(rate)
     used = seconds / HOUR
+    budget = Budget(hours, used, window, None, group, policy.timezone)
     if not used or not hours:
-        return Budget(hours, used, window, None, group)
+        return budget
+    if renewed:
+        return replace(budget, recovers_in=renewed - now)
     recovers = (
         min(starts) if used < hours else _dropped_out(starts, ends, rates, seconds - hours * HOUR) + 0.5
     )
-    return Budget(hours, used, window, recovers - since, group)
+    return replace(budget, recovers_in=recovers - since)
 
 
 def _dropped_out(starts: list[float], ends: list[float], rates: list[float], excess: float) -> float:
@@ -117,28 +140,49 @@ def group_budget(group: str | None, policy: Policy, usage: Usage, now: float) ->
 
 
 def _terms(policy: Policy) -> tuple[object, ...]:
-    return policy.budgets.window, *policy.budgets.weights.items()
+    return policy.budgets.window, policy.timezone, *policy.budgets.weights.items()
 
 
-def budgets_of(person: Person, policy: Policy, usage: Usage, now: float) -> list[Budget]:
-    """What a new lease would draw on: the person's own, and that of their group with the most left."""
-    groups = filter(None, (group_budget(name, policy, usage, now) for name in sorted(person.groups)))
-    fullest = max(
-        groups, key=lambda b: (b.left, -(b.window if b.recovers_in is None else b.recovers_in)), default=None
-    )
-    return list(filter(None, [personal_budget(person, policy, usage, now), fullest]))
+def budgets_of(
+    person: Person, groups: Iterable[str | None], policy: Policy, usage: Usage, now: float
+) -> list[Budget]:
+    """The person's own budget, and those of these groups."""
+    shared = (group_budget(name, policy, usage, now) for name in groups)
+    return list(filter(None, [personal_budget(person, policy, usage, now), *shared]))
+
+
+def in_order_of_charge(
+    groups: Sequence[str], chosen: Sequence[str], policy: Policy, usage: Usage, now: float
+) -> list[str]:
+    """First what the user has `chosen` while it has hours left, and then the budget with the most left.
+
+    A group with no budget comes last, so that nobody gets round a spent one without having chosen to.
+    """
+
+    def rank(group: str) -> tuple[float, ...]:
+        budget = group_budget(group, policy, usage, now)
+        if group in chosen and (budget is None or budget.left):
+            return 0, chosen.index(group)
+        return (1, -budget.left, _wait(budget) if not budget.left else 0) if budget else (2,)
+
+    return sorted(groups, key=rank)
+
+
+def _wait(budget: Budget) -> float:
+    return float("inf") if budget.recovers_in is None else budget.recovers_in
+
+
+def charged_to(group: str | None, person: Person, policy: Policy, usage: Usage, now: float) -> Person:
+    """The person, for a new lease that this group pays for."""
+    reason = None
+    if spent := [budget for budget in budgets_of(person, [group], policy, usage, now) if not budget.left]:
+        budget = max(spent, key=_wait)
+        reason = Reason("budget_spent", budget=budget.name, recovers_in=budget.recovers_in)
+    return replace(person, charged_group=group, out_of_budget=reason)
 
 
 def with_usage(person: Person, policy: Policy, usage: Usage, now: float) -> Person:
-    budgets = budgets_of(person, policy, usage, now)
-    # With no group budget, a lease is still reported under a group: one that the policy names, if any.
-    named = sorted(person.groups, key=lambda name: (name not in policy.limits.groups, name))
-    charged = next(filter(None, [*(budget.group for budget in budgets), *named]), None)
-    reason = None
-    if spent := [budget for budget in budgets if not budget.left]:
-        budget = max(spent, key=lambda b: float("inf") if b.recovers_in is None else b.recovers_in)
-        reason = Reason("budget_spent", budget=budget.name, recovers_in=budget.recovers_in)
     owner, half_life = person.owner, policy.queue.usage_half_life
     key = "recent use", owner.user, owner.account, half_life
     use = usage.summed(key, now, lambda: recent_use(usage.of(owner), half_life, now))
-    return replace(person, recent_use=use, charged_group=charged, out_of_budget=reason)
+    return replace(person, recent_use=use)

@@ -8,7 +8,7 @@ from itertools import chain
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import NVIDIA_GPU, GpuType
 from ...model.devices.models import nominal_gb
-from ...model.policy.schema import GpuMatch
+from ...model.policy.schema import GpuMatch, Profile
 from ...model.reasons import Reason
 from ..attachments import detached
 from ..coverage import coverage_of, promise
@@ -307,13 +307,23 @@ class _Decision:
         return self._over_limit(gpu, blind=True) or assignment
 
 
+def presumed_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
+    """The types that a profile gives or, while no node has one, the type that it describes."""
+    if (match := profile.gpu) is None:
+        return []
+    return matching_types(profile, inventory) or [GpuType.of_resource(_resource_of(match), match.model)]
+
+
+def _resource_of(match: GpuMatch) -> str:
+    return match.resource or (f"nvidia.com/mig-{match.mig_profile}" if match.mig_profile else NVIDIA_GPU)
+
+
 def presumed_type(request: Request, inventory: Inventory) -> GpuType:
     """The GPU type to count when no node can be seen. Only a resource's name can make it a share."""
     match = request.profile.gpu or GpuMatch()
     seen = matching_types(request.profile, inventory)
     if len({gpu.slug for gpu in seen}) == 1 and match.model is None and seen[0].slug == request.profile.slug:
         match = match.model_copy(update={"resource": seen[0].resource, "model": seen[0].model})
-    resource = match.resource or (f"nvidia.com/mig-{match.mig_profile}" if match.mig_profile else NVIDIA_GPU)
-    gpu = GpuType.of_resource(resource, match.model or selected_model(request.spec))
+    gpu = GpuType.of_resource(_resource_of(match), match.model or selected_model(request.spec))
     size = None if gpu.mig_profile else nominal_gb(gpu.model)
     return replace(gpu, memory_mib=size and size * 1024)

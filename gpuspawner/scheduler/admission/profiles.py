@@ -182,7 +182,7 @@ def options_from_fields(fields: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     first = {name.removeprefix("opt-"): values[0] for name, values in fields.items() if values}
     slug = first.get("profile")
     options: dict[str, Any] = {"profile": slug} if slug else {}
-    for key in ("gpus", "image"):
+    for key in ("gpus", "image", "account"):
         if value := first.get(f"{key}--{slug}") or first.get(key):
             options[key] = int(value) if key == "gpus" and re.fullmatch(r"[0-9]{1,9}", value) else value
     prefix = f"profile-option-{slug}--"

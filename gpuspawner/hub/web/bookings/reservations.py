@@ -36,6 +36,7 @@ from ....scheduler.snapshot import Snapshot
 from ...accounts import account_of, owner_of, person_of
 from ...bookings.entitlement import Entitlement
 from ...bookings.entries import Viewer, entry, sole_user
+from ...pods.paying import Paying
 from .base import BookingHandler, groups_of
 from .feed import feed_url
 
@@ -158,7 +159,9 @@ class ReservationsHandler(_Booker):
         check_ahead(booking.start, now, rules.max_ahead, "A reservation")
         if sum(sole_user(one) == user.name for one in self.gpu.bookkeeper.kept) >= MAX_PER_USER:
             raise Refused(Reason("too_many_bookings", most=MAX_PER_USER))
-        budgets = budgets_of(person, admission.policy, admission.history.usage, now)
+        paying = Paying(self.current_user.spawner, person, admission)
+        payer = paying.accounts(entitlement.profiles[booking.profile].request.profile)[:1]
+        budgets = budgets_of(person, payer, admission.policy, admission.history.usage, now)
         if reason := (
             entitlement.over_limits(booking, person)
             or entitlement.over_budget(booking, user.name, budgets)

@@ -1,0 +1,41 @@
+"""What an hour of a GPU costs, now and in the past."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..devices.models import is_model
+from ..policy.schema import Policy
+from .periods import bounds
+
+
+@dataclass(frozen=True, slots=True)
+class PriceList:
+    """The policy's prices from one moment until the next list, as the ledger records them."""
+
+    id: str
+    at: float
+    currency: str | None
+    prices: Mapping[str, float]
+    first_at: float  # from when it applies instead, if the hub has never had prices
+
+    @classmethod
+    def of(cls, policy: Policy, at: float) -> "PriceList":
+        month_began, _ = bounds("month", at, policy.timezone)
+        return cls(f"prices@{at:.6f}", at, policy.currency, policy.prices, month_began)
+
+
+def card_price(prices: Mapping[str, float], model: str | None, type_name: str) -> float | None:
+    """The price of a whole card for an hour. Of several keys that name it, the longest says most.
+
+    It goes by no more than the ledger keeps of a GPU type, so that the form and the bill agree.
+    """
+    memory = re.search(r" (\d+) GB$", type_name)
+    keys = [key for key in prices if is_model(key, model, int(memory[1]) if memory else None)]
+    return prices[max(keys, key=lambda key: (len(key), key))] if keys else None
+
+
+def price_text(amount: float, currency: str | None) -> str:
+    """With two decimals, or up to four for the price of a small share."""
+    number = re.sub(r"0{1,2}$", "", f"{amount:,.4f}")
+    return f"{number} {currency}" if currency else number
