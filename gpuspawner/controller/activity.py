@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 
 from ..ledger.writer import Ledger
 from ..model.cluster.inventory import Inventory
@@ -169,7 +170,7 @@ class Activity:
             before = self._tracks.get(record.id, _UNKNOWN)
             track = follow(before, use_of(record, gpu, own, threshold), self.sources.max_age)
             self._tracks[record.id] = track
-            self._record(record, before.known, track.known)
+            self._record(record, before.known, track.known, policy.timezone)
             works = None if track.use.state == "unknown" else track.use.state == "busy"
             if gpu.is_replica or any(reading.shared for reading in own):
                 works = may_be_working(own, on_node[record.node], threshold)
@@ -222,7 +223,7 @@ class Activity:
         if (deadline := self._workloads.deadline(record.id)) and deadline.reason == IDLE:
             self._workloads.warn(record.id, None)
 
-    def _record(self, record: Record, before: Use, use: Use) -> None:
+    def _record(self, record: Record, before: Use, use: Use, zone: tzinfo) -> None:
         if use.state == "busy":
             self.would_stop.pop(record.id, None)
             self._withdraw_warning(record)
@@ -231,6 +232,6 @@ class Activity:
         spare = self.would_stop.get(record.id, use.at) <= before.at
         self.counts.reclaimable_hours += spare * record.cards * (use.at - before.at) / HOUR
         last = self._stretches.get(record.id)
-        for stretch in extended(last, record.id, before.at, use.at, use.busy_share, spare):
+        for stretch in extended(last, record.id, before.at, use.at, use.busy_share, spare, zone):
             self._stretches[record.id] = stretch
             self._ledger.put(stretch)

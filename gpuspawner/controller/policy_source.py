@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping
+from datetime import tzinfo
 from typing import Any
 
 import yaml
@@ -47,6 +48,10 @@ class PolicySource:
     @property
     def policy(self) -> Policy:
         return self._good or self._fallback
+
+    def stated_zone(self) -> tzinfo | None:
+        """None until there is a good policy."""
+        return self._good and self._good.timezone
 
     @property
     def not_ready(self) -> Reason | None:

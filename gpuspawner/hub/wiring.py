@@ -19,6 +19,7 @@ from ..controller.notices import Notices
 from ..controller.policy_source import PolicySource
 from ..controller.problems import Problems
 from ..controller.queue_reports import QueueReports
+from ..controller.recording import Recorder
 from ..controller.tasks import Supervisor
 from ..controller.workloads import Workloads
 from ..kube.api import Api
@@ -44,6 +45,7 @@ from .pausing.saver import Saver
 from .pausing.server_api import ServerApi
 from .pausing.switches import Switches
 from .pods.catalogue import configured_slugs, site_of
+from .roster import Roster
 from .servers.resumption import Resumption
 from .state import Spawner
 from .views.form import Form
@@ -57,6 +59,8 @@ class Services:
     tasks: Supervisor
     api: Api
     ledger: Ledger
+    recorder: Recorder
+    roster: Roster
     admission: Admission
     workloads: Workloads
     activity: Activity
@@ -116,6 +120,7 @@ def _wire(settings: Spawner) -> Services:
     problems = Problems(admission, activity, keeper, ledger, notices)
     metrics = Metrics(admission, activity, problems, configured_slugs(settings), log)
     queue = QueueReports(admission, accountant)
+    recorder, roster = Recorder(admission, ledger), Roster(app.db if app else None, ledger)
 
     own_namespace = namespace or settings.hubs_namespace
     books = RecordStore(api, own_namespace, books_of(hub_label(hub.name)))
@@ -149,10 +154,15 @@ def _wire(settings: Spawner) -> Services:
     tasks.keep_running("keep account of leases", accountant.run)
     tasks.keep_running("record what is borrowed", Borrowing(admission, accountant, ledger).keep_recording)
     tasks.keep_running("write the ledger", ledger.keep_writing)
+    tasks.keep_running("keep the ledger's totals", lambda: ledger.keep_summing(source.stated_zone))
+    tasks.keep_running("record capacity and waiting", recorder.run)
+    tasks.keep_running("record prices", recorder.follow_prices)
+    tasks.keep_running("keep the ledger's names current", roster.keep_current)
     tasks.keep_running("keep the record of bookings", bookkeeper.run)
     tasks.keep_running("notice failed GPUs and lost nodes", incidents.run)
     if app:
         on_name_changes(bookkeeper.put_in_force)
+        on_name_changes(roster.note_change)
         tasks.start("record whose the folders are", folders.enrol_everyone())
     if has_keeper:
         tasks.keep_running("warn of preemptions", duties.warn_of_preemptions)
@@ -164,6 +174,7 @@ def _wire(settings: Spawner) -> Services:
     if can_run_jobs:
         jobs.start()
     return Services(
-        tasks, api, ledger, admission, workloads, activity, notices, keeper, problems, metrics, queue,
+        tasks, api, ledger, recorder, roster,
+        admission, workloads, activity, notices, keeper, problems, metrics, queue,
         client, folders, kept_homes, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
     )  # fmt: skip

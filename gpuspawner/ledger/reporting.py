@@ -1,128 +1,190 @@
-"""Reports in SQL: hours held from the leases, used from their stretches, borrowed from their marks."""
+"""Answer a query with a report."""
 
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
 
-from ..model.times import DAY, HOUR, iso
-from ..model.usage.reports import HOURS, LENDING, MAX_ROWS, Query
-from ..scheduler.deadlines import TAKEN_BACK
-from .tables import SUMS, leases, marks, stretches
+from ..model.annotations import Account
+from ..model.usage.holders import Holder, holder_id
+from ..model.usage.periods import bounds
+from ..model.usage.prices import currencies_in
+from ..model.usage.queries import Query
+from ..model.usage.reports import (
+    HOURS,
+    LEASE_KEYS,
+    LENDING,
+    MAX_ROWS,
+    WAITING,
+    Report,
+    Row,
+    TooLong,
+    columns_of,
+)
+from ..model.usage.spans import cover
+from ..model.usage.tallies import OF_LEASES
+from .holders import all_holders
+from .summing import Key, Summing, add_to
+from .tables import capacity_totals, group_totals, holder_totals, leases
+from .tallying import Figures, Selection, Source
+from .totals import summed
 
-Sql = sa.ColumnElement[Any]
-
-
-def _later(one: Any, other: Any) -> Sql:
-    return sa.case((one > other, one), else_=other)
-
-
-def _earlier(one: Any, other: Any) -> Sql:
-    """The earlier of two times. `one` may be NULL, as the end of a running lease is."""
-    return sa.case((one < other, one), else_=other)
-
-
-def _day_of(moment: Any, dialect: str) -> Sql:
-    # SQLite may lack floor(), and PostgreSQL's cast rounds.
-    days = moment / DAY
-    return sa.cast(days if dialect == "sqlite" else sa.func.floor(days), sa.Integer)
-
-
-def _held(hub: str, query: Query, now: float, dialect: str, *only: Sql) -> sa.Subquery:
-    """The leases that were asked for, cut to the period and, for a report by day, into days."""
-    c = leases.c
-    start, end = _later(c.start, query.since), _earlier(c.end, min(query.until, now))
-    wanted = [c.hub == hub, end >= start, c.start < query.until, *only]
-    wanted += [c[name] == value for name, value in query.only.items()]
-    if query.owners is not None:
-        accounts, names = [str(o.account) for o in query.owners], [o.user for o in query.owners]
-        # By account, so that a new user of an old name does not see its history.
-        wanted.append(c.account.in_(accounts) | (c.account.is_(None) & c.user.in_(names)))
-    names = ["id", "cards", "start", "end", *(["reason"] if only else SUMS), *query.keys]
-    carried = [name for name in dict.fromkeys(names) if name != "day"]
-    cut = [start.label("since"), end.label("until"), _day_of(start, dialect).label("day")]
-    whole = sa.select(*(c[name] for name in carried), *cut).where(*wanted)
-    if "day" not in query.by:
-        return whole.subquery("held")
-    # Recursion is slow, so only leases that see a midnight go through it.
-    is_long = (_day_of(start, dialect) + 1) * DAY < end
-    days = whole.where(is_long).cte("days", recursive=True)
-    d = days.c
-    following = sa.select(*(d[name] for name in carried), d.since, d.until, d.day + 1)
-    days = days.union_all(following.where((d.day + 1) * DAY < d.until))
-    d = days.c
-    since, until = _later(d.since, d.day * DAY), _earlier(d.until, (d.day + 1) * DAY)
-    parts = sa.select(*(d[name] for name in carried), since, until, d.day)
-    return sa.union_all(whole.where(~is_long), parts).subquery("held")
+_SUMMED = (*HOURS, "leases", *LENDING, *WAITING, "lent_hours", "cost")
 
 
-def _measured(lease: Sql, since: Sql, until: Sql) -> list[Sql]:
-    """The seconds of each of SUMS within a period. A stretch that is cut counts in proportion."""
-    s = stretches.c
-    overlap, length = _earlier(s.end, until) - _later(s.start, since), s.end - s.start
-    return [
-        sa.select(sa.func.coalesce(sa.func.sum(overlap * share), 0.0))
-        .where(s.lease == lease, s.end > since, s.start < until)
-        .scalar_subquery()
-        for share in (1, s.used / length, s.reclaimable / length)
-    ]
+class Reporter:
+    """Makes one report."""
+
+    def __init__(self, source: Source, query: Query) -> None:
+        self._source, self._query = source, query
+        self._currencies = currencies_in(source.price_lists, query.since, query.until)
+        self._columns = columns_of(query, bool(self._currencies))
+        self._keys = [key for key in query.by if key not in query.time_keys]
+        self._capacity_hours = self._compared_hours = 0.0
+
+    def report(self) -> Report:
+        """Raises TooLong."""
+        rows: list[Row] = []
+        for since, until, currency in self._periods():
+            found = self._leases(since, until) if self._query.lists_leases else self._sums(since, until)
+            for row in found:
+                row["currency"] = currency
+            rows += found
+        if len(rows) > MAX_ROWS:
+            raise TooLong
+        rows.sort(key=self._rank)
+        return Report(
+            self._columns,
+            [{column: row[column] for column in self._columns} for row in rows],
+            list(dict.fromkeys(currency for _, currency in self._currencies)),
+            self._capacity_hours,
+            _share(self._compared_hours, self._capacity_hours),
+            self._source.began,
+        )
+
+    def _periods(self) -> Iterator[tuple[float, float, str | None]]:
+        """As much of the period as the ledger has, cut wherever the currency changed."""
+        query, source = self._query, self._source
+        if source.began is None:
+            return
+        since = max(query.since, bounds("year", source.began, query.zone)[0])
+        until, currencies = min(query.until, source.now), self._currencies[: 1 if query.demand else None]
+        edges = pairwise([since, *(at for at, _ in currencies[1:]), until])
+        for (start, end), (_, currency) in zip(edges, currencies or [(since, None)], strict=True):
+            if max(start, since) < min(end, until):
+                yield max(start, since), min(end, until), currency
+
+    def _rank(self, row: Row) -> tuple[Any, ...]:
+        if self._query.lists_leases:
+            return row["start"], row["id"]
+        size = 0 if self._query.demand else -round(row["gpu_hours"], 7)
+        return *map(row.get, self._query.time_keys), size, *(row[key] or "" for key in self._keys)
+
+    @cached_property
+    def _holders(self) -> dict[str, Holder]:
+        return {one.id: one for one in all_holders(self._source.connection, self._source.hub)}
+
+    def _holders_of(self, accounts: Sequence[Account]) -> set[str]:
+        wanted = {str(account.id): account for account in accounts}
+        return {
+            one.id
+            for one in self._holders.values()
+            if (account := wanted.get((one.account or "").partition("@")[0]))
+            and account.is_same(Account.parse(one.account))
+        }
+
+    @cached_property
+    def _selections(self) -> list[Selection]:
+        """What was asked for and may be read. No lease is in two of them."""
+        query, scope = self._query, self._query.scope
+        user, group, holders = query.only.get("user"), query.only.get("group"), None
+        if query.account:
+            holders = self._holders_of([query.account])
+        elif user:
+            holders = {one.id for one in self._holders.values() if user in (one.name, one.account, one.id)}
+        groups = {group} if group else None
+        asked = Selection(holders, groups, (), query.only.get("profile"), query.only.get("gpu_type"))
+        if scope is None:
+            return [asked]
+        led, own = scope.groups & (groups or scope.groups), self._holders_of(scope.accounts)
+        own &= own if holders is None else holders
+        return [
+            *([replace(asked, groups=led)] if led else []),
+            *([replace(asked, holders=own, but_groups=led)] if own else []),
+        ]
+
+    def _named(self, holder: str) -> Row:
+        one = self._holders[holder]
+        return {"user": one.name, "user_id": one.account, "deleted": one.deleted}
+
+    def _leases(self, since: float, until: float) -> list[Row]:
+        source, edges, names, rows = self._source, (since, until), ("id", "account", *LEASE_KEYS), []
+        for selection in self._selections:
+            beyond = sa.select(leases.c.id).where(*source.within(leases, edges, selection)).offset(MAX_ROWS)
+            if source.connection.scalar(beyond.limit(1)):
+                raise TooLong
+            for values, _, figures in source.leases(edges, selection, names):
+                rows.append(dict(zip((*names, *OF_LEASES), (*values, *figures), strict=True)))
+        for row in rows:
+            row |= self._named(holder_id(row["account"], row["user"]))
+            row["taken_back"] = int(row["taken_back"])
+        return rows
+
+    def _sums(self, since: float, until: float) -> list[Row]:
+        query, source = self._query, self._source
+        parts = cover(since, until, query.time_keys, summed(source.connection, source.hub), query.zone)
+        summing, names = Summing(source, parts), [name for name in _SUMMED if name in self._columns]
+        names.append("compared_hours")
+        sums, capacity = self._held(summing, names), self._capacity(summing)
+        if query.demand:  # a type that nobody wanted is part of the answer
+            sums = dict.fromkeys(capacity, (0.0,) * len(names)) | sums
+        keys, rows = (*query.time_keys, *self._keys), []
+        of_capacity = [key for key in keys if key in (*query.time_keys, "gpu_type")]
+        for key, figures in sums.items():
+            row = dict(zip((*keys, *names), (*key, *figures), strict=True))
+            if not (query.demand or row["leases"] or row.get("lent_hours")):
+                continue  # it only waited
+            (row["capacity_hours"],) = capacity.get(tuple(map(row.get, of_capacity)), (0.0,))
+            row["capacity_share"] = _share(row["compared_hours"], row["capacity_hours"])
+            if not query.demand:
+                row["leases"], row["taken_back"] = round(row["leases"]), round(row["taken_back"])
+            if "user" in row:
+                row |= self._named(row["user"])
+            self._compared_hours += row["compared_hours"]
+            rows.append(row)
+        self._capacity_hours += sum(hours for (hours,) in capacity.values())
+        return rows
+
+    def _held(self, summing: Summing, names: Sequence[str]) -> dict[Key, Figures]:
+        keys, sums = ["holder" if key == "user" else key for key in self._keys], dict[Key, Figures]()
+        place = len(self._query.time_keys) + keys.index("holder") if "holder" in keys else None
+        for selection in self._selections:
+            table = group_totals if place is None and selection.holders is None else holder_totals
+            for key, figures in summing.pieces(table, selection, keys, names):
+                if place is not None and (same := self._same.get(key[place])):
+                    key = (*key[:place], same, *key[place + 1 :])
+                add_to(sums, key, figures)
+                if len(sums) > MAX_ROWS:
+                    raise TooLong
+        return sums
+
+    @cached_property
+    def _same(self) -> dict[str, str]:
+        """For each further holder of an account, such as its pods from KubeSpawner, the first one."""
+        known = [one for one in self._holders.values() if one.account]
+        first = {one.account: one.id for one in known}
+        return {one.id: first[one.account] for one in known if first[one.account] != one.id}
+
+    def _capacity(self, summing: Summing) -> dict[Key, Figures]:
+        keys, sums = [key for key in self._keys if key == "gpu_type"], dict[Key, Figures]()
+        selection = Selection(gpu_type=self._query.only.get("gpu_type"))
+        for key, figures in summing.pieces(capacity_totals, selection, keys, ["capacity_hours"]):
+            add_to(sums, key, figures)
+        return sums
 
 
-@cache
-def summing_up() -> sa.Update:
-    """The UPDATE that stores an ended lease's sums, so that most reports never read its stretches."""
-    c = leases.c
-    sums = dict(zip(SUMS, _measured(c.id, c.start, c.end), strict=True))
-    return leases.update().where(c.id == sa.bindparam("lease_id"), c.end.is_not(None)).values(sums)
-
-
-def _borrowed(lease: Sql, since: Sql, until: Sql, kind: Sql) -> Sql:
-    """The seconds within a period for which a lease had a mark of this kind."""
-    m, later = marks.c, marks.alias("later").c
-    following = sa.select(sa.func.min(later.at)).where(later.lease == m.lease, later.at > m.at)
-    overlap = _earlier(following.correlate(marks).scalar_subquery(), until) - _later(m.at, since)
-    seconds = sa.func.coalesce(sa.func.sum(_later(overlap, 0.0)), 0.0)
-    return sa.select(seconds).where(m.lease == lease, kind).scalar_subquery()
-
-
-def _lending(connection: sa.Connection, hub: str, query: Query, now: float) -> dict[Any, dict[str, Any]]:
-    """The LENDING columns by each row's keys. They are asked for apart, since few leases have any."""
-    has_any = leases.c.id.in_(sa.select(marks.c.lease)) | leases.c.reason.in_(TAKEN_BACK)
-    h = _held(hub, query, now, connection.dialect.name, has_any).c
-    kinds = marks.c.borrowed.is_not(None), marks.c.borrowed == "preemptible"
-    hours = [_borrowed(h.id, h.since, h.until, kind) * h.cards / HOUR for kind in kinds]
-    # A lease counts once, in the period in which it ended.
-    was_taken = h.reason.in_(TAKEN_BACK) & (h.until == h.end) & (h.end > query.since)
-    keys = [h[name] for name in _identity(query)]
-    sums = map(sa.func.sum, [*hours, sa.case((was_taken, 1), else_=0)])
-    return {
-        tuple(key): dict(zip(LENDING, (borrowed, preemptible, int(taken)), strict=True))
-        for *key, borrowed, preemptible, taken in connection.execute(sa.select(*keys, *sums).group_by(*keys))
-    }
-
-
-def _identity(query: Query) -> tuple[str, ...]:
-    return ("id",) if query.by == ("lease",) else query.by
-
-
-def report(connection: sa.Connection, hub: str, query: Query, now: float) -> list[dict[str, Any]]:
-    h = _held(hub, query, now, connection.dialect.name).c
-    is_whole = (h.since == h.start) & (h.until == h.end)
-    measured = zip(SUMS, _measured(h.id, h.since, h.until), strict=True)
-    seconds = [h.until - h.since, *(sa.case((is_whole, h[name]), else_=part) for name, part in measured)]
-    hours = [each * h.cards / HOUR for each in seconds]
-    keys = [h[name] for name in query.keys]
-    if query.by == ("lease",):
-        select = sa.select(h.id, *keys, *map(sa.label, HOURS, hours)).order_by(h.start, h.id)
-    else:
-        totals = list(map(sa.label, HOURS, map(sa.func.sum, hours)))
-        select = sa.select(*keys, *totals, sa.func.count().label("leases")).group_by(*keys)
-        select = select.order_by(*([h.day] if "day" in query.by else []), totals[0].desc(), *keys)
-    rows = [dict(row) for row in connection.execute(select.limit(MAX_ROWS + 1)).mappings()]
-    lending, none = _lending(connection, hub, query, now), dict(zip(LENDING, (0.0, 0.0, 0), strict=True))
-    for row in rows:
-        row |= lending.get(tuple(row[name] for name in _identity(query)), none)
-        row.pop("id", None)
-        if "day" in query.by:
-            row["day"] = str(iso(row["day"] * DAY))[:10]
-    return rows
+def _share(hours: float, capacity: float) -> float | None:
+    return hours / capacity if capacity else None

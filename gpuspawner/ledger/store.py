@@ -5,25 +5,33 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
-from functools import cache
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
-from sqlalchemy.dialects import mysql, postgresql, sqlite
 
+from ..model.usage.holders import Holder
 from ..model.usage.marks import Mark
+from ..model.usage.prices import PriceList
+from ..model.usage.queries import Query
 from ..model.usage.records import Record
-from ..model.usage.reports import Query
+from ..model.usage.reports import Report
+from ..model.usage.spells import Spell
 from ..model.usage.stretches import Stretch
-from .engines import MYSQL, engine_for, file_of
+from . import totals
+from .engines import engine_for, file_of
+from .holders import all_holders, enrol, update_holders
 from .notes import Note
-from .reporting import report, summing_up
-from .tables import SUMS, leases, marks, notes, stretches
+from .prices import add_prices
+from .reporting import Reporter
+from .statements import summing_up, upsert
+from .tables import holders, leases, marks, notes, prices, spans, spells, stretches
+from .tallying import Source
 
-Entry = Record | Stretch | Mark | Note
+Entry = Record | Stretch | Mark | Note | Spell | PriceList | Holder
 
 _CARRIED_OVER = "carried over"
 _COLUMNS = [leases.c[field.name] for field in fields(Record)]
@@ -45,6 +53,7 @@ class Store:
         self._url, self._hub, self._options = url, hub, options or {}
         self._old_file, self._log = carry_over, log or logging.getLogger(__name__)
         self._engine: sa.Engine | None = None
+        self._writing = threading.Lock()  # or totals could be stored just after the write that outdates them
 
     def _connect(self) -> sa.Engine:
         with _migrating:
@@ -69,13 +78,16 @@ class Store:
         version, dialect = json.dumps(old.stat().st_mtime_ns), connection.dialect.name
         if self._notes(connection).get(_CARRIED_OVER) == version:
             return
+        connection.execute(spans.delete())  # for every hub, since the file may have any hub's leases
         try:
             for table, rows in _pages_of(old):
-                connection.execute(_upsert(table, dialect, overwrite=False), rows)
+                connection.execute(upsert(table, dialect, overwrite=False), rows)
+                if table is leases:
+                    enrol(connection, rows)
         except _Damaged as error:
             self._log.error("Cannot carry over %s, so the leases in it are not counted: %s", old, error)
             return
-        connection.execute(_upsert(notes, dialect), {"hub": self._hub, "id": _CARRIED_OVER, "value": version})
+        connection.execute(upsert(notes, dialect), {"hub": self._hub, "id": _CARRIED_OVER, "value": version})
         self._log.info("Carried the usage ledger over from %s, which is no longer used", old)
 
     def _notes(self, connection: sa.Connection) -> dict[str, str]:
@@ -93,11 +105,19 @@ class Store:
             stretches: [asdict(entry) for entry in entries if isinstance(entry, Stretch)],
             marks: [asdict(entry) for entry in entries if isinstance(entry, Mark)],
             notes: [{**asdict(entry), "hub": self._hub} for entry in entries if isinstance(entry, Note)],
+            spells: [{**asdict(entry), "hub": self._hub} for entry in entries if isinstance(entry, Spell)],
         }
-        with engine.begin() as connection:
+        price_lists = [entry for entry in entries if isinstance(entry, PriceList)]
+        with self._writing, engine.begin() as connection:
+            totals.withdraw_before_writing(connection, self._hub, batches)
+            for price_list in sorted(price_lists, key=lambda one: one.at):
+                if (since := add_prices(connection, self._hub, price_list)) is not None:
+                    totals.withdraw(connection, self._hub, since)
+            enrol(connection, [*batches[leases], *batches[spells]])
+            update_holders(connection, self._hub, [entry for entry in entries if isinstance(entry, Holder)])
             for table, rows in batches.items():
                 if rows:
-                    connection.execute(_upsert(table, engine.dialect.name), rows)
+                    connection.execute(upsert(table, engine.dialect.name), rows)
             changed = {row["id"] for row in batches[leases]} | {row["lease"] for row in batches[stretches]}
             if changed:
                 connection.execute(summing_up(), [{"lease_id": lease} for lease in changed])
@@ -110,29 +130,28 @@ class Store:
         with self._connect().connect() as connection:
             return [Record(*row) for row in connection.execute(query)]
 
-    def report(self, query: Query, now: float) -> list[dict[str, Any]]:
-        """The rows of a usage report. One that is too long is cut to MAX_ROWS + 1 rows."""
+    def open_spells(self) -> list[Spell]:
+        query = sa.select(*(spells.c[field.name] for field in fields(Spell)))
+        with self._connect().connect() as connection:
+            rows = connection.execute(query.where(spells.c.hub == self._hub, spells.c.end.is_(None)))
+            return [Spell(*row) for row in rows]
+
+    def holders(self) -> list[Holder]:
+        with self._connect().connect() as connection:
+            return all_holders(connection, self._hub)
+
+    def sum_more(self, zone: tzinfo, now: float) -> bool:
+        """Make the next totals that are missing, of a month at most. False if none are."""
+        engine = self._connect()
+        with self._writing, engine.begin() as connection:
+            return totals.sum_more(Source(connection, self._hub, now), zone)
+
+    def report(self, query: Query, now: float) -> Report:
+        """Raises TooLong."""
         with self._connect().connect() as connection:
             if connection.dialect.name == "sqlite":
                 connection.exec_driver_sql("PRAGMA threads = 1")  # to sort while it reads
-            return report(connection, self._hub, query, now)
-
-
-@cache
-def _upsert(table: sa.Table, dialect: str, overwrite: bool = True) -> sa.Insert:
-    names = [c.name for c in table.c if c.name not in ("hub", *(SUMS if table is leases else ()))]
-    if dialect in MYSQL:
-        theirs = mysql.insert(table)
-        changes = {name: theirs.inserted[name] for name in names} if overwrite else {"id": table.c.id}
-        return theirs.on_duplicate_key_update(changes)
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
-    latest = {name: insert.excluded[name] for name in names}
-    upsert: sa.Insert = (
-        insert.on_conflict_do_update(index_elements=table.primary_key, set_=latest)
-        if overwrite
-        else insert.on_conflict_do_nothing()
-    )
-    return upsert
+            return Reporter(Source(connection, self._hub, now), query).report()
 
 
 class _Damaged(Exception):
@@ -142,7 +161,7 @@ class _Damaged(Exception):
 def _pages_of(file: Path) -> Iterator[tuple[sa.Table, list[dict[str, Any]]]]:
     try:
         with engine_for(sa.URL.create("sqlite", database=str(file)), {}).connect() as connection:
-            for table in (leases, stretches, marks, notes):
+            for table in (holders, leases, stretches, marks, notes, prices, spells):
                 if sa.inspect(connection).has_table(table.name):
                     for rows in connection.execute(table.select()).mappings().partitions(1000):
                         yield table, [dict(row) for row in rows]

@@ -4,18 +4,24 @@ import asyncio
 import json
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, wait_fixed
 
+from ..model.usage.holders import Holder
 from ..model.usage.marks import Mark
+from ..model.usage.prices import PriceList
+from ..model.usage.queries import Query
 from ..model.usage.records import Record
-from ..model.usage.reports import Query
+from ..model.usage.reports import Report, TooLong
+from ..model.usage.spells import Spell
 from ..model.usage.stretches import Stretch
 from .notes import Note, Notes
 from .store import Entry, Store
@@ -25,6 +31,16 @@ T = TypeVar("T")
 _RETRY_SECONDS = 2
 _BATCH_SECONDS = 0.25  # so that a burst of spawns shares its writes
 _REPORT_SECONDS = 20
+_SUMMING_SECONDS = 10
+# A field that tells each kind of entry from those after it, in the spool.
+_KINDS: dict[str, Callable[..., Entry]] = {
+    "value": Note,
+    "prices": PriceList,
+    "deleted": Holder,
+    "kind": Spell,
+    "at": Mark,
+    "lease": Stretch,
+}
 
 
 class Unavailable(Exception):
@@ -47,8 +63,7 @@ def _in_thread(work: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
 
 
 def _entry(row: dict[str, Any]) -> Entry:
-    kind = Note if "value" in row else Mark if "at" in row else Stretch if "lease" in row else Record
-    return kind(**row)
+    return next((kind for field, kind in _KINDS.items() if field in row), Record)(**row)
 
 
 class Ledger:
@@ -99,6 +114,20 @@ class Ledger:
     async def recent(self, since: float) -> list[Record]:
         """The leases that are open or ended after `since`, waiting for the database if need be."""
         return await self._retry(lambda: _in_thread(self._store.recent, since))
+
+    async def open_spells(self) -> list[Spell]:
+        """Those with no end once every known entry is written, waiting for the database if need be."""
+        await self._saved.wait()
+        return await self._retry(lambda: _in_thread(self._store.open_spells))
+
+    async def keep_summing(self, stated_zone: Callable[[], tzinfo | None]) -> None:
+        """Keep the totals that make reports quick. Reports are right without them, so this can wait."""
+        while True:
+            await asyncio.sleep(_SUMMING_SECONDS)
+            while (zone := stated_zone()) and not self.problem:
+                await self._saved.wait()
+                if not await _in_thread(self._store.sum_more, zone, time.time()):
+                    break
 
     async def _retry(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat `work` until the database takes it, and keep `problem` up to date meanwhile."""
@@ -164,17 +193,27 @@ class Ledger:
             self._log.info("The usage ledger is back.")
         self.problem = problem
 
-    async def report(self, query: Query, now: float) -> list[dict[str, Any]]:
-        """The rows of a usage report, once every known lease is written. Raises Unavailable."""
+    async def report(self, query: Query, now: float) -> Report:
+        """Raises Unavailable or TooLong."""
+        return await self._read(self._store.report, query, now)
+
+    async def holders(self) -> list[Holder]:
+        """Raises Unavailable."""
+        return await self._read(self._store.holders)
+
+    async def _read(self, work: Callable[..., T], *args: Any) -> T:
+        """Read once every known entry is written, for someone who is waiting for the answer."""
         if self.problem:
             raise Unavailable
         try:
             async with asyncio.timeout(_REPORT_SECONDS):
                 await self._saved.wait()
                 await self._reports.acquire()
-                running = _in_thread(self._store.report, query, now)
+                running = _in_thread(work, *args)
                 running.add_done_callback(lambda _: self._reports.release())
                 return await asyncio.shield(running)
+        except TooLong:
+            raise
         except Exception as error:
             self._log.warning("A usage report failed: %r", getattr(error, "orig", error))
             raise Unavailable from error

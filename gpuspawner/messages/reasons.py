@@ -84,7 +84,9 @@ TEMPLATES = {
     "action_too_large": f"An action may be at most 64 KiB; {_ACTION}",
     "bad_action": "{field:field} is wrong ({problem}); " + _ACTION,
     "bad_report_key": "A report cannot be by {value:quoted}; "
-    "use any of user, group, type, profile and day, or lease alone",
+    "use any of user, group, type, profile, day, week and month, or lease alone",
+    "bad_demand_key": "Demand cannot be by {value:quoted}; use any of type, day, week and month",
+    "month_and_range": "A report cannot have both a month and a range; leave out month, or since and until",
     "bad_report_period": "The report would end before it begins; swap since and until",
     "bad_report_date": "{field} cannot be {value:quoted}; write a date such as 2026-03-31",
     "keep_not_running": "That server is not running with a GPU; start it again from the hub",

@@ -28,6 +28,7 @@ _TABLE = {
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
+        bad_demand_key month_and_range
         bad_report_date profile_for_nobody profile_over_limits pool_cannot_share pool_lacks_label
         order_too_large order_not_object order_lacks_field bad_field no_such_name time_in_past ends_too_soon
         order_too_long order_too_far_ahead

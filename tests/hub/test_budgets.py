@@ -1,12 +1,13 @@
 """Budgets, time limits, and the notices that go with them and with the queue."""
 
 import itertools
+import json
 
 import pytest
 
 from tests.support import wait_for
 from tests.support.gpus import running
-from tests.support.manifests import card, offered, stop_all
+from tests.support.manifests import card, offered, pod_of, stop_all
 from tests.support.queueing import backdate, join, queue, until_ready, usage
 
 A100, SLICE = {"profile": "a100"}, {"profile": "slice"}
@@ -97,6 +98,29 @@ def test_a_lease_charges_one_group_and_its_budget_binds_every_member(hub):
     )
     assert hub.spawn("both", A100).ready
     assert usage(hub, by="group", user="both")[0]["group"] == "rich"
+
+
+def test_the_user_chooses_among_the_groups_that_could_pay_and_the_choice_is_remembered(hub):
+    profiles = [{"slug": "a100", "gpu": {"model": "A100"}}, {"slug": "lab", "gpu": {}, "groups": ["nlp"]}]
+    hub.set_policy({"profiles": profiles, "limits": {"groups": {"course": {}, "nlp": {}}}})
+    hub.add_user("assistant", ["all-staff", "course", "nlp"])
+    hub.add_user("student", ["course"])
+
+    def charged(options, server=""):
+        assert hub.spawn("assistant", options, server).ready
+        lease = pod_of(hub, "assistant", server)["metadata"]["annotations"]["gpuspawner/lease"]
+        hub.stop("assistant", server)
+        return json.loads(lease)["charged_group"]
+
+    assert charged(A100) == "nlp"  # the smaller
+    assert charged(A100 | {"account": "course"}, "teaching") == "course"
+    assert charged({"profile": "lab"}) == "nlp"
+    assert charged(A100) == "course"
+    refusal = hub.spawn("assistant", {"profile": "lab", "account": "course"})
+    assert (
+        refusal.code == "no_such_account" and "cannot be charged to 'course'; choose nlp" in refusal.message
+    )
+    assert hub.spawn("student", A100 | {"account": "nlp"}).code == "no_such_account"
 
 
 def test_a_profiles_time_limit_stops_the_server(hub):

@@ -8,6 +8,7 @@ import logging
 import os
 import sqlite3
 from dataclasses import asdict, replace
+from zoneinfo import ZoneInfo
 
 import pytest
 import sqlalchemy as sa
@@ -23,10 +24,12 @@ from gpuspawner.ledger.writer import Ledger
 from gpuspawner.model.policy.text import Host
 from gpuspawner.model.times import DAY, HOUR
 from gpuspawner.model.usage.marks import Mark
+from gpuspawner.model.usage.queries import read_query
 from gpuspawner.model.usage.records import Record
-from gpuspawner.model.usage.reports import HOURS, LENDING, presented, read_query
+from gpuspawner.model.usage.reports import HOURS, LENDING, presented
 from gpuspawner.model.usage.stretches import extended
 from tests.support import wait_for
+from tests.support.bills import BILLING, at, ledger_of, past_lease, past_prices
 from tests.support.forking import run_module
 from tests.support.manifests import env_of, pod_of
 from tests.support.postgresql import PostgreSQL
@@ -101,14 +104,9 @@ def test_by_default_gpu_hours_last_as_long_as_the_hubs_database_and_an_old_file_
     upgrade = run_module("jupyterhub", "upgrade-db", "-f", "upgrade.py", env=os.environ, cwd=hub.folder)
     assert upgrade.returncode == 0, upgrade.stderr
     hub.start()
-    assert usage(hub) == [
-        {"user": "ada", **{key: lease[key] for key in HOURS}, "leases": 1, **dict.fromkeys(LENDING, 0)},
-        {
-            "user": "earlier",
-            **dict(zip(HOURS, [1, 1, 0.5, 0], strict=True)),
-            "leases": 1,
-            **dict.fromkeys(LENDING, 0),
-        },
+    assert [[row[key] for key in ("user", *HOURS, "leases", *LENDING)] for row in usage(hub)] == [
+        ["ada", *(lease[key] for key in HOURS), 1, 0, 0, 0],
+        ["earlier", 1, 1, 0.5, 0, 1, 0, 0, 0],
     ]
 
 
@@ -129,7 +127,7 @@ def test_an_old_file_is_carried_over_once_and_never_over_what_is_newer(url, tmp_
     old, until_half = tmp_path / "old.sqlite", read_query({"until": "1970-01-01T00:30Z"})
     lease = write_released_ledger(old, "moved")
     content, store = old.read_bytes(), Store(url, "moved", carry_over=old)
-    assert store.recent(0) == [lease] and store.report(until_half, DAY)[0]["used_hours"] == 0.25
+    assert store.recent(0) == [lease] and store.report(until_half, DAY).rows[0]["used_hours"] == 0.25
     store.save([newer := replace(lease, reason="stopped")])
     assert Store(url, "moved", carry_over=old).recent(0) == [newer] and old.read_bytes() == content
     os.utime(old, (0, 0))  # as after going back to the earlier version for a while
@@ -240,6 +238,24 @@ def test_reports_go_by_user_group_type_and_date(used_hub):
         assert response.status_code == 400 and words in response.json()["message"]
 
 
+def test_demand_has_the_clusters_capacity_and_the_time_waited_across_a_restart(used_hub):
+    def demand():
+        rows = usage(used_hub, report="demand", by="type") or ()
+        return {row["gpu_type"]: row for row in rows}
+
+    wanted = "H100 slice 3g.40gb"
+    before = wait_for(lambda: (rows := demand())[wanted]["waited_hours"] and rows)
+    assert [name for name, row in before.items() if row["waited_hours"]] == [wanted]
+    assert [row for row in before.values() if row["capacity_hours"] and not row["gpu_hours"]]
+    assert wanted in cli(used_hub, used_hub.admin_token, "usage", "--demand").stdout
+
+    store = ledger_of(used_hub)
+    earlier = store.open_spells()
+    used_hub.restart()
+    wait_for(lambda: len(now := store.open_spells()) == len(earlier) and set(now).isdisjoint(earlier))
+    assert demand()[wanted]["capacity_hours"] >= before[wanted]["capacity_hours"]
+
+
 def test_a_notebooks_own_token_sees_its_user_and_nobody_else(used_hub):
     token = env_of(pod_of(used_hub, "ada")["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
     assert hours(json.loads(cli(used_hub, token, "usage", "--json").stdout)["rows"]) == {"ada": 2.0}
@@ -289,7 +305,7 @@ def test_used_hours_go_to_their_own_day_and_are_cut_with_the_period(url):
         store.save([*busy, lease, *spare])
 
     def report(**arguments):
-        rows = store.report(read_query(arguments), noon + 48 * HOUR)
+        rows = store.report(read_query(arguments), noon + 48 * HOUR).rows
         return [(row.get("day"), *(row[key] for key in HOURS), row.get("leases")) for row in presented(rows)]
 
     assert report() == [(None, 96, 44, 18, 8, 1)] and report(by="lease") == [(None, 96, 44, 18, 8, None)]
@@ -316,12 +332,75 @@ def test_borrowed_hours_follow_the_marks_and_a_lease_is_taken_back_on_one_day(ur
 
     def report(**arguments):
         query = read_query(arguments)
-        rows = presented(store.report(query, noon + 24 * HOUR))
-        assert all(tuple(row) == query.columns for row in rows)
-        return [tuple(row[key] for key in (query.keys[0], *LENDING)) for row in rows]
+        found = store.report(query, noon + 24 * HOUR)
+        assert all(tuple(row) == found.columns for row in found.rows)
+        return [tuple(row[key] for key in (found.columns[0], *LENDING)) for row in presented(found.rows)]
 
     assert report() == [("ada", 24, 0, 1), ("bob", 24, 24, 0), ("eve", 0, 0, 1)]
     assert report(by="group") == [(None, 48, 24, 2)]
     assert report(by="lease", user="ada") == [("ada", 0, 0, 0), ("ada", 24, 0, 1)]
     assert report(by="day", user="ada") == [("2024-10-04", 8, 0, 0), ("2024-10-05", 16, 0, 1)]
     assert report(user="ada", since="2024-10-04T13:00Z", until="2024-10-04T23:00Z") == [("ada", 4, 0, 0)]
+
+
+def test_a_months_bill_outlasts_renames_deletions_a_new_price_and_the_end_of_summer_time(start_hub, url):
+    hub = start_hub(POLICY | BILLING, f"c.GPUSpawner.ledger_url = {url!r}")
+
+    def account_of(user, group):
+        """From a real lease, which falls outside the month."""
+        hub.add_user(user, [group])
+        assert hub.spawn(user, ONE).ready
+        account = pod_of(hub, user)["metadata"]["annotations"]["gpuspawner/account"]
+        hub.stop(user)
+        return account
+
+    ada, cy, bob = account_of("ada", "nlp"), account_of("cy", "vision"), account_of("bob", "nlp")
+    assert hub.api("PATCH", "users/ada", json={"name": "lovelace"}).ok
+    assert hub.api("POST", "groups/nlp/users", json={"users": ["cy"]}).ok
+    assert hub.api("DELETE", "users/bob").ok
+    new_bob, store = account_of("bob", "nlp"), ledger_of(hub, url)  # SQLite gives him the same id
+    store.save(
+        [
+            past_prices("09-01T00:00+02:00", A100=1.2, T4=0.3),
+            past_prices("10-15T12:00+02:00", A100=1.5, T4=0.3),
+            # 2 cards for the 4 hours after midnight, at 1.20, make 9.60.
+            past_lease("ada", ada, "nlp", "A100", 2, "09-30T22:00+02:00", "10-01T04:00+02:00"),
+            # 2 hours at 1.20 and 3 at 1.50 make 6.90.
+            past_lease("lovelace", ada, "nlp", "A100", 1, "10-15T10:00+02:00", "10-15T15:00+02:00"),
+            # From noon to noon is 25 hours, which at 1.50 make 37.50.
+            past_lease("bob", bob, "nlp", "A100", 1, "10-25T12:00+02:00", "10-26T12:00+01:00"),
+            # A quarter of a card for the 4 hours before midnight, at 0.30, makes 0.30.
+            past_lease("bob", new_bob, "nlp", "T4", 0.25, "10-31T20:00+01:00", "11-01T08:00+01:00"),
+            # 4 cards for 10 hours, at 1.20, make 48.
+            past_lease("cy", cy, "vision", "A100", 4, "10-10T00:00+02:00", "10-10T10:00+02:00"),
+        ]
+    )
+    hub.set_policy(POLICY | BILLING | {"prices": {"A100": 100}})
+    leader = hub.token("admin", ["read:users:activity!group=nlp"])
+
+    def bill(token, *columns, **query):
+        return [[row[name] for name in columns] for row in usage(hub, token, month="2025-10", **query)]
+
+    for _ in ("from the leases", "from the totals"):
+        columns = "user", "deleted", "gpu_hours", "cost"
+        expected = [["bob", True, 25, 37.5], ["lovelace", False, 13, 16.5], ["bob", False, 1, 0.3]]
+        assert bill(leader, *columns) == bill(None, *columns, group="nlp") == expected
+        assert bill(None, "group", "cost", by="group") == [["vision", 48], ["nlp", 54.3]]
+        assert bill(leader, "group", "cost", by="group") == [["nlp", 54.3]]
+        assert bill(leader, "cost", group="vision") == bill(leader, "cost", user="cy") == []
+        assert (bill(None, "cost", user="bob"), bill(None, "cost", user=bob)) == ([[0.3]], [[37.5]])
+        while store.sum_more(ZoneInfo("Europe/Berlin"), at("12-01T00:00+01:00")):
+            pass
+    printed = cli(hub, leader, "usage", "--month", "2025-10").stdout
+    assert "bob (deleted)" in printed and "Total: 39.00 GPU-hours\nCost: 54.30 EUR" in printed
+    months = cli(hub, leader, "usage", "--by", "month", "--until", "2025-11-30", "--csv").stdout
+    assert [(row["month"], row["cost"]) for row in csv.DictReader(months.splitlines())] == [
+        ("2025-09", "4.8"),
+        ("2025-10", "54.3"),
+        ("2025-11", "0.6"),
+    ]
+
+    assert hub.spawn("lovelace", TWO).ready
+    live = wait_for(lambda: [row for row in usage(hub, by="lease") if not row["end"] and row["cost"] > 0.01])
+    assert live[0]["cost"] <= (live[0]["gpu_hours"] + 0.0001) * 100
+    assert [row["leases"] for row in usage(hub, user="lovelace")] == [4]

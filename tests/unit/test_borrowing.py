@@ -13,7 +13,7 @@ from gpuspawner.ledger.writer import Ledger
 from gpuspawner.model.annotations import LEASE, Lease, Terms
 from gpuspawner.model.times import HOUR, iso
 from gpuspawner.model.usage.marks import Mark
-from gpuspawner.model.usage.reports import Query
+from gpuspawner.model.usage.queries import Query
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from gpuspawner.scheduler.memory import Memory
 
@@ -51,9 +51,9 @@ def test_only_the_hours_with_a_mark_count_whatever_a_restart_forgets(tmp_path):
         borrowing.record(START + 4 * HOUR)
         allocator.memory = Memory({"l": Terms("grant")})
         borrowing.record(START + 9 * HOUR)
-        rows = await ledger.report(Query(), START + 10 * HOUR)
+        report = await ledger.report(Query(), START + 10 * HOUR)
         writing.cancel()
-        return rows
+        return report.rows
 
     (row,) = asyncio.run(story())
     assert (row["gpu_hours"], row["borrowed_hours"]) == (10, 2 + 1)

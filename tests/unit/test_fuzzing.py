@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -27,8 +28,9 @@ from gpuspawner.model.jobs.orders import read_order
 from gpuspawner.model.policy.text import PolicyError, read_policy
 from gpuspawner.model.reasons import Refused
 from gpuspawner.model.usage.activity import use_of
+from gpuspawner.model.usage.queries import read_query
 from gpuspawner.model.usage.records import record_of
-from gpuspawner.model.usage.reports import as_csv, presented, read_query
+from gpuspawner.model.usage.reports import as_csv, file_name
 from gpuspawner.sandbox.dumps import read_dump
 from gpuspawner.scheduler.admission.profiles import options_from_fields, pick_count, pick_images, pick_profile
 
@@ -273,6 +275,7 @@ def store(tmp_path_factory):
 QUERIES = [
     {"by": "user,day", "since": "1970-01-01", "until": "2026-03-31T12:00Z", "user": "ada"},
     {"by": "lease"},
+    {"by": "week,type", "report": "demand", "month": "1970-01"},
 ]
 
 
@@ -285,6 +288,7 @@ def test_a_usage_query_counts_no_more_than_there_is_or_is_refused(store, argumen
     except Refused as refusal:
         assert_plain(refusal)
     else:
-        rows = store.report(query, now=10_000)
-        assert 0 <= sum(row["gpu_hours"] for row in rows) <= 2
-        assert as_csv(query.columns, presented(rows)).count("\r\n") == 1 + len(rows)
+        report = store.report(query, now=10_000)
+        assert 0 <= sum(row["gpu_hours"] for row in report.rows) <= 2
+        assert as_csv(report, query).count("\r\n") == 1 + len(report.rows)
+        assert re.fullmatch(r"[\w-]+\.csv", file_name(query), re.ASCII)

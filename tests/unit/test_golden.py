@@ -19,7 +19,8 @@ from gpuspawner.model.homes.marks import Adoption
 from gpuspawner.model.jobs.records import read_record
 from gpuspawner.model.policy.text import read_policy
 from gpuspawner.model.usage.marks import Mark
-from gpuspawner.model.usage.reports import LENDING, Query, presented
+from gpuspawner.model.usage.queries import Query
+from gpuspawner.model.usage.reports import presented
 from tests.support.release import GOLDEN, golden
 
 HUB = "golden/jupyterhub"
@@ -115,7 +116,7 @@ def test_a_ledger_keeps_every_row_and_gives_the_same_report(ledger_file, opened)
     assert len(records) == 5 and fields_of(in_records, records) == in_records
     assert fields_of(old, {table: rows_of(file, table) for table in old}) == old
 
-    report = presented(store.report(Query(by=("lease",)), now=max(row["seen"] for row in old["leases"])))
+    report = presented(store.report(Query(by=("lease",)), now=max(row["seen"] for row in old["leases"])).rows)
     ended = [row for row in golden("routes.json")["GET gpu/usage?by=lease"]["rows"] if row["end"]]
     assert len(ended) == 2 and fields_of(ended, [row for row in report if row["end"]]) == ended
 
@@ -125,8 +126,9 @@ def test_an_old_ledger_takes_marks_and_its_report_only_gains_columns_at_the_end(
     ended = min((record for record in store.recent(0) if record.end), key=lambda record: record.start)
     store.save([Mark.of(ended.id, 0, "lent")])
 
-    assert list(query.columns) == [*golden("routes.json")["GET gpu/usage?by=lease"]["columns"], *LENDING]
-    (row,) = [row for row in store.report(query, now=ended.end + 1) if row["borrowed_hours"]]
+    report, old = store.report(query, now=ended.end + 1), golden("routes.json")["GET gpu/usage?by=lease"]
+    assert list(report.columns[: len(old["columns"])]) == old["columns"]
+    (row,) = [row for row in report.rows if row["borrowed_hours"]]
     assert (row["start"], row["borrowed_hours"]) == (ended.start, row["gpu_hours"])
 
 

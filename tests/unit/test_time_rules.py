@@ -12,8 +12,8 @@ from gpuspawner.model.annotations import Lease
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.times import DAY, HOUR, parse_duration
+from gpuspawner.model.usage.queries import read_query
 from gpuspawner.model.usage.records import Record, Usage, recent_use
-from gpuspawner.model.usage.reports import read_query
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from gpuspawner.scheduler.admission.budgets import charged_to, measure
 from gpuspawner.scheduler.deadlines import deadline_for

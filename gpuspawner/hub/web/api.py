@@ -2,15 +2,12 @@
 
 import json
 import time
-from dataclasses import replace
 from typing import Any
 
 from jupyterhub import orm
 from tornado.web import HTTPError
 
-from ...ledger.writer import Unavailable
 from ...model.reasons import Refused
-from ...model.usage.reports import MAX_ROWS, TOTALS, as_csv, presented, read_query
 from ..accounts import is_keeper
 from ..enforcement.keeping import keep
 from ..enforcement.presence import note_activity
@@ -18,6 +15,7 @@ from ..servers.refusals import SpawnRefused
 from ..state import Ticket, forget_ticket
 from ..views.form import PROFILES_PATH, render_parts
 from .base import Handler
+from .usage import UsageHandler
 
 _HURRIED_SECONDS = 0.25
 
@@ -55,28 +53,6 @@ class QueueHandler(Handler):
             raise HTTPError(409, "No place is being kept for that server; if it is waiting, stop the server.")
         forget_ticket(user, record)
         self.set_status(204)
-
-
-class UsageHandler(Handler):
-    async def get(self) -> None:
-        owners = self.visible_owners()
-        try:
-            arguments = {name: self.get_argument(name) for name in self.request.arguments}
-            query = replace(read_query(arguments), owners=owners)
-            rows = await self.gpu.ledger.report(query, time.time())
-        except Refused as refused:
-            raise SpawnRefused(refused.reason) from None
-        except Unavailable:
-            raise HTTPError(503, "The usage ledger cannot be read just now; try again later.") from None
-        if len(rows) > MAX_ROWS:
-            raise HTTPError(400, f"That is more than {MAX_ROWS:,} rows; ask for a shorter period.")
-        totals, rows = {key: round(sum(row[key] for row in rows), 4) for key in TOTALS}, presented(rows)
-        if arguments.get("format") == "csv":
-            self.set_header("Content-Type", "text/csv; charset=utf-8")
-            self.set_header("Content-Disposition", 'attachment; filename="gpu-usage.csv"')
-            self.finish(as_csv(query.columns, rows))
-        else:
-            self.finish(json.dumps({"columns": query.columns, "rows": rows, **totals}))
 
 
 class KeepHandler(Handler):

@@ -83,13 +83,16 @@ class Handler(APIHandler):
             raise HTTPError(403, f"This needs the {scope} scope for an existing user.")
         return user
 
-    def visible_owners(self) -> list[Owner] | None:
-        """Whose activity the token may read. None is everyone's."""
+    def activity_filters(self) -> Json | None:
+        """The names of the users and groups whose activity the token may read. None is everyone's."""
         if self.current_user is None or _ACTIVITY not in self.parsed_scopes:
             raise HTTPError(403, f"This needs the {_ACTIVITY} scope; log in, or send a token that has it.")
-        if self.has_scope(_ACTIVITY):
+        return None if self.has_scope(_ACTIVITY) else dict(self.parsed_scopes[_ACTIVITY])
+
+    def visible_owners(self) -> list[Owner] | None:
+        """Whose activity the token may read. None is everyone's."""
+        if (filters := self.activity_filters()) is None:
             return None
-        filters = self.parsed_scopes[_ACTIVITY]
         named = orm.User.name.in_(filters.get("user", ()))
         members = orm.User.groups.any(orm.Group.name.in_(filters.get("group", ())))
         users = self.db.query(orm.User).filter(named | members)

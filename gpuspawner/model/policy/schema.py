@@ -339,7 +339,7 @@ class Budgets(Section):
     """How GPU-hours are counted."""
 
     window: Window = 7 * DAY
-    """What gpu_hours and total_gpu_hours cover: a rolling period, or month for a calendar month. Unset, 7d."""
+    """The rolling period that gpu_hours and total_gpu_hours cover, or month for each month. Unset, 7d."""
     weights: dict[ModelName, Amount] = {}
     """What an hour of a model costs, such as {H100: 3}. Other models cost 1."""
 

@@ -1,7 +1,8 @@
 """What an hour of a GPU costs, now and in the past."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..devices.models import is_model
@@ -23,6 +24,23 @@ class PriceList:
     def of(cls, policy: Policy, at: float) -> "PriceList":
         month_began, _ = bounds("month", at, policy.timezone)
         return cls(f"prices@{at:.6f}", at, policy.currency, policy.prices, month_began)
+
+
+def currencies_in(lists: Sequence[PriceList], since: float, until: float) -> list[tuple[float, str | None]]:
+    """The currency of a period's prices, and each change of it, with its time. Empty if there were no prices.
+
+    Prices that name no currency are taken to be in that of their neighbours.
+    """
+    ends = [*(one.at for one in lists[1:]), math.inf]
+    priced = [
+        one for one, end in zip(lists, ends, strict=False) if one.prices and one.at < until and end > since
+    ]
+    named = [one for one in priced if one.currency] or priced
+    return [
+        (one.at, one.currency)
+        for n, one in enumerate(named)
+        if not n or one.currency != named[n - 1].currency
+    ]
 
 
 def card_price(prices: Mapping[str, float], model: str | None, type_name: str) -> float | None:

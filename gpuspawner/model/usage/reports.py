@@ -1,23 +1,25 @@
-"""What a usage report is asked for, and how it is written out."""
+"""A usage report: its columns, and how it is written out."""
 
 import csv
 import io
+import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from ..annotations import Owner, parse_time
-from ..reasons import Reason, Refused
-from ..times import DAY, iso
+from ..times import iso
+from .periods import bounds, day_of, label
+from .queries import Query
+
+Row = dict[str, Any]
 
 MAX_ROWS = 100_000
 HOURS = ("gpu_hours", "measured_hours", "used_hours", "reclaimable_hours")
 LENDING = ("borrowed_hours", "preemptible_hours", "taken_back")
-TOTALS = (*HOURS, *LENDING)
-
-_KEYS = {"user": "user", "group": "group", "type": "gpu_type", "gpu_type": "gpu_type", "profile": "profile"}
-_LEASE_COLUMNS = (
+WAITING = ("waited_hours", "waited_gpu_hours")
+LEASE_KEYS = (
     "user",
     "server",
     "group",
@@ -31,66 +33,106 @@ _LEASE_COLUMNS = (
     "reason",
 )
 
+_SUMMED = (*HOURS, *LENDING, *WAITING, "lent_hours", "cost")
+
+
+class TooLong(Exception):
+    """A report would have more than MAX_ROWS rows."""
+
 
 @dataclass(frozen=True)
-class Query:
-    """How a usage report is grouped and filtered."""
+class Report:
+    """The answer to a query, before its figures are rounded."""
 
-    by: tuple[str, ...] = ("user",)
-    since: float = 0
-    until: float = 1e11
-    only: Mapping[str, str] = field(default_factory=dict)
-    owners: Sequence[Owner] | None = None  # None for everyone
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return _LEASE_COLUMNS if self.by == ("lease",) else self.by
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (*self.keys, *HOURS, *(() if self.by == ("lease",) else ("leases",)), *LENDING)
+    columns: tuple[str, ...]
+    rows: list[Row]
+    currencies: Sequence[str | None] = ()  # of the prices in its period
+    capacity_hours: float = 0
+    capacity_share: float | None = None
+    began: float | None = None  # the earliest moment in the whole ledger
 
 
-def read_query(arguments: Mapping[str, str]) -> Query:
-    """The query in a URL's arguments. Raises Refused."""
-    words = [word.strip().lower() for word in (arguments.get("by") or "user").split(",")]
-    if words != ["lease"] and (unknown := [word for word in words if word not in (*_KEYS, "day")]):
-        raise Refused(Reason("bad_report_key", value=unknown[0]))
-    by = tuple(dict.fromkeys(_KEYS.get(word, word) for word in words))
-    since, until = _moment(arguments, "since", Query.since), _moment(arguments, "until", Query.until)
-    if since >= until:
-        raise Refused(Reason("bad_report_period"))
-    only = {column: arguments[key] for key, column in _KEYS.items() if arguments.get(key)}
-    return Query(by, since, until, only)
+def columns_of(query: Query, has_prices: bool) -> tuple[str, ...]:
+    """New columns go at the end, since spreadsheets and scripts read the old ones by position."""
+    if query.demand:
+        return (*query.by, "capacity_hours", "capacity_share", *HOURS[:3], *WAITING)
+    cost = ("cost", "currency") if has_prices else ()
+    if query.lists_leases:
+        return (*LEASE_KEYS, *HOURS, *LENDING, "user_id", "deleted", *cost)
+    holder = ("user_id", "deleted") if "user" in query.by else ()
+    lent = ("lent_hours",) if shows_lent(query) else ()
+    return (*query.by, *HOURS, "leases", *LENDING, *holder, *lent, "capacity_share", *cost)
 
 
-def _moment(arguments: Mapping[str, str], key: str, default: float) -> float:
-    if not (text := arguments.get(key, "").strip()):
-        return default
-    time = parse_time(text) if re.match(r"\d{4}-\d\d-\d\d", text) else None
-    if time is None:
-        raise Refused(Reason("bad_report_date", field=key, value=text))
-    return time.timestamp() + (DAY if key == "until" and len(text) == 10 else 0)  # the whole of that day
+def shows_lent(query: Query) -> bool:
+    """It is a group that lends, and none of its users or profiles."""
+    return not query.demand and {"user", "profile", "lease"}.isdisjoint((*query.by, *query.only))
 
 
-def presented(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    def cell(column: str, value: Any) -> Any:
-        return (
-            iso(value)
+def _rounded(value: float) -> float:
+    # Twice, so that the order in which a sum was added up cannot tip a figure that ends in 5.
+    return round(round(value, 7), 4)
+
+
+def presented(rows: Sequence[Row]) -> list[Row]:
+    return [
+        {
+            column: iso(value)
             if column in ("start", "end")
-            else round(value, 4)
-            if isinstance(value, float)
+            else _rounded(value)
+            if value and isinstance(value, float)
             else value
-        )
+            for column, value in row.items()
+        }
+        for row in rows
+    ]
 
-    return [{column: cell(column, value) for column, value in row.items()} for row in rows]
+
+def as_json(report: Report, query: Query) -> Row:
+    summed = (column for column in _SUMMED if column in report.columns)
+    totals: Row = {column: _rounded(math.fsum(row[column] for row in report.rows)) for column in summed}
+    totals |= {"taken_back": int(totals["taken_back"])} if "taken_back" in totals else {}
+    if "cost" in totals:  # amounts in two currencies have no sum
+        is_one = len(report.currencies) == 1
+        totals |= {"currency": report.currencies[0]} if is_one else {"cost": None, "currency": None}
+    if not query.lists_leases:
+        capacity = {"capacity_hours": report.capacity_hours, "capacity_share": report.capacity_share}
+        totals |= presented([capacity])[0]
+    began = None if report.began is None else day_of(report.began, query.zone).isoformat()
+    about = {"period": period_text(query), "timezone": str(query.zone), "first_day": began}
+    return {"columns": report.columns, "rows": presented(report.rows), **totals, **about}
 
 
-def as_csv(columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
+def as_csv(report: Report, query: Query) -> str:
+    """Every row names the period, so that it still does once pasted beside another month's."""
+
     def inert(value: Any) -> Any:
         # A spreadsheet would run a name such as =cmd() as a formula.
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r\n]", value) else value
 
-    text = io.StringIO()
-    csv.writer(text).writerows([columns, *([inert(row[column]) for column in columns] for row in rows)])
+    text, about = io.StringIO(), [period_text(query), str(query.zone)]
+    rows = ([*map(inert, row.values()), *about] for row in presented(report.rows))
+    csv.writer(text).writerows([[*report.columns, "period", "timezone"], *rows])
     return text.getvalue()
+
+
+def period_text(query: Query) -> str:
+    """Such as `2026-12-01 to 2026-12-31`, which takes in both days."""
+
+    def edge(moment: float, before: int) -> str:
+        if bounds("day", moment, query.zone)[0] == moment:
+            return day_of(moment - before, query.zone).isoformat()
+        return datetime.fromtimestamp(moment, query.zone).isoformat(timespec="seconds")
+
+    since = None if query.since == Query.since else edge(query.since, 0)
+    until = None if query.until == Query.until else edge(query.until, 1)
+    if since and until:
+        return f"{since} to {until}"
+    return f"since {since}" if since else f"until {until}" if until else "all time"
+
+
+def file_name(query: Query) -> str:
+    is_month = bounds("month", query.since, query.zone) == (query.since, query.until)
+    period = label("month", day_of(query.since, query.zone)) if is_month else period_text(query)
+    words = ["gpu", "demand" if query.demand else "usage", period, *query.only.values(), "by", *query.by]
+    return "-".join(re.findall(r"[A-Za-z0-9]+", " ".join(words).replace("gpu_type", "type")))[:150] + ".csv"

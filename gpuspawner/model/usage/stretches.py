@@ -1,13 +1,14 @@
 """Measured time, as the ledger records it beside the leases."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 
-from ..times import DAY
+from .periods import bounds
 
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """Part of a lease that was measured with no gap, within one day."""
+    """Part of a lease that was measured with no gap, within one of the hub's days."""
 
     id: str
     lease: str
@@ -18,13 +19,20 @@ class Stretch:
 
 
 def extended(
-    last: Stretch | None, lease: str, start: float, end: float, busy_share: float, reclaimable: bool
+    last: Stretch | None,
+    lease: str,
+    start: float,
+    end: float,
+    busy_share: float,
+    reclaimable: bool,
+    zone: tzinfo = UTC,
 ) -> list[Stretch]:
     """The stretches that are new or longer, now that the time from `start` to `end` has been measured."""
     changed = []
     while start < end:
-        until = min(end, (start // DAY + 1) * DAY)
-        if last is None or last.end != start or start % DAY == 0:
+        morning, night = bounds("day", start, zone)
+        until = min(end, night)
+        if last is None or last.end != start or start == morning:
             last = Stretch(f"{lease}/{start:.3f}", lease, start, start)
         seconds = until - start
         used, spare = last.used + seconds * busy_share, last.reclaimable + seconds * reclaimable

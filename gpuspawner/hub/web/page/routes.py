@@ -33,6 +33,8 @@ class PageHandler(BaseHandler):
             "name": self.current_user.name,
             "oversees": oversees,
             "seesAll": self.has_scope(SEE),
+            "leads": [] if self.has_scope(SEE) else sorted(self.parsed_scopes.get(SEE, {}).get("group", ())),
+            "timezone": str(services.admission.policy.timezone) if services else "UTC",
             "manages": self.has_scope(MANAGE),
             "hasPreemptible": bool(services and services.admission.policy.preemption.over_limit),
             "pauses": bool(services and services.admission.policy.pause.enabled),

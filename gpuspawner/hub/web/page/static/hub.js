@@ -27,8 +27,11 @@ export async function send(method, path, query = {}, body = undefined, seconds =
 /** `live` keeps the request out of the hub's log. */
 export const read = async (path, query = {}) => (await send("GET", path, { ...query, live: 1 })).json();
 
+/** With no `name`, the file gets the one that the hub gives it. */
 export async function download(path, query, name) {
-  const url = URL.createObjectURL(await (await send("GET", path, query)).blob());
+  const response = await send("GET", path, query);
+  name ??= response.headers.get("Content-Disposition").split('"')[1];
+  const url = URL.createObjectURL(await response.blob());
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60000);
 }

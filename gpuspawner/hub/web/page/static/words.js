@@ -34,6 +34,10 @@ export const hours = (value) =>
   value > 0 && value < 0.005 ? "<0.01" : number(Math.max(0, value), value >= 100 ? 0 : value >= 1 ? 1 : 2);
 export const usedShare = (row) =>
   row.measured_hours ? `${number((100 * row.used_hours) / row.measured_hours, 0)}%` : "";
+export const percent = (share) =>
+  share === null ? "" : share > 0 && share < 0.0005 ? "<0.1%" : `${number(100 * share, share < 0.1 ? 1 : 0)}%`;
+export const money = (amount, currency) =>
+  [amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }), currency].join(" ").trim();
 export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
 export const moment = (iso) => dates.format(new Date(iso));
 export const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
