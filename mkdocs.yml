@@ -62,6 +62,7 @@ nav:
           - admin/homes.md
       - Keep it running:
           - admin/usage.md
+          - admin/bills.md
           - admin/monitoring.md
           - admin/troubleshooting.md
   - Concepts:

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.support import wait_for
 from tests.support.manifests import GPU, add_tenant, card, gpus_of, pod_of, stop_all, wait_for_card
 from tests.support.pages import log_in
+from tests.support.queueing import usage
 
 MARKUP = "<img src=x onerror=alert(1)>"
 IMAGES = [
@@ -109,3 +110,23 @@ def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
     expect(page.locator("#gpu-usage")).to_contain_text(f"Your group {MARKUP} holds 0")
     expect(page.locator("#gpu-form img")).to_have_count(0)
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_it_shows_the_price_and_remembers_the_account(browser, hub):
+    limits = {"groups": {"course": {}, "nlp": {}, "spent": {"total_gpu_hours": 0}}}
+    hub.set_policy(POLICY | {"limits": limits, "prices": {"A100": 1.2}, "currency": "EUR"})
+    hub.add_user("assistant", ["all-staff", "course", "nlp", "spent"])
+    page = log_in(browser, hub, "assistant")
+    expect(page.get_by_text("1.20 EUR an hour for each GPU.")).to_be_visible()
+    menu = page.get_by_role("combobox", name="Account")
+    expect(menu.get_by_role("option")).to_have_text(["course", "nlp", "spent (budget used up)"])
+    menu.select_option("nlp")
+    page.get_by_role("button", name="Start").click()
+    page.wait_for_url(lambda url: not url.endswith("/hub/spawn"))
+    assert hub.follow("assistant").ready
+    assert [row["group"] for row in wait_for(lambda: usage(hub, by="group", user="assistant"))] == ["nlp"]
+
+    hub.stop("assistant")
+    page.goto(f"{hub.url}/hub/spawn")
+    expect(menu).to_have_value("nlp")
+    hub.set_policy(POLICY)

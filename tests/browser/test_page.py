@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
-from gpuspawner.ledger.store import Store
 from gpuspawner.model.usage.marks import Mark
 from gpuspawner.model.usage.records import Record
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from tests.support import wait_for
+from tests.support.bills import BILLING, ledger_of, past_lease, past_prices
 from tests.support.gpus import make_busy, running, unhealthy, until_state
 from tests.support.jobs import ended, jobs, submit, until
 from tests.support.manifests import add_tenant, remove_pod
@@ -227,8 +227,7 @@ def test_usage_shows_what_was_borrowed_and_taken_back_once_there_is_any(hub, vis
         ended,
         "preempted",
     )
-    store = Store(f"sqlite:///{hub.folder}/gpuspawner.sqlite", f"{hub.namespace}/jupyterhub")
-    store.save([lease, Mark.of("lent", ended - 1800, "lent")])
+    ledger_of(hub).save([lease, Mark.of("lent", ended - 1800, "lent")])
 
     page.set_viewport_size({"width": 360, "height": 700})
     page.reload()
@@ -237,6 +236,60 @@ def test_usage_shows_what_was_borrowed_and_taken_back_once_there_is_any(hub, vis
     expect(cells.nth(-2)).to_contain_text("0.5")
     expect(cells.last).to_have_text("1")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_an_admin_and_a_leader_get_the_same_bill_for_a_month_and_a_range(hub, visit):
+    gone, member = "99@2025-01-01T00:00:00+00:00", usage(hub, user="member")[0]["user_id"]
+    ledger_of(hub).save(
+        [
+            past_prices("09-01T00:00+02:00", A100=2),
+            past_lease("leaver", gone, GROUP, "A100", 1, "10-25T12:00+02:00", "10-26T12:00+01:00"),
+            past_lease("member", member, GROUP, "A100", 1, "10-31T23:00+01:00", "11-01T05:00+01:00"),
+            past_lease("member", member, "earlier", "A100", 4, "10-02T00:00+02:00", "10-02T01:00+02:00"),
+        ]
+    )
+    hub.set_policy(policy(**BILLING))
+    assert usage(hub)  # which puts it in force
+    admin, leader = visit("admin", timezone_id="Asia/Tokyo"), visit("leader")
+    for page in (admin, leader):
+        page.get_by_role("link", name="Usage").click()
+        page.get_by_label("Period").select_option("October 2025")
+    expect(part(admin, "By group").get_by_role("row").filter(has_text="earlier")).to_contain_text("8.00 EUR")
+    admin.get_by_label("Group", exact=True).select_option(GROUP)
+
+    for page in (admin, leader):
+        page.reload()
+        expect(part(page, f"GPU-hours charged to {GROUP}")).to_contain_text("52.00EUR")
+        expect(page.get_by_text("2025-10-01 to 2025-10-31, Europe/Berlin time")).to_be_visible()
+        expect(page.locator(".gpu-column")).to_have_count(31)
+        expect(part(page, "By user")).to_contain_text(
+            re.compile("leaver deleted.*50.00 EUR.*member.*2.00 EUR")
+        )
+        with page.expect_download() as download:
+            page.get_by_role("button", name="CSV by user").click()
+        assert download.value.suggested_filename == "gpu-usage-2025-10-b-vision-by-user.csv"
+        rows = csv.DictReader(download.value.path().read_text().splitlines())
+        assert [(row["cost"], row["period"]) for row in rows] == [
+            (cost, "2025-10-01 to 2025-10-31") for cost in ("50.0", "2.0")
+        ]
+
+    leader.get_by_label("Period").select_option("From and to…")
+    leader.get_by_label("From", exact=True).fill("2025-10-26")
+    leader.get_by_label("To", exact=True).fill("2025-11-01")
+    leader.get_by_role("button", name="Show", exact=True).click()
+    expect(part(leader, "By group")).to_contain_text("38.00 EUR")  # 13 hours of the long day, and 6
+    assert "since=2025-10-26&until=2025-11-01" in leader.url
+    hub.set_policy(policy())
+
+
+def test_an_admin_sees_which_gpus_were_waited_for(hub, visit):
+    join(hub, "wanting", SMALL)
+    wait_for(lambda: any(row["waited_hours"] for row in usage(hub, report="demand")))
+    page = visit("admin")
+    page.get_by_role("link", name="Usage").click()
+    small = part(page, "Do we need more GPUs?").get_by_role("group", name="T4 16 GB")
+    expect(small).to_contain_text(re.compile("Requests waited.*held idle.*Week of"))
+    hub.stop("wanting")
 
 
 def next_week(day, hour):

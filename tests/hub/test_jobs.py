@@ -122,6 +122,15 @@ def test_wait_streams_the_output_and_gives_the_jobs_code_and_arguments_stay_argu
     assert "no server was running to take a snapshot" in result.stderr
 
 
+def test_a_job_is_charged_to_the_account_that_it_names_and_so_is_the_next(hub):
+    hub.add_user("payer", ["alpha", "beta"])
+    for flags in (["--account", "beta"], []):
+        result = cli(hub, hub.token("payer"), "run", "--wait", *flags, "--", "true")
+        assert result.returncode == 0, result.stderr
+    assert [(row["group"], row["leases"]) for row in usage(hub, by="group", user="payer")] == [("beta", 2)]
+    assert post(hub, "payer", account="staff").json()["code"] == "no_such_account"
+
+
 def test_each_way_of_ending_reads_differently_and_sends_a_notice(hub, cluster, inbox):
     orders = {
         "failed": {"command": ["no-such-program"]},
