@@ -5,8 +5,9 @@ import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import astuple, dataclass, replace
+from datetime import tzinfo
 
 from ..ledger.writer import Ledger
 from ..model.cluster.inventory import Inventory
@@ -77,6 +78,7 @@ class Activity:
         self.heard_at: float | None = None  # when a server was last asked
         self.counts = Counts(accountant)
         self.would_stop: dict[str, float] = {}  # by lease, when; only where reclaim is not enforced
+        self.on_readings: Callable[[], None] = lambda: None
 
     @property
     def _is_fresh(self) -> bool:
@@ -176,7 +178,7 @@ class Activity:
             track = follow(before, use, self.sources.max_age)
             self._add_to_tally(pod, record, gpu, use)
             self._tracks[record.id] = track
-            self._record(record, before.known, track.known)
+            self._record(record, before.known, track.known, policy.timezone)
             works = None if track.use.state == "unknown" else track.use.state == "busy"
             if gpu.is_replica or any(reading.shared for reading in own):
                 works = may_be_working(own, on_node[record.node], threshold)
@@ -192,6 +194,7 @@ class Activity:
             for kept in (self._tracks, self._stretches, self._worked_at, self.would_stop):
                 kept.pop(gone, None)
         self._devices, self._problem, self.read_at = readings, problem, time.time()
+        self.on_readings()
         tracks = {lease: track.saved() for lease, track in self._tracks.items()}
         self._ledger.notes.write(
             _NOTE, {"tracks": tracks, "worked_at": self._worked_at, "would_stop": self.would_stop}
@@ -241,7 +244,7 @@ class Activity:
         if (deadline := self._workloads.deadline(record.id)) and deadline.reason == IDLE:
             self._workloads.warn(record.id, None)
 
-    def _record(self, record: Record, before: Use, use: Use) -> None:
+    def _record(self, record: Record, before: Use, use: Use, zone: tzinfo) -> None:
         if use.state == "busy":
             self.would_stop.pop(record.id, None)
             self._withdraw_warning(record)
@@ -250,6 +253,6 @@ class Activity:
         spare = self.would_stop.get(record.id, use.at) <= before.at
         self.counts.reclaimable_hours += spare * record.cards * (use.at - before.at) / HOUR
         last = self._stretches.get(record.id)
-        for stretch in extended(last, record.id, before.at, use.at, use.busy_share, spare):
+        for stretch in extended(last, record.id, before.at, use.at, use.busy_share, spare, zone):
             self._stretches[record.id] = stretch
             self._ledger.put(stretch)

@@ -26,7 +26,7 @@ _NEEDS = "This needs {wanted:cards} but "
 _OWN_LIMIT = _NEEDS + "your limit is {limit:limit}"
 _GROUP_LIMIT = _NEEDS + "your group {group} has a limit of {limit:limit} in total"
 _EVERY = "Every {gpu:gpu}{scope:scope} is "
-_ACTION = "send a JSON object with action and user, and if you like server or job, and reason"
+_ACTION = "send a JSON object with an action, its ids or else a user with a server or job, and any reason"
 _QUOTA = "The cluster's quota {quota} has too little left of {amounts:quota}; try again later, or "
 _NO_NODE = "Your {kind} did not start in {waited:duration}, as "
 _HOME_CHANGED = "Your home {home} changed while your {kind} was starting; try again"
@@ -44,6 +44,7 @@ TEMPLATES = {
     "no_such_size": "The profile {profile} has no size {value:quoted} for you; {choices:images}",
     "image_not_allowed": "{profile} cannot run the image {value:quoted}; "
     "type the full name of one that matches {patterns:or}",
+    "no_such_account": "{profile} cannot be charged to {value:quoted}; {choices:accounts}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",
     "choice_not_typed": "{option} cannot be typed in; choose from its list",
     "bad_typed_choice": "{option} cannot be {value:quoted}; {hint:hint}",
@@ -85,10 +86,12 @@ TEMPLATES = {
     "job_source_refused": "{problem}; {advice}",
     "job_server_silent": "Your server did not answer when asked for a snapshot of your code; "
     "try again, or run the live files",
-    "action_too_large": f"An action may be at most 16 KiB; {_ACTION}",
+    "action_too_large": f"An action may be at most 64 KiB; {_ACTION}",
     "bad_action": "{field:field} is wrong ({problem}); " + _ACTION,
     "bad_report_key": "A report cannot be by {value:quoted}; "
-    "use any of user, group, type, profile and day, or lease alone",
+    "use any of user, group, type, profile, day, week and month, or lease alone",
+    "bad_demand_key": "Demand cannot be by {value:quoted}; use any of type, day, week and month",
+    "month_and_range": "A report cannot have both a month and a range; leave out month, or since and until",
     "bad_report_period": "The report would end before it begins; swap since and until",
     "bad_report_date": "{field} cannot be {value:quoted}; write a date such as 2026-03-31",
     "keep_not_running": "That server is not running with a GPU; start it again from the hub",
@@ -183,7 +186,7 @@ TEMPLATES = {
     "limit_in_use": _OWN_LIMIT + " and you already hold {used:number}; stop one of your GPU servers first",
     "limit_awaited": _OWN_LIMIT + " and you already hold or wait for {used:number}; "
     "stop or cancel one of your GPU servers first",
-    "group_total_in_use": _GROUP_LIMIT + " and already holds {used:number}; "
+    "group_total_in_use": _GROUP_LIMIT + " and already holds {used:number}{kept:kept}; "
     "try again when a member has stopped a server",
     "budget_spent": "{budget:capital} is used up; {recovers_in:recovery}" + f"{_ASK} for more",
     # Waiting for the user's own work.
@@ -212,6 +215,8 @@ TEMPLATES = {
     + _LATER,
     "pool_full": "Every GPU that the pool {pool} may have is in use; try again later",
     "pool_held": "The free GPUs of the pool {pool} are held for an earlier request; try again later",
+    "pool_has_failed_gpu": "No node can be added to the pool {pool} while one with a failed GPU takes pods; "
+    f"{_ASK} to cordon that node",
     "pool_limit": "The pool {pool} has reached its limit; " + _CLOUD_LATER,
     "others_waiting": "Others are waiting for GPUs; try again later",
     "restored_go_first": "Those who waited before the hub restarted come first; try again later",
@@ -416,6 +421,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "scope": _scope,
     "profiles": _choose(f"{_ASK} for access to one"),
     "images": _choose("leave it out"),
+    "accounts": _choose("leave the account out, since you are in no group"),
     "choices": _choose("type one in"),
     "hint": lambda hint: (hint or "choose from its list").rstrip("."),
     "field": lambda name: "The body" if name is None else quoted(name),
@@ -432,6 +438,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "release": lambda holder: (
         "let your jobs end, or cancel them on the GPUs page" if holder[0] == "job" else "stop it first"
     ),
+    "kept": lambda is_kept: ", with more kept for a member who is ahead in line" if is_kept else "",
     "losses": losses_text,
     "note": lambda note: f" (“{note}”)" if note else "",
     "quota": lambda rows: listing("{} ({} of {} in use, and this needs {})".format(*row) for row in rows),

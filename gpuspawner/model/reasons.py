@@ -19,7 +19,7 @@ class Category(NamedTuple):
 _TABLE = {
     Category("options", 400): """
         options_not_object no_such_profile bad_gpu_count count_not_offered profile_without_gpu no_such_image
-        no_such_size image_not_allowed
+        no_such_size image_not_allowed no_such_account
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
         job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
@@ -28,6 +28,7 @@ _TABLE = {
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
+        bad_demand_key month_and_range
         bad_report_date profile_for_nobody profile_over_limits pool_cannot_share pool_lacks_label
         order_too_large order_not_object order_lacks_field bad_field no_such_name time_in_past ends_too_soon
         order_too_long order_too_far_ahead
@@ -55,7 +56,7 @@ _TABLE = {
     Category("busy", retryable=True, keeps_place=True): """
         gpus_in_use gpus_out_of_service too_few_free nodes_closed nodes_full pool_full pool_held pool_limit
         others_waiting restored_go_first gpu_taken job_not_placed no_room_near_gpus
-        taking_back gpus_reserved node_in_maintenance too_few_nodes_free""",
+        pool_has_failed_gpu taking_back gpus_reserved node_in_maintenance too_few_nodes_free""",
     Category("turn", retryable=True, is_own=True, keeps_place=True): """
         jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus
         waits_for_jobs sweep_throttled earlier_runs_first cpu_jobs_limit""",

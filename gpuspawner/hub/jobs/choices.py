@@ -23,6 +23,7 @@ def complete(job: JobRecord, catalogue: Catalogue, saved: Any) -> None:
         server = None
     profile = catalogue.choose(options) if "profile" in options else _choose_gpu(job, catalogue, server)
     job.options = options = {**options, "profile": profile.slug}
+    options |= catalogue.paying.settle(catalogue.select(profile, options).profile, options.get("account"))
     if server is None:
         return
     if typed := _typed_image(server):

@@ -42,9 +42,10 @@ class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     command: list[_Text]
-    profile: Any = ""  # this and the next three are spawn options, which admission checks
+    profile: Any = ""  # this and the next four are spawn options, which admission checks
     gpus: Any = ""
     image: Any = ""
+    account: Any = ""
     size_name: Any = Field("", alias="size")
     memory: Size | None = None  # this and the next are for each of its nodes
     cpus: Millicores | None = None
@@ -70,6 +71,7 @@ class Order(BaseModel):
     @property
     def options(self) -> Json:
         given = {"profile": self.profile, "gpus": self.gpus, "size": self.size_name, "image": self.image}
+        given["account"] = self.account
         return {name: value for name, value in given.items() if value != ""}
 
     @property

@@ -189,7 +189,7 @@ def options_from_fields(fields: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     first = {name.removeprefix("opt-"): values[0] for name, values in fields.items() if values}
     slug = first.get("profile")
     options: dict[str, Any] = {"profile": slug} if slug else {}
-    for key in ("gpus", "size", "image"):
+    for key in ("gpus", "size", "image", "account"):
         if value := first.get(f"{key}--{slug}") or first.get(key):
             options[key] = int(value) if key == "gpus" and re.fullmatch(r"[0-9]{1,9}", value) else value
     # Without JavaScript both a list and its "Other" box are sent.

@@ -11,6 +11,7 @@ from ...wiring import current_services
 from .access import MANAGE, SEE, sees_others
 from .actions import ActionsHandler
 from .cluster import ClusterHandler
+from .incidents import FailedGpuHandler, LostNodeHandler
 from .journal import MAX_REASON
 from .mine import MineHandler
 
@@ -32,6 +33,8 @@ class PageHandler(BaseHandler):
             "name": self.current_user.name,
             "oversees": oversees,
             "seesAll": self.has_scope(SEE),
+            "leads": [] if self.has_scope(SEE) else sorted(self.parsed_scopes.get(SEE, {}).get("group", ())),
+            "timezone": str(services.admission.policy.timezone) if services else "UTC",
             "manages": self.has_scope(MANAGE),
             "hasPreemptible": bool(services and services.admission.policy.preemption.over_limit),
             "pauses": bool(services and services.admission.policy.pause.enabled),
@@ -61,4 +64,6 @@ def routes() -> list[tuple[Any, ...]]:
         ("/api/gpu/mine", MineHandler),
         ("/api/gpu/cluster", ClusterHandler),
         ("/api/gpu/actions", ActionsHandler),
+        ("/api/gpu/lost-nodes/([^/]+)", LostNodeHandler),
+        ("/api/gpu/failed-gpus/([^/]+)", FailedGpuHandler),
     ]
