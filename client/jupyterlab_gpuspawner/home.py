@@ -10,7 +10,6 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from jupyter_core.migrate import get_ipython_dir
 from jupyter_core.paths import jupyter_config_dir
 
 from .hub import ABSENT_SECONDS, GPUStatus, Json
@@ -27,11 +26,13 @@ def own_volume() -> Path | None:
 
 
 def forestall_migration() -> None:
-    """Jupyter looks for IPython 3's settings at the first start after a kernel has run, and exits if it
-    cannot then write that it has. A home that has no such settings can be marked now, while it has room."""
+    """Write Jupyter's note that IPython 3's settings are migrated, while the home has room for it.
+
+    Jupyter would write it at the first start after a kernel has run, and exits if it cannot.
+    """
     marker = Path(jupyter_config_dir(), "migrated")
     with contextlib.suppress(OSError):
-        if not (marker.exists() or Path(get_ipython_dir()).exists()):
+        if not marker.exists():
             marker.parent.mkdir(exist_ok=True)
             marker.touch()
 

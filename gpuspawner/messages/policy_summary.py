@@ -75,7 +75,7 @@ def _homes_text(rule: Homes) -> str:
     others = listing(
         f"{size_text(size)} for {name}" for name, size in (*rule.groups.items(), *rule.users.items())
     )
-    return "; ".join(filter(None, [rule.size and f"{size_text(rule.size)} each", others]))
+    return "; ".join(filter(None, [f"{size_text(rule.size)} each" if rule.size else None, others]))
 
 
 def summary(policy: Policy) -> list[tuple[str, str]]:

@@ -4,7 +4,6 @@ import os
 from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import PurePosixPath
 
 import pytest
 
@@ -147,9 +146,9 @@ def test_a_gift_cannot_cover_the_system_or_a_hidden_folder(path):
 
 def test_a_gift_may_lie_in_the_home_but_covers_no_mount_and_is_in_no_other():
     assert [checked_path(one) for one in ("~/a b/", "./a//b", "/data/ada")] == ["a b", "a/b", "/data/ada"]
-    mounts = [{"mountPath": path} for path in ("/home/jovyan", "/home/jovyan/teams/x", "/data")]
+    mounts = ["/home/jovyan", "/home/jovyan/teams/x", "/data/"]
     paths = ["/home/jovyan/a", "/mnt/a", "/home/jovyan", "/home/jovyan/teams", "/data/a"]
-    free = [is_path_free(PurePosixPath(path), "/home/jovyan", mounts) for path in paths]
+    free = [is_path_free(path, "/home/jovyan", mounts) for path in paths]
     assert free == [True, True, False, False, False]
 
 

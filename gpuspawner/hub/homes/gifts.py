@@ -20,7 +20,7 @@ from ...messages.homes import gift_text
 from ...messages.reasons import sentence
 from ...model.annotations import Owner
 from ...model.cluster.objects import Claim, Key
-from ...model.homes.gifts import Gift, check_can_be_given, former_user, mount_path, overlap, taken_back
+from ...model.homes.gifts import Gift, check_can_be_given, former_user, is_path_free, mount_path, taken_back
 from ...model.homes.records import FOLDER, HomeRecords
 from ...model.reasons import Reason, Refused
 from ...scheduler.attachments import attachments
@@ -79,9 +79,7 @@ class Gifts:
             raise Refused(Reason("gift_no_such_user", value=gift.user))
         owner, path = owner_of(user, hub), mount_path(gift, self._home_path)
         taken = [mount_path(its, self._home_path) for one, its in self.given_to(owner) if one.uid != home.uid]
-        if mount_path(replace(gift, path=""), self._home_path).is_relative_to(path) or any(
-            overlap(path, other) for other in taken
-        ):
+        if not is_path_free(path, self._home_path, taken):
             raise Refused(Reason("gift_path_taken", user=owner.user, value=gift.path))
         gift = replace(gift, user=owner.user, hub=hub.name, account=owner.account)
         await self._save(home, replace(home, gift=gift.annotation()))

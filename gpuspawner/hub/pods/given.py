@@ -4,7 +4,7 @@ from ...kube.api import NETWORK_ERRORS, ApiError
 from ...messages.homes import gift_left_out
 from ...model.cluster.objects import Claim
 from ...model.homes.gifts import Gift, former_user, is_path_free, mount_path
-from ...model.homes.mounts import HOME, add_mounts, storage_variables
+from ...model.homes.mounts import HOME, add_mounts, is_within, storage_variables
 from ...model.homes.records import FOLDER
 from ...model.policy.schema import Mount
 from ...model.scheduling import Json
@@ -42,17 +42,19 @@ def _add(builder: PodBuilder, spec: Json, home: Claim, gift: Gift) -> str | None
     own_path = storage_variables(spec, builder.home.name if builder.home else None).get(HOME)
     own_path = own_path or homes.folder_path or builder.spawner.home_mount_path
     path = mount_path(gift, own_path)
-    if not is_path_free(path, own_path, spec["containers"][0].get("volumeMounts") or []):
+    if not is_path_free(
+        path, own_path, (m["mountPath"] for m in spec["containers"][0].get("volumeMounts", ()))
+    ):
         return "path"
     # A container does not start if its runtime cannot make the folder to mount on.
     own = homes.gauged(builder.home)
-    if path.is_relative_to(own_path) and own and (found := homes.gauges.of(own)) and found.is_full:
+    if is_within(path, own_path) and own and (found := homes.gauges.of(own)) and found.is_full:
         return "full"
     if home.name.startswith(FOLDER):
-        return None if homes.mount_folder(spec, home.name, str(path)) else "no_folders"
+        return None if homes.mount_folder(spec, home.name, path) else "no_folders"
     key, now = (builder.spawner.namespace, home.name), builder.admission.allocator.granted()
     if why := bring_along(spec, home, homes.gifts.held_on(key, request.pod), request, assignment, now):
         return why
     homes.gifts.expect(key, request.pod, assignment.node, builder.driver)
-    add_mounts(spec, [Mount.model_construct(path=str(path), claim=home.name)], frozenset())
+    add_mounts(spec, [Mount.model_construct(path=path, claim=home.name)], frozenset())
     return None

@@ -1,16 +1,16 @@
 """A home that has lost its owner, and that an admin has given to someone to have beside their own."""
 
 import json
+import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from pathlib import PurePosixPath
 
 from ..annotations import Account, Owner, parse_time
 from ..cluster.objects import Claim
 from ..reasons import Reason, Refused
-from ..scheduling import Json
 from .marks import Adoption, Kept
-from .mounts import folder_name
+from .mounts import folder_name, is_within
 
 MAX_PATH = 200
 # A mount in one of these would cover a part of the image.
@@ -70,31 +70,24 @@ def default_path(claim: Claim) -> str:
 
 def checked_path(text: str) -> str:
     """The path as it is stored. Raises Refused."""
-    path = PurePosixPath(text.strip().removeprefix("~/"))
-    parts = path.parts[1:] if path.is_absolute() else path.parts
+    path = text.strip().removeprefix("~/")
+    parts, is_absolute = [part for part in path.split("/") if part not in ("", ".")], path.startswith("/")
     # Programs run what they find in a home's hidden folders.
     is_plain = text.isprintable() and ":" not in text and not any(part[0] in ".~" for part in parts)
-    is_system = path.is_absolute() and (len(parts) < 2 or parts[0] in _SYSTEM)
+    is_system = is_absolute and (len(parts) < 2 or parts[0] in _SYSTEM)
     if not (parts and is_plain and len(text) <= MAX_PATH) or is_system:
         raise Refused(Reason("gift_bad_path", value=text))
-    return "/" * path.is_absolute() + "/".join(parts)
+    return "/" * is_absolute + "/".join(parts)
 
 
-def mount_path(gift: Gift, home_path: str) -> PurePosixPath:
-    return PurePosixPath(home_path, gift.path)
+def mount_path(gift: Gift, home_path: str) -> str:
+    return posixpath.join(home_path, gift.path)
 
 
-def overlap(one: PurePosixPath, other: PurePosixPath) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
-
-
-def is_path_free(path: PurePosixPath, home_path: str, mounts: list[Json]) -> bool:
+def is_path_free(path: str, home_path: str, taken: Iterable[str]) -> bool:
     """It may lie in the home, but in no other mount, and it may cover none."""
-    home = PurePosixPath(home_path)
-    others = (PurePosixPath(mount["mountPath"]) for mount in mounts)
-    return not home.is_relative_to(path) and not any(
-        overlap(path, other) for other in others if not home.is_relative_to(other)
-    )
+    others = (other for other in taken if not is_within(home_path, other))
+    return not (is_within(home_path, path) or any(is_within(path, o) or is_within(o, path) for o in others))
 
 
 def check_can_be_given(claim: Claim, user: str) -> None:

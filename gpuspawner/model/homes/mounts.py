@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Collection, Sequence
-from pathlib import PurePosixPath
 
 from ..policy.schema import Mount
 from ..scheduling import Json
@@ -20,6 +19,11 @@ def folder_name(group: str) -> str:
         return group
     readable = "-".join(re.findall(r"[A-Za-z0-9]+", group))[:50] or "group"
     return f"{readable}---{hashlib.sha256(group.encode()).hexdigest()[:12]}"
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Also if it is that folder."""
+    return f"{path.rstrip('/')}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def add_mounts(spec: Json, mounts: Sequence[Mount], groups: frozenset[str]) -> None:
@@ -78,8 +82,7 @@ def move_runtime_folder(spec: Json) -> None:
         v["name"] == name for v in container.get("env", ())
     ):
         return
-    folder = PurePosixPath(_RUNTIME_FOLDER)
-    if not any(folder.is_relative_to(mount["mountPath"]) for mount in container["volumeMounts"]):
+    if not any(is_within(_RUNTIME_FOLDER, mount["mountPath"]) for mount in container["volumeMounts"]):
         # Not /tmp, which may be read-only, or shared with other users.
         spec["volumes"].append({"name": _RUNTIME_VOLUME, "emptyDir": {}})
         container["volumeMounts"].append({"name": _RUNTIME_VOLUME, "mountPath": _RUNTIME_FOLDER})
