@@ -5,8 +5,9 @@ from typing import Any
 
 from jupyter_server.utils import url_path_join
 
+from . import full_home
 from .handlers import ROUTES
-from .home import HomeGauge, forestall_migration, own_volume
+from .home import HomeGauge, own_volume
 from .hub import GPUStatus
 from .login import LoginHandler
 from .snapshots import SnapshotHandler
@@ -34,7 +35,7 @@ def _load_jupyter_server_extension(app: Any) -> None:
         app.log.warning("gpuspawner cannot pause this server", exc_info=True)
     gpu, gauge = GPUStatus(parent=app), None
     if gpu.is_under_hub and (home := own_volume()):
-        forestall_migration()
+        full_home.prepare(app, home)
         gauge = HomeGauge(home, gpu)
         app.io_loop.add_callback(gauge.keep_reporting)
     add(ROUTES, gpu=gpu, pausing=pausing, gauge=gauge)

@@ -10,8 +10,6 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from jupyter_core.paths import jupyter_config_dir
-
 from .hub import ABSENT_SECONDS, GPUStatus, Json
 from .pausing import places
 
@@ -23,18 +21,6 @@ def own_volume() -> Path | None:
     """Where the user's own claim is mounted, or else their folder."""
     path = os.environ.get("GPUSPAWNER_HOME")
     return Path(path) if path else places.home()
-
-
-def forestall_migration() -> None:
-    """Write Jupyter's note that IPython 3's settings are migrated, while the home has room for it.
-
-    Jupyter would write it at the first start after a kernel has run, and exits if it cannot.
-    """
-    marker = Path(jupyter_config_dir(), "migrated")
-    with contextlib.suppress(OSError):
-        if not marker.exists():
-            marker.parent.mkdir(exist_ok=True)
-            marker.touch()
 
 
 def disk_of(home: Path) -> Json:

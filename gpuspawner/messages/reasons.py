@@ -42,7 +42,7 @@ TEMPLATES = {
     "profile_without_gpu": "The profile {profile} comes without a GPU; choose a profile that has one",
     "no_such_image": "The profile {profile} has no image called {value:quoted}; {choices:images}",
     "no_such_size": "The profile {profile} has no size {value:quoted} for you; {choices:images}",
-    "image_not_allowed": "{profile} cannot run the image {value:quoted}; "
+    "image_not_allowed": "The profile {profile} cannot run the image {value:quoted}; "
     "type the full name of one that matches {patterns:or}",
     "no_such_account": "{profile} cannot be charged to {value:quoted}; {choices:accounts}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",

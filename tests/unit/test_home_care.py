@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from jupyter_core.application import JupyterApp
 
 from gpuspawner.messages.homes import fullness_text, fullness_warning
 from gpuspawner.model.annotations import Account
@@ -24,6 +25,7 @@ from gpuspawner.sandbox.nodes import A100, gpu_node, node
 from gpuspawner.scheduler.pods.extra_volumes import bring_along
 from gpuspawner.scheduler.request import Assignment, Size, VolumeAffinity
 from gpuspawner.scheduler.snapshot import Snapshot
+from jupyterlab_gpuspawner import full_home
 from jupyterlab_gpuspawner.home import size_of
 
 from .builders import BORN, policy, request
@@ -119,6 +121,14 @@ def test_jupyters_runtime_files_leave_a_lasting_home_unless_the_site_has_placed_
         before = deepcopy(spec)
         move_runtime_folder(spec)
         assert spec == before
+
+
+def test_jupyter_has_nothing_to_write_at_a_homes_second_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / ".jupyter"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    full_home.prepare(JupyterApp(), tmp_path)
+    JupyterApp().migrate_config()
+    assert (tmp_path / ".jupyter/migrated").read_text() == ""
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,10 @@ class Growth:
 
     def why_stuck(self, claim: Claim) -> str | None:
         failure = self._failures.get(claim.uid)
-        return failure and failure.why
+        return failure.why if failure else self._why_fixed(claim)
+
+    def _why_fixed(self, claim: Claim) -> str | None:
+        return why_fixed(claim, self._admission.inventory.storage_classes.get(claim.storage_class or ""))
 
     @property
     def problem(self) -> str | None:
@@ -96,8 +99,7 @@ class Growth:
         earlier, now = self._failures.get(claim.uid), time.monotonic()
         if earlier and earlier.size == size and now < earlier.retry_at:
             return
-        why = why_fixed(claim, self._admission.inventory.storage_classes.get(claim.storage_class or ""))
-        retry_at = now
+        why, retry_at = self._why_fixed(claim), now
         if why is None:
             try:
                 await Claims(self._api, namespace, 10).grow(claim, size)

@@ -248,6 +248,7 @@ def _with_sizes(
         {
             "name": name,
             "display_name": f"{name}: {_choice_text(by_name[name])}",
+            "per_gpu": not (by_name[name].cpu or by_name[name].memory),
             **_verdict(answer, catalogue),
         }
         for name, answer in ((options["size"], answer) for options, answer in answers)

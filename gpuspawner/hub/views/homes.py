@@ -13,6 +13,7 @@ from ...model.homes.fullness import Fullness
 from ...model.homes.gifts import Gift, default_path, former_user
 from ...model.homes.marks import Adoption, Kept, expiry
 from ...model.homes.records import FOLDER
+from ...model.homes.sizes import must_grow
 from ...model.quantities import size_text
 from ...model.scheduling import Json
 from ...model.times import iso
@@ -96,7 +97,7 @@ def _growth(home: Claim, holder: orm.User | None, storage: Storage) -> Json | No
     wanted = holder and storage.growth.size_of(holder)
     if home.name.startswith(FOLDER):
         return {"stuck": False, "text": "A folder has no size of its own."} if wanted else None
-    if wanted and (why := storage.growth.why_stuck(home)):
+    if wanted and must_grow(home, wanted) and (why := storage.growth.why_stuck(home)):
         return {"stuck": True, "text": f"Cannot grow to {size_text(wanted)}: {why}."}
     if home.requested and home.capacity and home.requested > home.capacity:
         size = size_text(home.requested)
@@ -104,8 +105,9 @@ def _growth(home: Claim, holder: orm.User | None, storage: Storage) -> Json | No
             return {"stuck": True, "text": f"Cannot grow to {size}: {one_line(home.growth_error)[:300]}"}
         when = "when a server next mounts it" if home.grows_at_mount else "as soon as the storage allows"
         return {"stuck": False, "text": f"Grows to {size} {when}."}
-    if wanted and home.requested and home.size and wanted > home.size and not home.is_stamped:
-        return {"stuck": False, "text": f"Grows to {size_text(wanted)} at its owner's next start."}
+    if wanted and must_grow(home, wanted):
+        when = "shortly" if home.is_stamped else "at its owner's next start"
+        return {"stuck": False, "text": f"Grows to {size_text(wanted)} {when}."}
     if wanted and home.requested and wanted < home.requested:
         return {"stuck": False, "text": f"The policy gives {size_text(wanted)}, but a home never shrinks."}
     return None

@@ -179,7 +179,7 @@ def pick_images(options: Mapping[str, Any], profile: Profile) -> tuple[Image, ..
         return (Image.model_construct(name=value),)
     if patterns := profile.image_patterns:
         typed = "" if value == OTHER else value
-        raise Refused(Reason("image_not_allowed", profile=title(profile), value=typed, patterns=patterns))
+        raise Refused(Reason("image_not_allowed", profile=profile.slug, value=typed, patterns=patterns))
     choices = [image_title(image) for image in profile.images]
     raise Refused(Reason("no_such_image", profile=title(profile), value=value, choices=choices))
 

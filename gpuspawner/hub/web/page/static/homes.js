@@ -32,7 +32,8 @@ function fullness(row) {
   const state = row.is_full ? pill("Full", "danger") : row.warning && pill("Low on room", "warning");
   const share = row.percent != null && [bar(row.percent / 100, row.warning ? "is-low" : ""), `${row.percent}%`];
   return [
-    h("span.gpu-inline", share, state),
+    h("span.gpu-inline", share),
+    state && [" ", state],
     detail(`${diskSize(row.used)}${row.shares_disk ? " on a shared disk" : ""}`),
   ];
 }
