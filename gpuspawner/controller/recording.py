@@ -31,6 +31,7 @@ class Recorder:
         self._priced: Policy | None = None
         self._node_changes = -1
         self._lending_due = 0.0
+        self._lent_in: object = None  # the state of the cluster when lending was last worked out
 
     def record_prices(self) -> None:
         source = self._admission.source
@@ -44,8 +45,10 @@ class Recorder:
             self._node_changes = inventory.node_changes
             self._follow("capacity", self._capacity(), now)
         self._follow("wait", self._waits(), now)
-        if now >= self._lending_due and not self._admission.not_ready:
-            began = time.thread_time()
+        allocator = self._admission.allocator
+        state = inventory.changes, allocator.calendars.calendar, allocator.memory
+        if now >= self._lending_due and state != self._lent_in and not self._admission.not_ready:
+            self._lent_in, began = state, time.thread_time()
             self._follow("lent", self._lent(), now)
             self._lending_due = now + (time.thread_time() - began) / _SHARE
 

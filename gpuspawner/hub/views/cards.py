@@ -51,7 +51,7 @@ def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False
     _mention_free(cards)
     return {
         "profiles": cards,
-        **allowances(catalogue.person, snapshot, admission),
+        **allowances(catalogue.person, snapshot, admission, choosing=True),
         "queue_length": len(admission.allocator.places),
         "held": [
             {

@@ -22,7 +22,7 @@ from ...model.scheduling import Json
 from ...model.times import iso, moment_text
 from ...model.usage.idleness import idle_rule
 from ...model.usage.records import Record
-from ...scheduler.admission.budgets import budgets_of
+from ...scheduler.admission.budgets import budgets_of, in_order_of_charge
 from ...scheduler.allocator import Place
 from ...scheduler.deadlines import IDLE, run_time_limit
 from ...scheduler.queue.estimates import Bounds, estimate_text
@@ -39,7 +39,8 @@ from ..state import Ticket
 from . import pausing
 
 
-def allowances(person: Person, snapshot: Snapshot, admission: Admission) -> Json:
+def allowances(person: Person, snapshot: Snapshot, admission: Admission, choosing: bool = False) -> Json:
+    """Someone who is `choosing` an account is shown the budgets of all of their groups."""
     now = time.time()
     caveat = (
         ""
@@ -47,6 +48,7 @@ def allowances(person: Person, snapshot: Snapshot, admission: Admission) -> Json
         else " Earlier use cannot be read just now, and is not counted."
     )
     grant = snapshot.calendar.grants.get(person.owner.user)
+    groups = sorted(person.groups) if choosing else _paying_now(person, snapshot, admission)
     return {
         "grant": grant and grant_entry(grant, shows_by=False),
         "limits": []
@@ -61,11 +63,19 @@ def allowances(person: Person, snapshot: Snapshot, admission: Admission) -> Json
                 "recovers_at": None if budget.recovers_in is None else iso(now + budget.recovers_in),
                 "text": budget.text + caveat,
             }
-            for budget in budgets_of(
-                person, sorted(person.groups), admission.policy, admission.history.usage, now
-            )
+            for budget in budgets_of(person, groups, admission.policy, admission.history.usage, now)
         ],
     }
+
+
+def _paying_now(person: Person, snapshot: Snapshot, admission: Admission) -> list[str]:
+    """The groups that pay for what they hold, or else the one with the most left."""
+    paying = {one.lease.charged_group for one in snapshot.allocations.held_by(person)}
+    usage, groups = admission.history.usage, sorted(person.groups)
+    return (
+        sorted(filter(None, paying))
+        or in_order_of_charge(groups, (), snapshot.policy, usage, time.time())[:1]
+    )
 
 
 def _limit(cap: Cap, grant: Grant | None) -> Json:
