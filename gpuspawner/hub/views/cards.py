@@ -57,7 +57,7 @@ def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False
     notes = [own.note if own and own.note else _new_home_note(catalogue, own), about_home["warning"]]
     return {
         "profiles": cards,
-        **allowances(catalogue.person, snapshot, admission),
+        **allowances(catalogue.person, snapshot, admission, choosing=True),
         "queue_length": len(admission.allocator.places),
         "held": [
             {
