@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from ...controller.notices import warn_once
 from ...controller.workloads import Workloads
@@ -10,7 +9,6 @@ from ...messages.homes import new_home_note
 from ...messages.reasons import fact, sentence
 from ...messages.terms import idle_terms, terms_after_waiting, terms_text
 from ...model.homes.ownership import Home
-from ...model.policy.image_patterns import is_allowed
 from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import cards_text, cpu_text, size_text
 from ...model.reasons import Reason, Refused
@@ -28,6 +26,7 @@ from ..accounts import is_orphan
 from ..pods.catalogue import Catalogue
 from .charges import account_choices, hourly_price
 from .homes import fullness_entry, gift_entries
+from .preselection import preselect
 from .status import allowances
 
 _SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
@@ -47,7 +46,7 @@ def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False
         home = refused.reason
     cards = [_card(catalogue, profile, home, snapshot) for profile in catalogue.profiles]
     saved = spawner.orm_spawner.user_options if spawner.orm_spawner else None
-    _preselect(
+    preselect(
         cards, saved if isinstance(saved, dict) else {}, default_of(catalogue.profiles, catalogue.person).slug
     )
     uses_home = any([card.pop("has_home") for card in cards])  # noqa: C419
@@ -348,39 +347,3 @@ def _option(
         "choices": choices,
         "other": other,
     }
-
-
-def _preselect(cards: list[Json], saved: Json, default: str) -> None:
-    """What the user had last time, as far as it can still be had."""
-
-    def choose(items: list[Json], key: str, *wanted: Any) -> None:
-        able = [item for item in items if item["available"]]
-        chosen = next(
-            (item for value in wanted for item in able if item[key] == value), next(iter(able), None)
-        )
-        for item in items:
-            item["selected"] = item is chosen
-
-    choose(cards, "slug", saved.get("profile"), default)
-    for card in cards:
-        mine = saved if card["slug"] == saved.get("profile") else {}
-        choose(card["counts"], "gpus", mine.get("gpus"))
-        choose(
-            card["sizes"],
-            "name",
-            mine.get("size"),
-            *(one["name"] for one in card["sizes"] if not one["waits"]),
-        )
-        choose(card["images"], "name", mine.get("image"))
-        is_listed = any(mine.get("image") in (one["name"], one["display_name"]) for one in card["images"])
-        if (
-            (typed := card["typed_image"])
-            and not is_listed
-            and is_allowed(mine.get("image"), typed["patterns"])
-        ):
-            typed["value"] = mine["image"]
-            for image in card["images"]:
-                image["selected"] = False
-        for option in card["options"]:
-            preset = [choice["key"] for choice in option["choices"] if choice["selected"]]
-            choose(option["choices"], "key", mine.get(option["name"]), *preset)
