@@ -37,8 +37,10 @@ nav:
       - guide/README.md
       - guide/pausing.md
       - guide/files.md
+      - guide/tools.md
       - guide/jobs.md
       - guide/jobs/code.md
+      - guide/jobs/inside.md
       - guide/jobs/nodes.md
       - guide/jobs/sweeps.md
       - guide/jobs/long-runs.md

@@ -30,19 +30,18 @@ class HubApi:
     """It uses only the standard library, since the hub delivers all that the client imports."""
 
     def __init__(self) -> None:
-        self._url = os.environ.get("JUPYTERHUB_API_URL", "").strip().rstrip("/")
-        self._token = os.environ.get("JUPYTERHUB_API_TOKEN", "").strip()
-        if not (self._url.startswith(("http://", "https://")) and self._token):
+        self.url = os.environ.get("JUPYTERHUB_API_URL", "").strip().rstrip("/")
+        self.token = os.environ.get("JUPYTERHUB_API_TOKEN", "").strip()
+        if not (self.url.startswith(("http://", "https://")) and self.token):
             raise HubError(
                 "This needs JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, as every notebook has; elsewhere, "
                 "set them to https://your.hub/hub/api and a token from the hub's Token page."
             )
-        handlers = []
+        self.tls: ssl.SSLContext | None = None
         if certificate := os.environ.get("JUPYTERHUB_SSL_CERTFILE"):  # the hub's internal_ssl
-            context = ssl.create_default_context(cafile=os.environ.get("JUPYTERHUB_SSL_CLIENT_CA"))
-            context.load_cert_chain(certificate, os.environ.get("JUPYTERHUB_SSL_KEYFILE"))
-            handlers.append(HTTPSHandler(context=context))
-        self._opener = build_opener(*handlers)
+            self.tls = ssl.create_default_context(cafile=os.environ.get("JUPYTERHUB_SSL_CLIENT_CA"))
+            self.tls.load_cert_chain(certificate, os.environ.get("JUPYTERHUB_SSL_KEYFILE"))
+        self._opener = build_opener(*[HTTPSHandler(context=self.tls)] if self.tls else [])
 
     def content(
         self,
@@ -52,23 +51,21 @@ class HubApi:
         timeout: float = 30,
         body: Any = None,
     ) -> bytes:
-        request = Request(f"{self._url}/{path}" + (f"?{urlencode(query)}" if query else ""), method=method)
+        request = Request(f"{self.url}/{path}" + (f"?{urlencode(query)}" if query else ""), method=method)
         if body is not None:
             request.data = json.dumps(body).encode()
             request.add_header("Content-Type", "application/json")
-        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        request.add_unredirected_header("Authorization", f"Bearer {self.token}")
         try:
             with self._opener.open(request, timeout=timeout) as response:
                 return bytes(response.read())
         except HTTPError as error:
-            details = _details(error)
-            kind = Unreachable if error.code >= 502 else HubError
-            raise kind(_explained(error, details.get("message"), path), details) from None
+            raise refusal(error, path) from None
         except TimeoutError:
             raise Slow("The hub did not answer in time; try again shortly.") from None
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", type(error).__name__)
-            raise Unreachable(f"Cannot reach the hub at {self._url} ({cause}); try again shortly.") from None
+            raise Unreachable(f"Cannot reach the hub at {self.url} ({cause}); try again shortly.") from None
 
     def text(self, method: str, path: str, query: dict[str, str] | None = None, **options: Any) -> str:
         return self.content(method, path, query, **options).decode()
@@ -84,7 +81,13 @@ class HubApi:
         try:
             return json.loads(self.text(method, path, query, body=body, timeout=timeout))
         except ValueError:
-            raise HubError(f"{self._url} is not a hub's API; it should end in /hub/api.") from None
+            raise HubError(f"{self.url} is not a hub's API; it should end in /hub/api.") from None
+
+
+def refusal(error: HTTPError, path: str) -> HubError:
+    details = _details(error)
+    kind = Unreachable if error.code >= 502 else HubError
+    return kind(_explained(error, details.get("message"), path), details)
 
 
 def _details(error: HTTPError) -> dict[str, Any]:

@@ -39,13 +39,14 @@ _JOBS = [
     *_rights("pods/log", "get"),
 ]
 _GANGS = [*_rights("services", "create"), *_rights("networkpolicies", "list create", "networking.k8s.io")]
+_EXEC = _rights("pods/exec", "get create")
 _KARPENTER = _rights("nodepools nodeclaims", "list watch", "karpenter.sh", everywhere=True)
 _CLAIM_EVENTS = _rights("events", "list", everywhere=True)
 
 
 def needed_rights(objects: Objects) -> list[Right]:
     karpenter = [*_KARPENTER, *_CLAIM_EVENTS] if objects.seen("NodePool") else []
-    return [*_KUBESPAWNER, *_ADD_ON, *_SECRETS, *_ALL_PODS, *_JOBS, *_GANGS, *karpenter]
+    return [*_KUBESPAWNER, *_ADD_ON, *_SECRETS, *_ALL_PODS, *_JOBS, *_GANGS, *_EXEC, *karpenter]
 
 
 def _rights_text(rights: list[Right]) -> str:
@@ -71,9 +72,14 @@ def hub_rights(evidence: Evidence) -> Outcomes:
     ):
         if lacking := [right for right in denied if right in group]:
             yield Finding("error", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", fix)
-    if evidence.policy_or_default.jobs.enabled and (lacking := [one for one in denied if one in _GANGS]):
-        text = f"The hub may not {_rights_text(lacking)}, so no job can have several nodes."
-        yield Finding("warning", subject, text, f"{chart}.")
+    for group, effect in (
+        (_GANGS, "no job can have several nodes"),
+        (_EXEC, "`gpuspawner jobs exec` and `gpuspawner shell` are refused"),
+    ):
+        if evidence.policy_or_default.jobs.enabled and (lacking := [one for one in denied if one in group]):
+            yield Finding(
+                "warning", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", f"{chart}."
+            )
     for group, lack in (
         (_ALL_PODS, "list and watch the pods of all namespaces, so what is free reads as unknown"),
         (_CLAIM_EVENTS, "list the events of all namespaces, so a cloud's quota reads as a stock-out"),

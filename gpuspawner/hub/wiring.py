@@ -22,6 +22,7 @@ from ..controller.tasks import Supervisor
 from ..controller.workloads import Workloads
 from ..kube.api import Api
 from ..kube.books import books_of
+from ..kube.execs import Execs
 from ..kube.records import RecordStore
 from ..kube.view import View
 from ..ledger.opening import open_ledger
@@ -37,6 +38,7 @@ from .delivery.supply import ClientSupply
 from .enforcement.duties import Duties
 from .homes.folders import Folders
 from .homes.kept import KeptHomes
+from .jobs.entrance import Entrance
 from .jobs.measuring import Meter
 from .jobs.registry import Jobs
 from .pausing.countdown import Countdown
@@ -76,6 +78,7 @@ class Services:
     status: Status
     form: Form
     bookkeeper: Bookkeeper
+    entrance: Entrance
 
 
 _by_loop: dict[asyncio.AbstractEventLoop, Services] = {}
@@ -165,4 +168,5 @@ def _wire(settings: Spawner) -> Services:
     return Services(
         tasks, api, ledger, admission, workloads, activity, notices, keeper, problems, metrics, queue,
         client, folders, kept_homes, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
+        Entrance(api, Execs(settings.api.api_client.configuration)),
     )  # fmt: skip

@@ -2,12 +2,14 @@
 
 import json
 import math
+import secrets
 from collections.abc import Mapping
 
 from ..model.annotations import ATTEMPT, JOB, KUBESPAWNER_SERVER, SIGNAL_BEFORE, job_name
 from ..model.jobs.records import JobRecord
 from ..model.scheduling import Json
 
+EXEC_KEY = "GPUSPAWNER_EXEC_KEY"  # what pods/exec inherits, and the job's exec server asks for
 _FOR_SERVERS = ("command", "ports", "livenessProbe", "readinessProbe", "startupProbe")
 _FOR_SUBMISSIONS = (
     "sitecustomize.py",
@@ -48,9 +50,11 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, scripts: Map
         ),
         {"name": "GPUSPAWNER_JOB", "value": job.id},
         {"name": "GPUSPAWNER_ATTEMPT", "value": str(job.attempt)},
+        {"name": EXEC_KEY, "value": secrets.token_hex(16)},
         {"name": "JUPYTER_DOCKER_STACKS_QUIET", "value": "1"},
     ]
     plan = {"log": job.log, "cwd": job.cwd, "env": job.env, "attempt": job.attempt}
+    plan |= {"exec_server": scripts["exec_server.py"], "is_interactive": job.interactive}
     command, runner = job.command, scripts["meeting.py"] * (job.nodes > 1) + scripts["runner.py"]
     if job.retries and job.nodes == 1:  # on several, a command also fails because its peer was lost
         plan |= {"has_retries": True, "is_retry": job.requeued_as_retry}

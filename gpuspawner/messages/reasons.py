@@ -199,6 +199,26 @@ TEMPLATES = {
     "waits_for_home_elsewhere": "{cause}, which cannot run this job{waits}; {cause:advice}",
     "wait_never_ends": "{cause:obstacle}, so --wait would never end; "
     "leave out --wait and stop the server, and the job starts by itself",
+    "shell_never_starts": "{cause:obstacle}, so the shell would never start; "
+    "switch that server to a profile without GPUs, or submit the work with `gpuspawner run` and stop it",
+    # A look inside a job.
+    "shell_is_plain": "An interactive job is one command on one node, and runs once; "
+    "leave out each, nodes and retries, and give no notebook",
+    "shell_not_retried": "An interactive job cannot be retried; run `gpuspawner shell` again",
+    "exec_not_yours": "Only its owner can run a command in a job; read its log, or ask them",
+    "exec_of_sweep": "A command runs in one job, and {job} is a sweep; name one of its runs, such as {run}",
+    "exec_too_early": "The job {job} is still {state}; try again once it runs",
+    "exec_job_ended": "The job {job} has ended ({cause}), and so has all that ran in it; "
+    "see `gpuspawner jobs {id}`",
+    "exec_requeued": "The job {job} was stopped, with all that ran in it, and waits for its next attempt; "
+    "try again once it runs",
+    "exec_job_too_old": "This job began before the hub could run commands in jobs; read its log instead",
+    "exec_cut_off": "The connection to the job was lost, and that hangs up what you ran; try again",
+    "exec_no_answer": "The job did not answer ({detail}); try again shortly",
+    "exec_lacks_rights": "The hub may not run commands in jobs; "
+    "ask your administrator to run `gpuspawner doctor`",
+    "too_many_execs": "You have {most} commands open in your jobs, which is the most; end one first",
+    "execs_full": "The hub has as many commands open in jobs as it allows; try again later",
     # No room just now.
     "gpus_in_use": f"{_EVERY}in use; {_LATER}",
     "gpus_out_of_service": f"{_EVERY}in use or out of service; {_LATER}",

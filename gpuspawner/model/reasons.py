@@ -24,6 +24,7 @@ _TABLE = {
         job_bad_wait job_bad_flag
         sweep_too_large sweep_key_unused max_running_needs_each no_such_dependency
         signal_needs_time signal_too_early gang_needs_gpus gang_of_notebook size_over_profile
+        shell_is_plain
         job_env_bad_value job_env_needs_server job_bad_source job_source_refused
         job_bad_text job_open_quote job_no_command job_notebook_arguments job_bad_time
         job_env_not_object job_env_forbidden action_too_large bad_action bad_report_key bad_report_period
@@ -33,15 +34,17 @@ _TABLE = {
         pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
-        nothing_to_retry job_still_stopping
+        nothing_to_retry job_still_stopping shell_not_retried
+        exec_of_sweep exec_job_ended exec_too_early exec_requeued exec_job_too_old exec_cut_off exec_no_answer
+        too_many_execs execs_full
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
         still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
-    Category("access"): "gang_needs_nodes gang_lacks_rights",
+    Category("access"): "gang_needs_nodes gang_lacks_rights exec_lacks_rights",
     Category("options", 404): "no_such_booking no_such_grant",
     Category("unknown", 503): "record_denied record_damaged record_unreachable",
     Category("access", 403): """
-        self_service_off booking_for_others booking_not_yours
+        self_service_off booking_for_others booking_not_yours exec_not_yours
         profile_restricted no_gpu_profile account_blocked account_gone jobs_off jobs_need_one_namespace
         jobs_need_policy preemptible_off cpu_jobs_off""",
     Category("limit", 403): """
@@ -57,7 +60,8 @@ _TABLE = {
         jobs_use_limit earlier_jobs_first earlier_job_retries no_spare_gpus
         waits_for_jobs sweep_throttled earlier_runs_first cpu_jobs_limit""",
     Category("own", retryable=True, is_own=True, keeps_place=True): """
-        server_uses_limit server_has_gpus waits_for_home waits_for_home_elsewhere wait_never_ends""",
+        server_uses_limit server_has_gpus waits_for_home waits_for_home_elsewhere wait_never_ends
+        shell_never_starts""",
     Category("none", job_retries=True, keeps_place=True): """
         no_gpus no_such_gpu no_gpu_on_selected_nodes nodes_tainted too_many_for_a_node nodes_too_small
         cloud_out_of_stock image_needs_nvidia image_needs_driver image_needs_compute image_needs_arm_compute

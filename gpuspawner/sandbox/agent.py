@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import itertools
 import logging
+import os
 import secrets
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from . import devices, job_pods, pod_status, servers
 from .api import Api, ApiError, Object, now, pod_path
 from .credentials import Credentials
+from .execs import Execs
 from .folders import remove_tree
 from .gangs import Gangs
 from .mounts import Mounts
@@ -32,7 +34,7 @@ class Agent:
         self._api = api
         self._logs = folder / "logs"
         self._job_logs = job_pods.Logs(api, credentials, scratch / "job-logs")
-        self._scratch = scratch
+        self._execs, self._scratch = Execs(), scratch
         self._stub_servers = stub_servers
         self._mounts = Mounts(folder / "volumes")
         self._devices, self._gangs = devices.Devices(), Gangs()
@@ -44,7 +46,7 @@ class Agent:
 
     async def run(self) -> None:
         lives: dict[str, asyncio.Task[None]] = {}
-        async with self._job_logs.served(), asyncio.TaskGroup() as tasks:
+        async with self._job_logs.served(self._execs), asyncio.TaskGroup() as tasks:
             async for uid, pod in self._api.follow("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
                 if pod is None:
                     life = lives.pop(uid, None)
@@ -160,7 +162,12 @@ class Agent:
         home = stack.enter_context(self._mounts.home(container, await self._volumes(pod), scratch))
         gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], container))
         if job:
-            return await self._start_job(pod, self._gangs.connected(pod, job), gpus, home, stack)
+            job = self._gangs.connected(pod, job)
+            env = servers.local_environment(job, gpus, home)
+            if gpus:
+                node = await self._api.find(f"/api/v1/nodes/{pod['spec']['nodeName']}")
+                env["PATH"] = f"{devices.nvidia_smi(scratch / 'bin', node, gpus)}{os.pathsep}{env['PATH']}"
+            return await self._start_job(pod, job, env, home, stack)
         output = self._logs / f"{metadata['name'][:200]}.log"
         return await stack.enter_async_context(
             servers.stub(address, servers.port_of(container))
@@ -169,14 +176,20 @@ class Agent:
         )
 
     async def _start_job(
-        self, pod: Object, container: Object, gpus: list[str], home: Path, stack: contextlib.AsyncExitStack
+        self,
+        pod: Object,
+        container: Object,
+        env: dict[str, str],
+        home: Path,
+        stack: contextlib.AsyncExitStack,
     ) -> servers.Exit:
         metadata, logs = pod["metadata"], self._job_logs
         await logs.offer(pod["spec"]["nodeName"])
         output = logs.file_of(metadata["namespace"], metadata["name"])
         logs.in_use.add(output)
         stack.callback(logs.in_use.discard, output)
-        command = await stack.enter_async_context(job_pods.command(container, gpus, home, output))
+        command = await stack.enter_async_context(job_pods.command(container, env, home, output))
+        stack.enter_context(self._execs.allowed(metadata["namespace"], metadata["name"], env))
         self._commands[metadata["uid"]] = command
         stack.callback(self._commands.pop, metadata["uid"])
 

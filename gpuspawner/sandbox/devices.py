@@ -2,12 +2,18 @@
 
 import contextlib
 import itertools
+import shlex
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 
 from .api import Object
 
 REJECT_ANNOTATION = "sandbox.gpuspawner/reject"
+_NVIDIA_SMI = """#!/bin/sh
+echo "This nvidia-smi is simulated, as are these GPUs. It has no readings, and no option but -L." >&2
+case $* in "" | -L) printf '%s\\n' {listing} ;; *) exit 2 ;; esac
+"""
 
 
 def refusal(pod: Object, node: Object) -> str | None:
@@ -45,6 +51,17 @@ class Devices:
             yield ids
         finally:
             self._taken.difference_update(ids)
+
+
+def nvidia_smi(folder: Path, node: Object, ids: list[str]) -> Path:
+    """Put a stand-in for nvidia-smi in `folder`, and return that. It only lists the container's GPUs."""
+    product = node.get("metadata", {}).get("labels", {}).get("nvidia.com/gpu.product", "NVIDIA GPU")
+    lines = [f"GPU {index}: {product.replace('-', ' ')} (UUID: {one})" for index, one in enumerate(ids)]
+    listing, program = shlex.quote("\n".join(lines)), folder / "nvidia-smi"
+    folder.mkdir()
+    program.write_text(_NVIDIA_SMI.format(listing=listing))
+    program.chmod(0o755)
+    return folder
 
 
 def _gpus(container: Object) -> dict[str, int]:

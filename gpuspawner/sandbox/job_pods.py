@@ -1,4 +1,4 @@
-"""What runs for a job's pod, and the kubelet's port from which the API server reads its log."""
+"""What runs for a job's pod, and the kubelet's port from which the API server reads its log or execs."""
 
 import asyncio
 import contextlib
@@ -15,9 +15,10 @@ from aiohttp import web
 from ..model.annotations import JOB
 from .api import Api, Object
 from .credentials import Credentials
+from .execs import Execs
 from .ports import LOOPBACK, free_port
 from .processes import Process
-from .servers import STOP_GRACE, expanded, local_environment, variables
+from .servers import STOP_GRACE, expanded, variables
 
 _ROTATE_BYTES = 10 * 1024 * 1024  # a kubelet's default
 
@@ -27,9 +28,8 @@ def job_container(pod: Object) -> Object | None:
 
 
 @contextlib.asynccontextmanager
-async def command(container: Object, devices: list[str], home: Path, log: Path) -> AsyncIterator[Process]:
+async def command(container: Object, env: dict[str, str], home: Path, log: Path) -> AsyncIterator[Process]:
     """Run a job's container as a local process of whoever started the sandbox."""
-    env = local_environment(container, devices, home)
     program, *arguments = (expanded(word, variables(container)) for word in container["args"])
     found = shutil.which(program, path=env["PATH"]) or program
     process = Process("A job", [found, *arguments], env=env, log=log, cwd=home)
@@ -89,13 +89,14 @@ class Logs:
         await self._api.request("PATCH", f"/api/v1/nodes/{node}/status", {"status": status}, ignore=(404,))
 
     @contextlib.asynccontextmanager
-    async def served(self) -> AsyncIterator[None]:
+    async def served(self, execs: Execs) -> AsyncIterator[None]:
         self._folder.mkdir(exist_ok=True)
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self._credentials.authority)
         tls.load_cert_chain(self._credentials.certificate, self._credentials.key)
         tls.verify_mode = ssl.CERT_REQUIRED
         app = web.Application()
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._answer)
+        app.router.add_get("/exec/{namespace}/{pod}/{container}", execs.answer)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:

@@ -21,6 +21,7 @@ async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
         local.append(_rule("persistentvolumeclaims", "patch"))
         local.append(_rule("jobs", "get list create delete", group="batch"))
         local += [_rule("configmaps", "list create patch delete"), _rule("pods/log", "get")]
+        local.append(_rule("pods/exec", "get create"))
         local.append(_rule("networkpolicies", "list create", group="networking.k8s.io"))
         everywhere.append(_rule("nodes persistentvolumes", "list watch"))
         everywhere.append(_rule("storageclasses", "list watch", group="storage.k8s.io"))

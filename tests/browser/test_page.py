@@ -164,6 +164,7 @@ def test_a_job_is_submitted_with_no_server_followed_and_cancelled(hub, visit):
     shown = output.inner_text()
     assert "1%" not in shown
     expect(output).not_to_have_text(shown)
+    expect(page.get_by_role("dialog")).to_contain_text(f"gpuspawner jobs exec {jobs(hub)[0]['id']} opens")
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Cancel your job").click()
     page.get_by_role("button", name="Cancel the job").click()

@@ -30,6 +30,7 @@ from tests.support.kernels import Notebook
 from tests.support.manifests import claims_of, home_of, offered, pod_of
 from tests.support.pages import log_in
 from tests.support.queueing import usage
+from tests.support.terminals import Terminal, env_for
 
 CPU, GPU, TWO_GPUS = {"profile": "cpu"}, {"profile": "gpu"}, {"profile": "gpu", "gpus": 2}
 VALUES = {
@@ -176,9 +177,27 @@ def test_a_lease_ends_when_its_containers_do_and_not_with_their_grace(hub):
     assert [row["reason"] for row in wait_for(ended_by_now, 60)] == ["pod removed"]
 
 
+def look_inside(hub, user):
+    """At an interactive job, from a venv that has no packages, and from outside the cluster."""
+    with Terminal(env_for(hub, user), "shell", "--name", "look", "--profile", "cpu") as terminal:
+        job_id = terminal.until(r"Job (\w+) \(look\) is running")[1]
+        terminal.type("echo $(id -u) $(stty size)\n")
+        terminal.until("1000 24 80")
+        inside = "cat; echo $GPUSPAWNER_JOB $PWD >&2; exit 3"
+        said = hub.shell(
+            user,
+            "cd ~/work; . env/bin/activate; head -c 1000000 /dev/urandom > in; "
+            f"gpuspawner jobs exec look -- sh -c '{inside}' < in > out 2> err || echo $?; cmp in out; cat err",
+        )
+        assert said.split() == ["3", job_id, "/home/jovyan"]
+    # The client was killed. Kubernetes by itself would leave the shell running.
+    assert wait_for(lambda: job(hub, job_id)["exit_code"], 40, "the hang-up") == 125
+
+
 def test_a_job_from_a_notebook_waits_runs_as_a_container_and_frees_its_gpu(hub):
     hub.start(alice=CPU)
     hub.shell("alice", "mkdir ~/work; cd ~/work; python -m venv --without-pip env")
+    look_inside(hub, "alice")
     too_long = submit(hub, "alice", ["sleep", "600"], time="20s")
     script = "import os, sys; os.system('gpuspawner --version > version'); print(os.environ['NVIDIA_VISIBLE_DEVICES'], sys.prefix, os.getuid(), sys.argv[1], file=open('result', 'w'))"
     said = hub.shell(

@@ -53,7 +53,8 @@ def test_the_notebook_image_has_both_extensions_and_no_kubernetes_library(namesp
     for name in ("nvdashboard", "jupyterlab-gpuspawner"):
         assert any(name in line and "OK" in line for line in extensions.splitlines())
     halves = namespace.shell("notebook", "jupyter server extension list 2>&1")
-    assert any("jupyterlab_gpuspawner" in line and "OK" in line for line in halves.splitlines())
+    for name in ("jupyterlab_gpuspawner", "jupyter_server_proxy"):
+        assert any(name in line and "OK" in line for line in halves.splitlines())
     assert "kube" not in namespace.shell("notebook", "python3 -m pip list --format=freeze")
 
 

@@ -202,6 +202,7 @@ def test_the_hub_gets_the_rights_for_jobs_only_when_they_are_on():
         "jobs",
         "configmaps",
         "pods/log",
+        "pods/exec",
         "services",
         "networkpolicies",
     }

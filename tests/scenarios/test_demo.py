@@ -21,7 +21,7 @@ from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.demo import still_running
-from tests.support.jobs import ended, home, jobs, post, submit
+from tests.support.jobs import ended, home, jobs, post, submit, until
 from tests.support.queueing import cli, queue
 
 # A program that has left its kernel's session, process tree and environment behind.
@@ -155,6 +155,17 @@ class TestRunningDemo:
         assert done.returncode == 0, done.stdout + done.stderr
         logs = "".join(log.read_text() for log in (home(lab, lab, "vision-1") / "gpu-jobs").glob("*.log"))
         assert all(f"worker {rank} of 8" in logs for rank in range(8))
+
+    def test_a_look_inside_a_job_shows_its_simulated_gpu(self, lab):
+        job_id = submit(lab, "vision-1", ["sleep", "600"], gpus=2)
+        until(lab, job_id, "running")
+        done = cli(lab, lab.token("vision-1"), "jobs", "exec", job_id, "--", "nvidia-smi")
+        assert done.returncode == 0 and "is simulated" in done.stderr
+        assert [line[:18] for line in done.stdout.splitlines()] == [
+            "GPU 0: NVIDIA A100",
+            "GPU 1: NVIDIA A100",
+        ]
+        assert lab.api("DELETE", f"gpu/jobs/{job_id}").ok
 
     def test_everything_listens_on_loopback_and_kernels_on_no_port(self, lab):
         found = listeners(lab.processes())

@@ -104,7 +104,7 @@ def test_every_command_needs_only_python_and_ignores_the_users_packages(root, pa
 
     assert (
         " ".join(names)
-        == "gpu-check grant jobs keep maintenance pause reserve resume run status switch usage"
+        == "gpu-check grant jobs keep maintenance pause reserve resume run shell status switch usage"
     )
     for name in names:
         done = run(name, "--help")

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -209,6 +210,47 @@ def test_in_a_pod_any_new_process_is_a_program_but_none_from_before_the_server(m
         finally:
             daemon.kill()
             os.kill(orphan, signal.SIGKILL)
+
+
+def test_tensorboard_and_vs_code_are_no_work_but_what_is_run_from_them_or_in_a_job_is(monkeypatch):
+    monkeypatch.setenv(programs.MARKER, "")
+    monkeypatch.setattr(programs, "BRIEF_SECONDS", -1)
+    node = "node /env/share/code-server/out/node/entry.js"
+    # By pid: its parent, its terminal and its command line, as the real programs have them.
+    tree = {
+        1: (0, 0, "jupyterhub-singleuser"),
+        2: (1, 0, "/opt/conda/bin/python3.13 /home/jovyan/bin/tensorboard --host=127.0.0.1"),
+        3: (2, 0, "/site-packages/tensorboard_data_server/bin/server --logdir=runs"),
+        4: (1, 0, "/bin/bash /env/bin/code-server --auth=none"),
+        5: (4, 0, node),
+        6: (
+            5,
+            0,
+            "/env/bin/node --dns-result-order=ipv4first /env/share/code-server/lib/vscode/out/bootstrap-fork",
+        ),
+        7: (6, 7, "/bin/bash --init-file /env/share/code-server/lib/vscode/shellIntegration-bash.sh"),
+        8: (7, 7, "python train.py"),
+        9: (6, 0, "python -m ipykernel_launcher"),
+        10: (1, 8, "bash -l"),
+        11: (10, 8, "tensorboard --logdir by-hand"),
+        12: (10, 8, "python3 -I /run/gpuspawner/client.zip shell --gpus 1"),
+        13: (10, 8, "python3 -I /run/gpuspawner/client.zip jobs exec lr-1"),
+        14: (10, 8, "python3 -I /run/gpuspawner/client.zip jobs logs -f lr"),
+    }
+    census = programs.Programs(False)
+    own = programs.processes.read(os.getpid())
+    table = {
+        pid: replace(own, pid=pid, parent=parent, group=pid, terminal=terminal, began=0)
+        for pid, (parent, terminal, _) in tree.items()
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(census, "_earlier", set())
+        patch.setattr(os, "getpid", lambda: 1)
+        patch.setattr(programs.processes, "read_all", lambda: table)
+        patch.setattr(programs.processes, "arguments", lambda pid: tree[pid][2].split())
+        found = census.census({})
+    assert found.programs == [tree[pid][2] for pid in (8, 9, 11, 12, 13)]
+    assert [process.pid for process, _ in found.workers] == [4, 5, 6]
 
 
 def test_a_long_list_of_losses_says_how_many_more_there_are():

@@ -19,6 +19,8 @@ jobs:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # For `gpuspawner jobs exec` and `shell`. A WebSocket takes get, and from Kubernetes 1.35 create too.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   # For a job on several nodes, whose pods find one another by name and are closed to everyone else.
   - {apiGroups: [""], resources: [services], verbs: [create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, create]}

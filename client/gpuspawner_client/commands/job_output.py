@@ -128,6 +128,18 @@ def follow(hub: HubApi, job: Job, rank: int | None = None) -> int:
 
 def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: None) -> int:
     """Say how it stands until it ends, and return its exit code. Raises HubError."""
+    job = watch(hub, job, show)
+    say(f"{standing(job)} {usage(job)}".strip())
+    return next(filter(None, map(_exit_code, job["runs"] if is_sweep(job) else [job])), 0)
+
+
+def watch(
+    hub: HubApi,
+    job: Job,
+    show: Callable[[Job], None] = lambda job: None,
+    until: Callable[[Job], bool] = has_ended,
+) -> Job:
+    """Say how it stands until it ends, or meets the condition. Raises HubError."""
     said, reached_at = None, time.monotonic()
     while True:
         try:
@@ -137,8 +149,8 @@ def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: No
                 say(standing(job))
             said = news, job.get("counts")
             show(job)
-            if has_ended(job):
-                break
+            if has_ended(job) or until(job):
+                return job
             reached_at = time.monotonic()
         except Unreachable:
             if time.monotonic() - reached_at > _PATIENCE_SECONDS:
@@ -146,8 +158,6 @@ def wait_for(hub: HubApi, job: Job, show: Callable[[Job], None] = lambda job: No
                     f"The hub does not answer, but {label(job)} goes on; look again later."
                 ) from None
         time.sleep(max(_POLL_SECONDS, (job.get("total") or 0) / _RUNS_PER_SECOND))
-    say(f"{standing(job)} {usage(job)}".strip())
-    return next(filter(None, map(_exit_code, job["runs"] if is_sweep(job) else [job])), 0)
 
 
 def _exit_code(job: Job) -> int:

@@ -9,6 +9,7 @@ import click
 from ..hub_api import HubApi, HubError
 from ..tables import printable
 from .job_output import follow, path_of, say, show_output, wait_for
+from .job_session import NotRun, has_terminal, leave_on_signals, refuse_shell_in_cell, run_in
 from .job_tables import print_list, print_one
 from .job_words import has_ended, standing
 
@@ -76,6 +77,29 @@ def logs(job_id: str, follows: bool, rank: int | None) -> None:
         if follows:
             raise SystemExit(follow(hub, job, rank))
         show_output(hub, job, rank)
+
+
+@command.command("exec")
+@click.option("--rank", type=click.IntRange(0), default=0, help="Which node, for a job on several.")
+@click.option("--tty/--no-tty", default=None, help="Give it a terminal. By default, if you are at one.")
+@click.argument("job_id", metavar=_JOB)
+@click.argument("words", nargs=-1, metavar="[-- COMMAND [ARGUMENT]...]")
+def exec_in(job_id: str, words: tuple[str, ...], rank: int, tty: bool | None) -> None:
+    """Run a command, or a shell, in your running job.
+
+    It gets the job's folder and variables, and this exits with its code.
+
+    \b
+      gpuspawner jobs exec ID -- nvidia-smi
+      gpuspawner jobs exec ID
+    """
+    refuse_shell_in_cell(words)
+    leave_on_signals()
+    try:
+        code = run_in(HubApi(), job_id, {"command": words}, has_terminal() if tty is None else tty, rank)
+    except HubError as error:
+        raise NotRun(error) from None
+    raise SystemExit(code)
 
 
 @command.command()

@@ -22,7 +22,14 @@ _WORKER = re.compile(
     r"-c .*from \S*(multiprocessing|loky)\.|-m \S*loky\.backend|torch_shm_manager|_inductor/compile_worker"
     r"|debugpy/adapter|jedi/inference|wandb-core|wandb.* service"
 )
-_OUR_COMMAND = re.compile(r"(\S*(python[\d.]*|sh) (-\w+ )*)?(\S*/)?gpuspawner(_client\S*|/client\.zip)?( |$)")
+# jupyter-server-proxy starts these on demand, and so again after a pause. It never stops them.
+_TENSORBOARD = re.compile(r"(\S*python[\d.]* (-\w+ )*)?(\S*/)?tensorboard(\.main)? ")
+_CODE_SERVER = re.compile(r"\S*/code-server\b|\S*(node|sh) (-\S+ )*\S*/code-server\b")
+_EDITORS_TOOL = re.compile(r"\S*/code-server/extensions/\S*/bin/pet ")  # finds Python environments
+_OUR_COMMAND = re.compile(
+    r"(\S*(python[\d.]*|sh) (-\w+ )*)?(\S*/)?gpuspawner(_client\S*|/client\.zip)?( |$)"
+    r"(?!shell\b|jobs exec\b)"  # a stop would hang up what these run in a job
+)
 
 
 @dataclass
@@ -50,6 +57,10 @@ class Programs:
         for process in walk.children[server.pid]:
             if process.pid in kernels:
                 walk.kernel(process, kernels[process.pid])
+            elif process.terminal in (0, server.terminal) and _CODE_SERVER.match(_line(process)):
+                walk.editor(process)
+            elif process.terminal in (0, server.terminal) and _TENSORBOARD.match(_line(process)):
+                continue
             elif (
                 process.terminal not in (0, server.terminal)
                 or self._is_adopted(process)
@@ -113,6 +124,26 @@ class _Walk:
                 self._below_kernel(child)
             else:
                 self.program(child)
+
+    def editor(self, process: Process) -> None:
+        """VS Code itself is at work only while it uses CPU. What is run from it counts as anywhere else."""
+        self.census.workers.append((process, "VS Code"))
+        for child in self.children[process.pid]:
+            line = _line(child, whole=True)
+            if child.terminal != process.terminal:
+                self._terminal_of_editor(child)
+            elif _CODE_SERVER.match(line) or _LANGUAGE_SERVER.search(line) or _EDITORS_TOOL.search(line):
+                self.editor(child)
+            elif _age(child) > BRIEF_SECONDS:
+                self.program(child)
+
+    def _terminal_of_editor(self, shell: Process) -> None:
+        if "shellIntegration" not in _line(shell, whole=True):  # the file with which it starts a shell
+            self.program(shell)
+            return
+        self.census.shells.append(shell)
+        for child in self.children[shell.pid]:
+            self.program(child)
 
     def program(self, process: Process) -> None:
         words, line = processes.arguments(process.pid), _line(process)

@@ -164,6 +164,9 @@ class Job(Driver):
         """Those of this attempt, as they were last seen."""
         return [self.workload.pod] if self.workload.pod else []
 
+    def pod_of(self, rank: int) -> str | None:
+        return next(iter(self.pod_names), None)
+
     def output_of(self, rank: int) -> Output:
         return self.output
 

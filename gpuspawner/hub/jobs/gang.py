@@ -181,6 +181,9 @@ class Gang(Job):
         ending = on_rank(self._ending(outcome), text, rank, pod.node, rank_log(self.record.log, rank))
         return changes | {"ending": ending, "failed_rank": rank, "failed_output": text}
 
+    def pod_of(self, rank: int) -> str | None:
+        return next((one.key[1] for one in self._all if one.notebook.rank == rank and one.is_live), None)
+
     def output_of(self, rank: int) -> Output:
         if not rank:
             return self.output

@@ -183,6 +183,8 @@ class Jobs:
         fields += ("name", "request_id", "retries", "signal_before", "nodes", "size")
         asked = {name: getattr(order, name) for name in fields}
         asked |= {"after": after, "after_any": after_any, "awaited": list(dict.fromkeys(after + after_any))}
+        if order.interactive:  # nobody would be there for a second attempt
+            asked |= {"interactive": True, "requeue": False}
         record = JobRecord(id=job_id, submitted=time.time(), **asked)
         entry = await (self._submit_sweep if order.each else self._submit_job)(record, owner, order)
         self._note_activity()
@@ -283,6 +285,8 @@ class Jobs:
         if not has_failed:
             why = "has succeeded" if entry.record.ending else "has not ended"
             raise Refused(Reason("nothing_to_retry", job=what, why=why))
+        if entry.record.interactive:
+            raise Refused(Reason("shell_not_retried"))
         if sweep and sweep.stored.cancelled and not sweep.record.ending:
             raise Refused(Reason("job_still_stopping", job=what))
         self._check_room(entry.owner, but=sweep)
@@ -340,7 +344,7 @@ class Jobs:
         record = job.record
         # Jobs that go well send one notice, after the last.
         is_last = ending.cause != "succeeded" or all(other.record.ending for other in self._of(job.owner))
-        if is_last and not record.sweep:
+        if is_last and not (record.sweep or record.interactive):
             has_log = record.started or record.attempt > 1
             self._tell(job, "job", f"\nIts output is in {record.log}." if has_log else "")
 

@@ -16,7 +16,7 @@ STATES = ("waiting", "starting", "running", "succeeded", "failed", "cancelled")
 _AS_STORED = (
     *("id", "name", "sweep", "values", "command", "cwd", "time_limit", "units", "gpu_type", "node"),
     *("attempt", "preemptible", "requeue", "after", "after_any", "retries", "signal_before"),
-    *("nodes", "node_names", "failed_rank", "choice"),
+    *("nodes", "node_names", "failed_rank", "choice", "interactive"),
 )
 
 

@@ -105,8 +105,11 @@ def check_order(order: Order, request: Request, builder: PodBuilder) -> None:
     answer = decide(request, snapshot)
     if isinstance(answer, Reason) and not answer.retryable:
         raise Refused(answer)
-    if order.wait and (never := never_starts(request, admission.allocator.granted(), order.server)):
-        raise Refused(never)
+    is_awaited = order.wait or order.interactive
+    if is_awaited and (never := never_starts(request, admission.allocator.granted(), order.server)):
+        raise Refused(
+            Reason("shell_never_starts", cause=never.params["cause"]) if order.interactive else never
+        )
 
 
 async def manifest(builder: PodBuilder) -> Json:

@@ -31,7 +31,7 @@ _PATIENCE = 20  # seconds, which is less than the client's
 _SLICE_SECONDS = 0.005  # of describing, before the hub's other work gets a turn
 
 
-class _JobsHandler(Handler):
+class JobsHandler(Handler):
     async def jobs(self) -> Jobs:
         if self.current_user is None:
             raise HTTPError(403, "Log in, or send a token.")
@@ -68,6 +68,12 @@ class _JobsHandler(Handler):
             raise HTTPError(400, f"The {name} must be a whole number; give one such as 0.")
         return None if text is None else int(text)
 
+    def rank_in(self, job: Entry) -> int | None:
+        rank = self.get_argument("rank", None)
+        if rank is not None and rank not in map(str, range(job.record.nodes)):
+            raise HTTPError(400, f"This job has no such rank; give one from 0 to {job.record.nodes - 1}.")
+        return None if rank is None else int(rank)
+
     def finish_with_row(self, job: Entry, name: str) -> None:
         """As it is now, since a run may have become a job, or a job have been retried."""
         self.finish(json.dumps(describe(self.gpu.jobs.find(job.record.id) or job, name, self.gpu.queue)))
@@ -88,7 +94,7 @@ class _JobsHandler(Handler):
         self.finish("]}")
 
 
-class JobListHandler(_JobsHandler):
+class JobListHandler(JobsHandler):
     async def get(self) -> None:
         jobs, only = await self.jobs(), self.get_argument("user", None)
         if not self.parsed_scopes.keys() & {"read:servers", "access:servers"}:
@@ -122,7 +128,7 @@ class JobListHandler(_JobsHandler):
         self.finish_with_row(job, user.name)
 
 
-class JobHandler(_JobsHandler):
+class JobHandler(JobsHandler):
     async def get(self, job_id: str) -> None:
         job, name = await self.job(job_id, "read:servers")
         if not isinstance(job, Sweep):
@@ -148,7 +154,7 @@ class JobHandler(_JobsHandler):
         self.finish_with_row(job, name)
 
 
-class JobRetryHandler(_JobsHandler):
+class JobRetryHandler(JobsHandler):
     async def post(self, job_id: str) -> None:
         job, name = await self.job(job_id, "servers")
         if (account := holder_of(self.db, job.owner)) is None:
@@ -165,17 +171,15 @@ class JobRetryHandler(_JobsHandler):
         self.finish_with_row(job, name)
 
 
-class JobLogHandler(_JobsHandler):
+class JobLogHandler(JobsHandler):
     async def get(self, job_id: str) -> None:
         job, _ = await self.job(job_id, "access:servers")
         if isinstance(job, Sweep):
             raise HTTPError(
                 409, f"A sweep has no log of its own; ask for a run's, such as {job.record.id}-1."
             )
-        rank = self.get_argument("rank", None)
-        if rank is not None and rank not in map(str, range(job.record.nodes)):
-            raise HTTPError(400, f"This job has no such rank; give one from 0 to {job.record.nodes - 1}.")
-        source = job.output_of(int(rank or 0)) if isinstance(job, Job) else job.output
+        rank = self.rank_in(job)
+        source = job.output_of(rank or 0) if isinstance(job, Job) else job.output
         if (after := self.get_argument("after", None)) is not None:
             if (cursor := Cursor.parse(after)) is None:
                 raise HTTPError(400, "That is no cursor; leave after empty, or give an answer's next.")

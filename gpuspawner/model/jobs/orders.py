@@ -65,6 +65,7 @@ class Order(BaseModel):
     retries: Annotated[int, Field(ge=0, le=_MOST_RETRIES)] = 0
     signal_before: float | None = None
     nodes: Annotated[int, Field(ge=1, le=MOST_NODES)] = 1  # `gpus` is for each of them
+    interactive: bool = False  # its command waits for a client to attach, and the job ends when that leaves
 
     @property
     def options(self) -> Json:
@@ -129,6 +130,12 @@ class Order(BaseModel):
             raise Refused(Reason("max_running_needs_each"))
         return self
 
+    @model_validator(mode="after")
+    def _is_one_attempt_if_interactive(self) -> "Order":
+        if self.interactive and (self.each or self.retries or self.nodes > 1 or is_notebook(self.command)):
+            raise Refused(Reason("shell_is_plain"))
+        return self
+
     @field_validator("time_limit", "signal_before", mode="before")
     @classmethod
     def _seconds(cls, time: object) -> float | None:
@@ -187,7 +194,7 @@ def _reason(error: Any) -> Reason:
             return Reason("job_bad_time", value=value, hint=str(error["ctx"]["error"]))
         case ["wait"]:
             return Reason("job_bad_wait")
-        case ["preemptible" | "requeue" | "live" as field]:
+        case ["preemptible" | "requeue" | "live" | "interactive" as field]:
             return Reason("job_bad_flag", field=field)
         case ["env"]:
             return Reason("job_env_not_object")

@@ -97,6 +97,7 @@ class JobRecord(_Stored):
     failed_rank: int | None = None  # the pod whose failure ended it, unless that was the first
     failed_output: str = ""
     usage: Usage | None = None  # of its last attempt
+    interactive: bool = False
 
     @property
     def log(self) -> str:

@@ -99,6 +99,21 @@ def open_submission(plan: Any, log: BinaryIO) -> Any:
     return submission
 
 
+def exec_server(plan: Any) -> "list[str]":
+    return [sys.executable, "-I", "-S", "-c", plan["exec_server"]]
+
+
+def serve_execs(plan: Any, cwd: str, env: "dict[str, str]") -> None:
+    """The server ends when its input does, which is when the runner has gone."""
+    with contextlib.suppress(OSError):  # the job matters more than a look inside it
+        quiet = subprocess.DEVNULL
+        server = subprocess.Popen(
+            exec_server(plan), cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+        )
+        AT_EXIT.append(server.kill)
+    env.pop("GPUSPAWNER_EXEC_KEY", None)  # trackers upload a run's variables
+
+
 def is_running(group: int) -> bool:
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:  # as process 1, it inherits the orphans
@@ -134,6 +149,10 @@ def main() -> None:
         command = submission.begin(command, cwd, env)
     if "python" in plan:
         command = [sys.executable, "-c", plan["python"], *command]
+    if plan.get("is_interactive"):
+        command = exec_server(plan) + command
+    elif "exec_server" in plan:
+        serve_execs(plan, cwd, env)
     try:
         child = subprocess.Popen(
             command,

@@ -9,6 +9,11 @@ import { button, choice, heading, quiet } from "./parts.js";
 
 const hasOutput = (job) => Boolean(job.started) || job.attempt > 1;
 
+function execHint(job, rank) {
+  const command = `gpuspawner jobs exec ${job.id}${rank ? ` --rank ${rank}` : ""}`;
+  return [h("code.gpu-command", command), " opens a shell in it. For one command, add ", h("code", "-- nvidia-smi"), "."];
+}
+
 export function openJob(job) {
   let timer, output, trouble;
   let rank = job.failed_rank ?? 0;
@@ -39,6 +44,7 @@ export function openJob(job) {
         ["Values", valuesText(job)],
         [job.nodes > 1 ? "Nodes" : "Node", nodesText(job)],
         ["Result", job.notebook],
+        ["Look inside", job.state === "running" && execHint(job, rank)],
       ),
       hasOutput(job) && [
         job.nodes > 1 && ranks(),

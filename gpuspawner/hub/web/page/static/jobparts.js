@@ -75,7 +75,7 @@ export function actionsFor(job) {
     ? job.counts.failed + job.counts.cancelled
     : Number(["failed", "cancelled"].includes(job.state));
   return [
-    unsuccessful > 0 && retryButton(job, unsuccessful),
+    unsuccessful > 0 && !job.interactive && retryButton(job, unsuccessful),
     !job.cause && (isSweep(job) ? cancelSweepButton(job) : cancelButton({ user: job.user, job: job.id })),
   ];
 }
