@@ -132,6 +132,8 @@ class Driver(ABC):
 
     async def until(self, condition: Callable[[Workload], object], seconds: float | None = None) -> None:
         """Wait until the workload meets the condition, or the time is up."""
+        if (task := asyncio.current_task()) and task.cancelling():
+            await asyncio.sleep(0)  # a step that its own event has aborted must not go on to send another
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition(self.workload):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -118,6 +119,25 @@ async def test_a_job_whose_node_is_deleted_ends_with_that_as_its_cause(hub):
     job.handle(events.PodSeen(KEY, pod_that_is("running")))  # on a node that the cluster does not have
     await Follower(job, None, None).look()
     assert (job.workload.outcome.ending.cause, job.workload.stop.reason) == ("node lost", "node lost")
+
+
+@scenario
+async def test_a_lost_node_is_reported_once_so_a_job_with_retries_keeps_them(hub):
+    class Retried(Scripted):
+        requeue = Scripted.recheck
+
+        async def follow(self):
+            follower = Follower(self, None, None)
+            await follower.keep_looking(follower.look, 60)
+
+    job = Retried(hub, "ada", "job")
+    job.workload = replace(job.workload, retries=1)
+    job.answers["hook"].set_result(None)
+    job.answers["create"].set_result(None)
+    await job.reaches(Phase.STARTING)
+    job.handle(events.PodSeen(KEY, pod_that_is("running")))  # on a node that the cluster does not have
+    await job.until(lambda workload: workload.phase is not Phase.RUNNING)
+    assert job.workload.phase is Phase.REQUEUING
 
 
 @scenario
