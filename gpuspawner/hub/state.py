@@ -54,7 +54,8 @@ class Spawner(Settings, KubeSpawnerAdapter):
         self.foreseen_gpus: dict[str, int] = {}  # those in the settings that the form showed
 
     def load_state(self, state: Json) -> None:
-        super().load_state(state)
+        # KubeSpawner takes any state without its version for one of 6.x, and a job can leave only ours.
+        super().load_state({key: value for key, value in state.items() if not key.startswith("gpuspawner_")})
         self.ticket, self.last_stop = Ticket.in_state(state), state.get(LAST_STOP_KEY)
         self.idle_marks, self.pause_marks = Marks(**state.get(_IDLE_KEY, {})), pause_marks_in(state)
 

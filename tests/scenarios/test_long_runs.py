@@ -36,7 +36,7 @@ def shared_hub(start_module_hub):
 def hub(shared_hub):
     yield shared_hub
     cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+    assert "Traceback" not in shared_hub.log() and "unknown prior version" not in shared_hub.log()
 
 
 def test_a_killed_hub_loses_no_run_and_repeats_none(hub, cluster):
