@@ -27,13 +27,8 @@ from traitlets.config.loader import LazyConfigValue
 from .accounts import KEEPER
 from .spawner import GPUSpawner
 from .startup import start_with_hub
-from .web.api import routes
-from .web.bookings.routes import routes as booking_routes
-from .web.job_exec import routes as exec_routes
-from .web.jobs import routes as job_routes
 from .web.page.navigation import Navigation
-from .web.page.routes import routes as page_routes
-from .web.pausing import routes as pausing_routes
+from .web.routes import routes
 
 _MARK = "GPUSpawnerHub"
 _EXTENDED = {"services": list, "load_roles": list, "extra_handlers": list, "jinja_environment_options": dict}
@@ -89,15 +84,7 @@ def _wrap_the_hub() -> None:
 
 def _extend(app: JupyterHub) -> None:
     app.spawner_class = _spawner_class(app)
-    handlers = [
-        *routes(),
-        *job_routes(),
-        *exec_routes(),
-        *booking_routes(),
-        *pausing_routes(),
-        *page_routes(),
-    ]
-    app.extra_handlers = _joined(app.extra_handlers, handlers, lambda route: route[0])
+    app.extra_handlers = _joined(app.extra_handlers, routes(), lambda route: route[0])
     role = {"name": KEEPER, "scopes": ["servers"], "services": [KEEPER]}
     app.load_roles = _joined(app.load_roles, [role], lambda entry: entry.get("name"))
     options = app.jinja_environment_options

@@ -276,7 +276,7 @@ def test_a_plain_image_keeps_variables_and_packages_and_gets_the_command_and_the
     with sync_playwright() as playwright, closing(launch(playwright)) as browser:
         page = log_in(browser, hub, "ada")
         page.goto(f"{hub.url}/user/ada/lab")
-        expect(page.locator(".gpuspawner-item")).to_contain_text("1 × ", timeout=60_000)
+        expect(page.locator("#jp-main-statusbar .gpuspawner-item")).to_contain_text("1 × ", timeout=60_000)
     hub.stop("ada")
     ended(hub, job_id)
     assert printed(hub, job_id).split() == ["1", "2", "99", "2", "results"]

@@ -1,6 +1,5 @@
 """A real torchrun all-reduce between two kubelets' pods, with the hub's network policies enforced."""
 
-import importlib.util
 import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from tests.e2e.hubs import ExistingHub
 from tests.support import wait_for
 from tests.support.allreduce import ALL_REDUCE
 from tests.support.jobs import job, job_pod, job_pods, submit, until
+from tests.support.needs import needs_torch
 
 HOME = Path("/var/lib/shared-home")  # which both nodes see, as they would an NFS export
 PROFILE = {"slug": "gpu", "gpu": {}, "cpu": 0.1, "memory": "1Gi", "images": [{"name": Images.pause}]}
@@ -54,8 +54,6 @@ class Hub(ExistingHub):
 
 @pytest.fixture
 def hub(tmp_path):
-    if not importlib.util.find_spec("torch"):
-        pytest.skip("This needs PyTorch, which the corpus extra has.")
     space = Namespace(f"e2e-{secrets.token_hex(3)}")
     space.create()
     HOME.mkdir()
@@ -77,6 +75,7 @@ def hub(tmp_path):
                 space.delete()
 
 
+@needs_torch
 def test_torchrun_needs_no_flags_and_only_its_own_pods_reach_it(hub):
     (HOME / "train.py").write_text(ALL_REDUCE + STAYS)
     job_id = submit(hub, "ada", ["torchrun", "train.py"], nodes=2)

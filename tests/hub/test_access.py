@@ -4,10 +4,7 @@ import re
 
 import pytest
 
-from gpuspawner.hub.web.api import routes
-from gpuspawner.hub.web.bookings.routes import routes as booking_routes
-from gpuspawner.hub.web.jobs import routes as job_routes
-from gpuspawner.hub.web.page.routes import routes as page_routes
+from gpuspawner.hub.web.routes import routes
 from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
 from tests.support.jobs import RWX, ended, job, submit
@@ -88,6 +85,14 @@ ROUTES = [
     ("GET", "/api/gpu/jobs/JOB", {}, 403, 404, 200),
     ("DELETE", "/api/gpu/jobs/JOB", {}, 403, 404, 200),
     ("GET", "/api/gpu/jobs/JOB/log", {}, 403, 404, 200),
+    ("GET", "/api/gpu/jobs/JOB/exec", {}, 403, 403, 403),
+    ("POST", "/api/gpu/jobs/JOB/retry", {}, 403, 404, 409),
+    ("GET", "/api/gpu/pause", THEIRS, 403, 403, 200),
+    ("POST", "/api/gpu/pause", THEIRS | {"json": {"<b>": 1}}, 403, 403, 400),
+    ("POST", "/api/gpu/resume", THEIRS | {"json": {"<b>": 1}}, 403, 403, 400),
+    ("DELETE", "/api/gpu/resume", THEIRS, 403, 403, 409),
+    ("POST", "/api/gpu/switch", THEIRS | {"json": {"force": "<b>"}}, 403, 403, 400),
+    ("DELETE", "/api/gpu/switch", THEIRS, 403, 403, 409),
     ("GET", "/api/gpu/reservations", {}, 403, 200, 200),
     ("GET", "/api/gpu/reservations.ics", {}, 403, 200, 200),
     ("POST", "/api/gpu/reservations", {"json": {"<b>": 1}}, 403, 403, 400),
@@ -105,7 +110,7 @@ ROUTES = [
 
 
 def test_the_table_has_every_route_and_method():
-    for pattern, handler, *_ in (*routes(), *job_routes(), *booking_routes(), *page_routes()):
+    for pattern, handler, *_ in routes():
         own = [base for base in handler.__mro__ if base.__module__.startswith("gpuspawner.")]
         methods = {
             m.upper() for m in ("get", "post", "put", "patch", "delete") if any(m in vars(b) for b in own)

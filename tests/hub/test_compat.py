@@ -79,7 +79,7 @@ def test_the_private_names_are_all_listed_here_and_used_only_in_compat():
             for node in ast.walk(tree)
             if isinstance(node, ast.Attribute)
             and node.attr.startswith("_")
-            and ast.unparse(node.value) != "self"
+            and ast.unparse(node.value) not in ("self", "super()")
         }
         is_spawner = path.name in ("spawner.py", "state.py", "settings.py")
         used = private_names(path) & theirs if is_spawner else set()

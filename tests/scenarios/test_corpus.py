@@ -6,7 +6,6 @@ import sys
 import sysconfig
 import venv
 from importlib.metadata import distribution
-from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,9 +16,9 @@ from benchmarks import corpus
 from gpuspawner.hub.delivery.bundle import pack
 from gpuspawner_kernel.devices import place
 from tests.support.kernels import Kernel
+from tests.support.needs import needs_torch
 
 TOKEN = "5f1c0ffee0ddba11a5b0a7c0ffee1234"
-needs_corpus = pytest.mark.skipif(not find_spec("torch"), reason="needs the corpus extra")
 
 # Before the pause, and what must be true after it.
 ARRAYS = {
@@ -77,13 +76,13 @@ def pause(tmp_path_factory):
         yield SimpleNamespace(**locals())
 
 
-@needs_corpus
+@needs_torch
 @pytest.mark.parametrize("case", [*ARRAYS, *TENSORS])
 def test_it_comes_back_as_it_was(pause, case):
     pause.kernel.run({**ARRAYS, **TENSORS}[case][1])
 
 
-@needs_corpus
+@needs_torch
 def test_losses_are_named_and_a_graph_that_was_not_kept_fails_loudly(pause):
     assert {loss["name"] for loss in pause.saved["losses"]} == {"as_text", "as_bytes", "pending's grad_fn"}
     assert pause.restored["losses"] == []
@@ -95,7 +94,7 @@ def test_losses_are_named_and_a_graph_that_was_not_kept_fails_loudly(pause):
         assert "Run the forward pass again" in dict(pause.kernel.outputs(cell))["error"]
 
 
-@needs_corpus
+@needs_torch
 def test_without_a_gpu_its_tensors_go_to_the_cpu_and_are_named(pause):
     if pause.kernel.run("torch.cuda.device_count()") != "0":
         pytest.skip("this machine has a GPU")
@@ -107,7 +106,7 @@ def test_without_a_gpu_its_tensors_go_to_the_cpu_and_are_named(pause):
     pause.kernel.run("assert device.type == 'cpu' and torch.equal(big, torch.arange(1_500_001).int())")
 
 
-@needs_corpus
+@needs_torch
 def test_a_damaged_array_leaves_no_name_bound(pause):
     assert (pause.damaged[0]["problem"]["kind"], pause.damaged[1]) == ("damaged", [])
 

@@ -6,7 +6,6 @@ import signal
 import ssl
 import sys
 import uuid
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -22,6 +21,7 @@ from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.demo import still_running
 from tests.support.jobs import ended, home, jobs, post, submit, until
+from tests.support.needs import needs_torch
 from tests.support.queueing import cli, queue
 
 # A program that has left its kernel's session, process tree and environment behind.
@@ -146,7 +146,7 @@ class TestRunningDemo:
         calendar = lab.api("GET", "gpu/reservations", lab.token("student-1")).json()
         assert calendar["may_book"] == "self" and calendar["reservations"][0]["mine"]
 
-    @pytest.mark.skipif(not find_spec("torch"), reason="This needs PyTorch, which the corpus extra has.")
+    @needs_torch
     def test_torchrun_starts_a_process_for_each_gpu_of_two_nodes(self, lab):
         script = "import os; print('worker {RANK} of {WORLD_SIZE}\\n'.format(**os.environ), end='')"
         ended(lab, submit(lab, "vision-1", ["sh", "-c", 'printf %s "$0" > train.py', script]))

@@ -71,7 +71,7 @@ def commands_in(environment):
     return {line.split()[0] for line in listing.splitlines()}
 
 
-def test_the_client_installs_alone_and_brings_only_click(source, tmp_path):
+def test_the_client_installs_alone_and_brings_only_click_and_cloudpickle(source, tmp_path):
     venv.create(environment := tmp_path / "venv", symlinks=True)
     pip = partial(run, sys.executable, "-m", "pip", "--python", environment / "bin/python", cwd=tmp_path)
 
@@ -80,6 +80,7 @@ def test_the_client_installs_alone_and_brings_only_click(source, tmp_path):
     assert "No broken requirements" in pip("check")
     assert {line.split("==")[0] for line in pip("list", "--format=freeze").split()} == {
         "click",
+        "cloudpickle",
         "gpuspawner-client",
     }
     assert commands_in(environment) == RESEARCHERS

@@ -65,7 +65,7 @@ def comparable(pod):
             name: value
             for name, value in env_of(container).items()
             if not name.endswith(("_TOKEN", "_API_URL", "_ACTIVITY_URL", "_SERVICE_URL", "_VISIBLE_DEVICES"))
-            and name not in ("CONDA_ENVS_DIRS", "PYTHONNOUSERSITE")
+            and name not in ("CONDA_ENVS_DIRS", "PYTHONNOUSERSITE", "GPUSPAWNER_HOME", "GPUSPAWNER_LASTING")
         }
         for port in container.get("ports", []):
             del port["containerPort"]

@@ -38,5 +38,5 @@ def open_lab(browser, hub, user, path, script=""):
 def screenshot(page, name):
     """For the docs, if SCREENSHOTS names a folder."""
     if folder := os.environ.get("SCREENSHOTS"):
-        page.add_style_tag(content=".Toastify { display: none; }")  # JupyterLab's question about its news
-        page.screenshot(path=Path(folder, f"{name}.png"))
+        no_toasts = ".Toastify { display: none; }"  # JupyterLab's question about its news
+        page.screenshot(path=Path(folder, f"{name}.png"), style=no_toasts)

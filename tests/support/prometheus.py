@@ -4,14 +4,12 @@ Prometheus is taken from PATH, or else from conda-forge. promtool must be on PAT
 """
 
 import json
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import pytest
 import requests
 
 from gpuspawner.sandbox.ports import free_port
@@ -19,6 +17,7 @@ from gpuspawner.sandbox.processes import Process
 
 from . import conda
 from .client import TIMEOUT, new_session
+from .needs import give_up
 
 
 def job(name, *urls, token=None, labels=None, **settings):
@@ -114,7 +113,6 @@ class Prometheus:
 def promtool(*args, **options):
     """Run promtool, and fail with what it said unless it is content."""
     if not (program := shutil.which("promtool")):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("promtool was not found; install Prometheus (on Debian, the package `prometheus`).")
     done = subprocess.run([program, *args], capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr

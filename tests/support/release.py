@@ -1,11 +1,10 @@
 """The last release, a9987bc: its source, and the files that it wrote."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
-import pytest
+from .needs import give_up
 
 COMMIT = "a9987bc"
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -20,7 +19,6 @@ def unpack(folder):
     command = ["git", "-C", GOLDEN.parents[1], "archive", COMMIT, "gpuspawner"]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"This needs a clone that has the commit {COMMIT}: {archive.stderr.decode()}")
+        give_up(f"This needs a clone that has the commit {COMMIT}: {archive.stderr.decode()}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder

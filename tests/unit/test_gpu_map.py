@@ -143,6 +143,7 @@ def test_the_summary_states_limits_and_reclaim_but_no_overrides():
     )
     assert facts["Default limit"] == "1 GPU and 20 GPU-hours each"
     assert facts["Group vision"] == "4 GPUs each; 12 GPUs together"
-    assert facts["Idle GPUs"].startswith("warned when under 5% for 3 hours")
+    assert facts["Idle GPUs"].startswith("paused after 10 minutes if someone waits")
+    assert "otherwise warned when under 5% for 3 hours" in facts["Idle GPUs"]
     assert "secret" not in str(facts)
     assert dict(summary(policy()))["Idle GPUs"].startswith("only reported")

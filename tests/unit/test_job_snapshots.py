@@ -345,7 +345,8 @@ def test_a_job_that_cannot_use_its_snapshot_does_not_run(home):
     (snapshot_of(job) / "home/p/t.py").write_text("print('damaged')")
     lines, notes = run(job, code=125)
     assert not lines and "is missing or damaged; submit the job again." in notes
-    assert run(job := submit("python t.py"))[0] == ["ran"]
+    job = submit("python t.py")
+    assert run(job)[0] == ["ran"]
     (home / ".gpuspawner").rename(home / "elsewhere")
     assert "your home is not on a volume" in run(job.model_copy(update={"attempt": 2}), code=125)[1]
 

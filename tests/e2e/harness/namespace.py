@@ -41,7 +41,8 @@ class Namespace:
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
 
     def apply(self, manifest: dict[str, Any]) -> None:
-        self.kubectl("apply", "--filename=-", input=json.dumps(manifest))
+        # On the client, it would copy the manifest into an annotation, which the client's Secret outgrows.
+        self.kubectl("apply", "--server-side", "--filename=-", input=json.dumps(manifest))
 
     def shell(self, pod: str, script: str) -> str:
         """The output of a script that must succeed in a pod."""
