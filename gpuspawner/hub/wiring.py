@@ -24,6 +24,7 @@ from ..controller.tasks import Supervisor
 from ..controller.workloads import Workloads
 from ..kube.api import Api
 from ..kube.books import books_of
+from ..kube.execs import Execs
 from ..kube.records import RecordStore
 from ..kube.view import View
 from ..ledger.opening import open_ledger
@@ -44,6 +45,7 @@ from .homes.growth import Growth
 from .homes.kept import KeptHomes
 from .homes.register import Register
 from .homes.storage import Storage
+from .jobs.entrance import Entrance
 from .jobs.measuring import Meter
 from .jobs.registry import Jobs
 from .pausing.countdown import Countdown
@@ -85,6 +87,7 @@ class Services:
     status: Status
     form: Form
     bookkeeper: Bookkeeper
+    entrance: Entrance
 
 
 _by_loop: dict[asyncio.AbstractEventLoop, Services] = {}
@@ -190,4 +193,5 @@ def _wire(settings: Spawner) -> Services:
         tasks, api, ledger, recorder, roster,
         admission, workloads, activity, notices, keeper, problems, metrics, queue,
         client, storage, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
+        Entrance(api, Execs(settings.api.api_client.configuration)),
     )  # fmt: skip
