@@ -35,7 +35,9 @@ def _spawner_settings() -> list[str]:
 
 def _nodes_in(file: BinaryIO) -> Inventory:
     with content_of(file) as data:
-        inventory = Inventory.of(m for m in read_objects(data) if m["kind"] in ("Node", "NodePool"))
+        inventory = Inventory.of(
+            m for m in read_objects(data) if m["kind"] in ("Node", "NodePool", "ResourceSlice")
+        )
     if not inventory.nodes:
         raise click.ClickException(f"{file.name} has no nodes; save {_SAVE}.")
     return inventory

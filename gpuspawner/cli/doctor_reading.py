@@ -25,6 +25,8 @@ _KINDS = {
     "RuntimeClass": ("node.k8s.io", "runtimeclasses", "v1"),
     "StorageClass": ("storage.k8s.io", "storageclasses", "v1"),
     "ResourceSlice": ("resource.k8s.io", "resourceslices", "v1", "v1beta2", "v1beta1"),
+    "ResourceClaim": ("resource.k8s.io", "resourceclaims", "v1"),
+    "DeviceClass": ("resource.k8s.io", "deviceclasses", "v1"),
     "NodePool": ("karpenter.sh", "nodepools", "v1"),
     "NodeClaim": ("karpenter.sh", "nodeclaims", "v1"),
 }

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 import urllib3
-from kubernetes.client import ApiException
+from kubernetes.client import ApiException, CustomObjectsApi
 
 from gpuspawner_client.tables import printable
 
@@ -65,7 +65,7 @@ def run_smoke(core: Any, evidence: Evidence, timeout: int, new_nodes: bool) -> l
         for trial in trials:
             click.echo(printable(f"Testing {trial.type.name} in the pod {name_of(trial.pod)}..."), err=True)
             try:
-                call(core.create_namespaced_pod, namespace_of(trial.pod), trial.pod)
+                _create(core, trial)
                 started.append(trial)
             except ApiException as error:
                 fix = (
@@ -74,6 +74,17 @@ def run_smoke(core: Any, evidence: Evidence, timeout: int, new_nodes: bool) -> l
                 outcomes.append(trial.failure(f"the pod was refused ({message_of(error)}).", fix))
         outcomes += _verdicts(core, started, evidence, timeout)
     return outcomes
+
+
+def _create(core: Any, trial: smoke.Trial) -> None:
+    """The pod comes first, so that it can own its claim's template, which then goes with it."""
+    namespace = namespace_of(trial.pod)
+    made = call(core.create_namespaced_pod, namespace, trial.pod)["metadata"]
+    if trial.template:
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": made["name"], "uid": made["uid"]}
+        template = trial.template | {"metadata": trial.template["metadata"] | {"ownerReferences": [owner]}}
+        create = CustomObjectsApi(core.api_client).create_namespaced_custom_object
+        call(create, "resource.k8s.io", "v1", namespace, "resourceclaimtemplates", template)
 
 
 def _verdicts(core: Any, trials: list[smoke.Trial], evidence: Evidence, timeout: int) -> Iterator[Outcome]:

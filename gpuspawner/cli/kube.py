@@ -62,6 +62,7 @@ def listed(method: Callable[..., Any], *args: str) -> Iterator[Json]:
             error.body = response.data
             raise error
         page = json.loads(response.data)
-        yield from ({"kind": page["kind"].removesuffix("List"), **item} for item in page.get("items") or ())
+        kind = {"apiVersion": page["apiVersion"], "kind": page["kind"].removesuffix("List")}
+        yield from (kind | item for item in page.get("items") or ())
         if not (token := page["metadata"].get("continue")):
             return

@@ -59,9 +59,14 @@ def take_census(
         if state not in ("ready", "cordoned"):
             census.faults[name] = state
         requested, promised = inventory.requested.get(name, _NOTHING), reserved.get(name, _NOTHING)
+        mine = ours.get(name, _NOTHING)
+        if node.cards:
+            mine, taken_now = node.in_offered_units(mine), node.in_offered_units(requested)
+            promised = Counter(node.in_offered_units(requested, promised)) - Counter(taken_now)
+            requested, mine = taken_now, Counter(mine) & Counter(taken_now)
         for offer in node.offers:
             resource, units = offer.type.resource, census.units[offer.type]
-            taken, held = requested.get(resource, 0), ours.get(name, _NOTHING).get(resource, 0)
+            taken, held = requested.get(resource, 0), mine.get(resource, 0)
             left = max(0, offer.units - taken)
             kept = min(left, promised.get(resource, 0))
             units["held"] += held

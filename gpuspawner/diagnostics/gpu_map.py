@@ -12,7 +12,7 @@ from ..model.calendar.records import Booking
 from ..model.cluster.failed_gpus import FailedGpu
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, Node
-from ..model.devices.gpu_types import GpuType, is_gpu
+from ..model.devices.gpu_types import NVIDIA_GPU, GpuType, is_gpu
 from ..model.devices.models import short_name
 from ..model.devices.spot import SPOT_TOLERATIONS
 from ..model.policy.schema import Policy
@@ -24,9 +24,10 @@ from ..scheduler.snapshot import Allocation
 
 # "held" is in use by someone whose utilisation is not known, or not for this viewer to know.
 # "reserved" is set aside for a request, and "booked" is kept free for a reservation.
+# A "divided" card is in use by shares, which have rows of their own.
 State = Literal[
     "busy", "idle", "held", "tenant", "reserved", "booked", "maintenance", "free", "unknown", "closed",
-    "unhealthy",
+    "unhealthy", "divided",
 ]  # fmt: skip
 
 
@@ -53,7 +54,8 @@ def withheld_units(withheld: Iterable[Allocation]) -> Counter[tuple[str, str, St
     found: Counter[tuple[str, str, State]] = Counter()
     for one in withheld:
         state: State = "maintenance" if one.withheld and one.withheld.node else "booked"
-        found[one.node or "", one.lease.type.resource, state] += one.units
+        gpu = one.lease.type
+        found[one.node or "", gpu.undivided.resource, state] += one.units
     return found
 
 
@@ -100,17 +102,24 @@ class Painter:
             by_resource[resource].append(self._taken(key, units))
         withdrawn, spare = dict(node.withdrawn), self._spare_state(node)
         offered = {offer.type.resource: offer for offer in node.offers}
-        rows = []
+        rows, reserved = [], self.reserved.get(node.name, {})
+        if node.cards:
+            requested = self.inventory.requested.get(node.name, Counter())
+            taken = Counter(node.in_offered_units(requested))
+            reserved = Counter(node.in_offered_units(requested, reserved)) - taken
+            if divided := taken[NVIDIA_GPU] - requested[NVIDIA_GPU]:
+                by_resource[NVIDIA_GPU].append({"state": "divided", "units": divided})
         for resource in sorted({*offered, *withdrawn, *by_resource}):
             offer, blocks = offered.get(resource), by_resource[resource]
             left = (offer.units if offer else 0) - sum(block["units"] for block in blocks)
-            kept = max(0, min(left, self.reserved.get(node.name, {}).get(resource, 0)))
+            kept = max(0, min(left, reserved.get(resource, 0)))
             # A pod keeps its unit after the unit has been withdrawn, and it is drawn only once.
             broken = withdrawn.get(resource, 0) + min(left, 0)
             if resource in node.quarantined:  # any of the unused ones may be the failed card
                 left, kept, broken = 0, 0, max(0, broken) + max(0, left)
             rest = [*self._kept(node.name, resource, kept), (spare, left - kept), ("unhealthy", broken)]
             blocks += [{"state": state, "units": units} for state, units in rest if units > 0]
+            offer = node.offer(resource)
             rows.append(
                 {"type": (offer.type if offer else GpuType.of_resource(resource)).name, "blocks": blocks}
             )

@@ -3,6 +3,7 @@
 import posixpath
 
 from ..model.cluster.objects import read_storage_class
+from ..model.sources.dra import read_slice
 from ..model.wording import listing
 from . import fixes
 from .evidence import Evidence, Hub, Objects, Right, dig, known, name_of, subject_of
@@ -41,12 +42,20 @@ _JOBS = [
 _GANGS = [*_rights("services", "create"), *_rights("networkpolicies", "list create", "networking.k8s.io")]
 _EXEC = _rights("pods/exec", "get create")
 _KARPENTER = _rights("nodepools nodeclaims", "list watch", "karpenter.sh", everywhere=True)
+_DRA = [
+    *_rights("resourceslices", "list watch", "resource.k8s.io", everywhere=True),
+    *_rights("deviceclasses", "get", "resource.k8s.io", everywhere=True),
+    *_rights("resourceclaimtemplates", "get list watch create delete", "resource.k8s.io"),
+    *_rights("resourceclaims", "get", "resource.k8s.io"),
+]
+_ALL_CLAIMS = _rights("resourceclaims", "list watch", "resource.k8s.io", everywhere=True)
 _CLAIM_EVENTS = _rights("events", "list", everywhere=True)
 
 
 def needed_rights(objects: Objects) -> list[Right]:
     karpenter = [*_KARPENTER, *_CLAIM_EVENTS] if objects.seen("NodePool") else []
-    return [*_KUBESPAWNER, *_ADD_ON, *_SECRETS, *_ALL_PODS, *_JOBS, *_GANGS, *_EXEC, *karpenter]
+    dra = [*_DRA, *_ALL_CLAIMS] if any(map(read_slice, objects.seen("ResourceSlice"))) else []
+    return [*_KUBESPAWNER, *_ADD_ON, *_SECRETS, *_ALL_PODS, *_JOBS, *_GANGS, *_EXEC, *karpenter, *dra]
 
 
 def _rights_text(rights: list[Right]) -> str:
@@ -68,6 +77,7 @@ def hub_rights(evidence: Evidence) -> Outcomes:
         (_ADD_ON, "it cannot see GPUs or look after homes", f"{chart}."),
         (_JOBS if evidence.policy_or_default.jobs.enabled else [], "no job can be submitted", f"{chart}."),
         (delivered, "notebooks lack the gpuspawner command and JupyterLab's stop warnings", f"{chart}."),
+        (_DRA, "it cannot use the GPUs of the DRA driver", f"{chart}."),
         (_KARPENTER, "Karpenter's pools are not offered", f"{chart}."),
     ):
         if lacking := [right for right in denied if right in group]:
@@ -82,6 +92,10 @@ def hub_rights(evidence: Evidence) -> Outcomes:
             )
     for group, lack in (
         (_ALL_PODS, "list and watch the pods of all namespaces, so what is free reads as unknown"),
+        (
+            _ALL_CLAIMS,
+            "list and watch the ResourceClaims of all namespaces, so what is free reads as unknown",
+        ),
         (_CLAIM_EVENTS, "list the events of all namespaces, so a cloud's quota reads as a stock-out"),
     ):
         if any(right in group for right in denied):

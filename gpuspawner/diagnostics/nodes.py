@@ -9,31 +9,22 @@ from ..model.devices.gpu_types import vendor
 from ..model.devices.labels import uncounted_gpus
 from ..model.policy.schema import Policy
 from ..model.scheduling import Json, selects
+from ..model.sources import hami
 from ..model.wording import listing
 from ..scheduler.admission.pools import pool_types
 from . import fixes
+from .dra import dra_nodes
 from .evidence import Evidence, dig, name_of, namespace_of
 from .findings import Finding, Outcomes
 from .plugins import has_gpus, is_crashing, node_vendor, plugin_vendor, plugins, spec_of
 
 _STARTING = timedelta(minutes=10)
-# Not compute-domain.nvidia.com, whose devices are no GPUs.
-_DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
 _MIXED_MODELS = "labels describe"
 
 
 def _nodes(evidence: Evidence) -> Iterator[tuple[Node, Json]]:
     for manifest in evidence.objects.every("Node"):
         yield evidence.inventory.nodes[name_of(manifest)], manifest
-
-
-def _dra_nodes(evidence: Evidence) -> set[str]:
-    slices = (manifest.get("spec") or {} for manifest in evidence.objects.seen("ResourceSlice"))
-    return {
-        spec.get("nodeName") or dig(spec, "pool", "name") or "unnamed nodes"
-        for spec in slices
-        if spec.get("driver") in _DRA_DRIVERS and spec.get("devices")
-    }
 
 
 def _youth(manifest: Json, evidence: Evidence) -> str:
@@ -43,7 +34,7 @@ def _youth(manifest: Json, evidence: Evidence) -> str:
 
 
 def no_gpus(evidence: Evidence) -> Outcomes:
-    if any(has_gpus(node) for node, _ in _nodes(evidence)) or _dra_nodes(evidence):
+    if any(has_gpus(node) for node, _ in _nodes(evidence)) or dra_nodes(evidence):
         return
     policy = evidence.policy_or_default
     if pool_types(policy, evidence.inventory) or not policy.check_availability:
@@ -59,7 +50,7 @@ def no_gpus(evidence: Evidence) -> Outcomes:
 
 
 def gpu_resource_missing(evidence: Evidence) -> Outcomes:
-    by_dra = _dra_nodes(evidence)
+    by_dra = dra_nodes(evidence)
     for node, manifest in _nodes(evidence):
         if node.offers or not has_gpus(node) or node.name in by_dra:
             continue
@@ -68,7 +59,9 @@ def gpu_resource_missing(evidence: Evidence) -> Outcomes:
             fix = "To bring them under the limits and the queue, share them with NVIDIA's device plugin."
             yield Finding("warning", f"node/{node.name}", problem, fix)
             continue
-        if "MIG layout" in problem:
+        if hami.REGISTER in problem or "in HAMi" in problem:
+            fix = "Read the log of the node's hami-device-plugin pod, and restart it."
+        elif "MIG layout" in problem:
             fix = "Set its label nvidia.com/mig.config to one size of slice, or use the MIG strategy `mixed`."
         else:
             problem += _cause(node, evidence) + _youth(manifest, evidence)
@@ -110,17 +103,17 @@ def node_never_leaves(evidence: Evidence) -> Outcomes:
 
 
 def gpus_unhealthy(evidence: Evidence) -> Outcomes:
-    replace = fixes.replace_node(evidence.platform)
+    replace, by_dra = fixes.replace_node(evidence.platform), dra_nodes(evidence)
     for node, manifest in _nodes(evidence):
-        subject = f"node/{node.name}"
-        problems = [problem for problem in node.problems if node.offers and _MIXED_MODELS not in problem]
+        subject, is_offering = f"node/{node.name}", node.offers or (node.withdrawn and node.name in by_dra)
+        problems = [problem for problem in node.problems if is_offering and _MIXED_MODELS not in problem]
         conditions = {c["type"]: str(c["status"]) for c in dig(manifest, "status", "conditions") or ()}
         if conditions.get("XidCriticalError") == "True":
             problems.append("It reports a critical XID error.")
         for problem in problems:
             fix = (
                 f"Look for Xid in the node's `dmesg`, then {replace}. "
-                "A withdrawn GPU returns only when the device plugin restarts."
+                "A withdrawn GPU returns only when its device plugin or DRA driver restarts."
             )
             yield Finding("error", subject, problem, fix)
         if node.labels.get("nvidia.com/mig.config.state") == "failed":
@@ -144,22 +137,3 @@ def feature_labels_missing(evidence: Evidence) -> Outcomes:
                 "pass it over.",
                 fixes.discover_features(evidence.platform, vendor(unnamed[0])),
             )
-
-
-def dra_only(evidence: Evidence) -> Outcomes:
-    yield from evidence.objects.gaps("Node", "ResourceSlice")
-    nodes = evidence.inventory.nodes
-    if names := sorted(name for name in _dra_nodes(evidence) if not (name in nodes and nodes[name].offers)):
-        if evidence.platform.operator:
-            fix = (
-                "Switch the GPU Operator from its DRA driver to its device plugin; it runs only one of them."
-            )
-        else:
-            fix = f"Take the DRA driver's GPUs off those nodes. {fixes.install_plugin(evidence.platform)}"
-        yield Finding(
-            "warning" if evidence.inventory.offers else "error",
-            "cluster",
-            f"The GPUs of {listing(names)} are offered only through Dynamic Resource Allocation (DRA), "
-            "which gpuspawner does not use yet.",
-            fix,
-        )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 
 from ..model.scheduling import Json
-from . import commitments, installation, leftovers, nodes, offerings, plugins, runtimes
+from . import commitments, dra, installation, leftovers, nodes, offerings, plugins, runtimes
 from .evidence import Evidence
 from .findings import Finding, NotChecked, Outcomes
 
@@ -17,7 +17,7 @@ CHECKS: dict[str, Callable[[Evidence], Outcomes]] = {
     "plugin-on-cpu-nodes": plugins.plugin_on_cpu_nodes,
     "gpus-unhealthy": nodes.gpus_unhealthy,
     "feature-labels-missing": nodes.feature_labels_missing,
-    "dra-only": nodes.dra_only,
+    "dra-only": dra.dra_unusable,
     "runtime-class-missing": runtimes.runtime_class_missing,
     "runtime-class-needed": runtimes.runtime_class_needed,
     "policy-mistakes": offerings.policy_mistakes,

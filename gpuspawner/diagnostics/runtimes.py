@@ -2,11 +2,10 @@
 
 import re
 
-from ..model.devices.gpu_types import is_gpu, vendor
+from ..model.devices.gpu_types import VISIBLE, is_gpu, vendor
 from ..model.policy.schema import Policy
 from ..model.scheduling import Json, all_containers, container_requests
 from ..model.wording import listing
-from ..scheduler.pods.placement import VISIBLE
 from . import fixes
 from .evidence import Evidence, dig, name_of, namespace_of, subject_of
 from .findings import Finding, NotChecked, Outcomes

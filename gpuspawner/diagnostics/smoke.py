@@ -7,6 +7,7 @@ from ..messages.reasons import fact
 from ..model.devices.gpu_types import GpuType, vendor
 from ..model.reasons import Reason
 from ..model.scheduling import Json
+from ..model.sources.asking import ask_source
 from ..scheduler.admission.decision import decide
 from ..scheduler.admission.pools import pool_types
 from ..scheduler.admission.profiles import ANY_GPU, matches, matching_types
@@ -29,6 +30,7 @@ class Trial:
     request: Request
     assignment: Assignment
     pod: Json
+    template: Json | None = None  # of the pod's claim
 
     def failure(self, message: str, fix: str) -> Finding:
         image = self.pod["spec"]["containers"][0]["image"]
@@ -96,11 +98,10 @@ def plan(
             "name": name,
             "namespace": hub.namespace,
             "labels": {LABEL: "true"},
-            "annotations": PROTECTION,
+            "annotations": dict(PROTECTION),
         }
-        return Trial(
-            gpu, request, assignment, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        )
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        return Trial(gpu, request, assignment, pod, ask_source(pod, gpu, name.rpartition("-")[2]))
     raise NotChecked(f"{gpu.name} was skipped. {refusals[0]}")
 
 

@@ -11,6 +11,7 @@ from ..controller.activity import Activity
 from ..controller.admission import Admission
 from ..controller.bookkeeper import Bookkeeper
 from ..controller.borrowing import Borrowing
+from ..controller.claim_templates import ClaimTemplates
 from ..controller.history import History
 from ..controller.incidents import IncidentWatch
 from ..controller.keeper_health import KeeperHealth
@@ -162,7 +163,11 @@ def _wire(settings: Spawner) -> Services:
         site_of(settings),
     )
 
+    templates = ClaimTemplates(admission, api, hub_label(hub.name), log)
+
     view.start()
+    tasks.keep_running("watch claim templates", templates.watch.run)
+    tasks.keep_running("remove claim templates", templates.keep_tidy)
     tasks.keep_running("serve the GPU queue", admission.serve_queue)
     tasks.keep_running("follow the policy", admission.follow_policy)
     tasks.keep_running("keep account of leases", accountant.run)

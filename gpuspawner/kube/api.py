@@ -25,6 +25,10 @@ _GROUPS = {
     "storageclasses": "storage.k8s.io",
     "nodepools": "karpenter.sh",
     "nodeclaims": "karpenter.sh",
+    "deviceclasses": "resource.k8s.io",
+    "resourceclaims": "resource.k8s.io",
+    "resourceclaimtemplates": "resource.k8s.io",
+    "resourceslices": "resource.k8s.io",
 }
 
 

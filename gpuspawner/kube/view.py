@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from ..model.cluster import karpenter, objects
+from ..model.cluster.dra_feed import DraFeed
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, Node, Pod
 from ..model.reasons import Reason
+from ..model.sources import dra
 from ..model.wording import listing
 from .api import Api, path_of
 from .watching import Watch
@@ -17,10 +19,12 @@ from .watching import Watch
 _LOST = {
     "nodes": "GPU availability reads as unknown",
     "pods": "GPU availability reads as unknown",
+    "resourceclaims": "GPU availability reads as unknown",
     "persistentvolumes": "homes are not kept near GPUs",
     "storageclasses": "homes are not kept near GPUs",
 }
-_ESSENTIAL = ("nodes", "pods", "persistentvolumeclaims")
+_DRA = ("resourceslices", "resourceclaims")  # which a cluster need not have, nor the hub the right to
+_ESSENTIAL = ("nodes", "pods", "persistentvolumeclaims", *_DRA)
 # How much longer the other kinds are waited for. Karpenter's fail for as long as its webhook is broken.
 OPTIONAL_SECONDS = 10
 
@@ -39,9 +43,12 @@ class View:
         self._tasks: list[asyncio.Task[None]] = []
         self._has_begun = asyncio.Event()
         self._watches: dict[str, Watch[Any]] = {}
+        self._feed = feed = DraFeed(self._set_node, self._set_pod)
         kinds: list[tuple[str, list[str | None], Any, Any]] = [
-            ("nodes", [None], objects.read_node, self._set_node),
-            ("pods", [None, namespace] if namespace else [None], objects.read_pod, self._set_pod),
+            ("nodes", [None], objects.read_node, feed.set_node),
+            ("pods", [None, namespace] if namespace else [None], objects.read_pod, feed.set_pod),
+            ("resourceslices", [None], dra.read_slice, self._set_slice),
+            ("resourceclaims", [None], dra.read_resource_claim, feed.set_claim),
             ("persistentvolumeclaims", [namespace], objects.read_claim, inventory.set_claim),
             ("persistentvolumes", [None], objects.read_volume, inventory.set_volume),
             ("storageclasses", [None], objects.read_storage_class, inventory.set_storage_class),
@@ -73,10 +80,10 @@ class View:
     @property
     def not_ready(self) -> Reason | None:
         """Why the snapshot cannot be trusted with a limit."""
-        needed = [self._watches["nodes"], self._watches["pods"]]
-        if not all(watch.settled.is_set() for watch in needed):
+        needed, for_dra = [self._watches["nodes"], self._watches["pods"]], [self._watches[p] for p in _DRA]
+        if not all(watch.settled.is_set() for watch in (*needed, *for_dra)):
             return Reason("reading_cluster")
-        if any(watch.is_stale for watch in needed):
+        if any(watch.is_stale for watch in needed + for_dra * self._feed.has_slices):
             return Reason("lost_cluster")
         if self._watches["pods"].path is None:
             return Reason("cannot_list_pods")
@@ -101,6 +108,12 @@ class View:
                 self.on_node_gone(old)
             self.on_room()
 
+    def _set_slice(self, key: Key, new: dra.Slice | None) -> None:
+        had_slices = self._feed.has_slices
+        self._feed.set_slice(key, new)
+        if had_slices != self._feed.has_slices:
+            self._note_rights()
+
     def _set_pod(self, key: Key, pod: Pod | None) -> None:
         old = self.inventory.pods.get(key)
         if old and (pod is None or (pod.uid, pod.requests) != (old.uid, old.requests)):
@@ -115,9 +128,10 @@ class View:
             self.on_notebook(key, pod)
 
     def _note_rights(self) -> None:
-        denied = [plural for plural in _LOST if self._watches[plural].path != path_of(plural)]
+        wanted = [plural for plural in _LOST if plural != "resourceclaims" or self._feed.has_slices]
+        denied = [plural for plural in wanted if self._watches[plural].path != path_of(plural)]
         self.inventory.knows_nodes = "nodes" not in denied
-        self.inventory.knows_all_pods = "pods" not in denied
+        self.inventory.knows_all_pods = not {"pods", "resourceclaims"} & {*denied}
         if not all(self._watches[plural].settled.is_set() for plural in _LOST):
             return
         message = None

@@ -382,6 +382,9 @@ TEMPLATES = {
     f"which cannot be granted; {_ASK} to correct the profile",
     "gpus_uncountable": "The hub cannot count GPUs in the namespace {namespace}; "
     f"{_ASK} to let it list and watch the pods of all namespaces",
+    "claim_missing": "This {kind} has a claim on devices, but {what} does not exist; " + _ADMIN,
+    "claim_unreadable": "The hub may not read {what}, so it cannot count this {kind}'s GPUs; "
+    f"{_ASK} to upgrade the gpuspawner chart",
     "hooks_removed_gpus": "The hub's own settings leave this {kind} {left:cards} of the {asked} that you "
     f"asked for; {_ASK} to check its hooks",
     "pod_name_taken": "Another server already has the pod name {name}; use a different server name, or "
@@ -407,6 +410,7 @@ def _instead(near: str | None, choices: list[str]) -> str:
 def _match(match: GpuMatch) -> str:
     sharing = match.sharing if match.sharing not in ("any", "none") else None
     words = " ".join(filter(None, [match.model, match.mig_profile or sharing, match.resource or "GPU"]))
+    words += f" shared by HAMi that has {size_text(match.memory)} to give" if match.memory else ""
     return words + (f" with {size_text(match.min_memory)} or more" if match.min_memory else "")
 
 

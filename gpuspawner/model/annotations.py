@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
-from .devices.gpu_types import GpuType, is_gpu
+from .devices.gpu_types import GpuType, Source, is_gpu
 
 HUB = "gpuspawner/hub"
 ACCOUNT = "gpuspawner/account"
@@ -136,6 +136,7 @@ class Terms:
 
 
 TERMS = TypeAdapter(Terms)
+_LATER_FIELDS = ("source", "max_shares", "card_mib")  # of a type; an older release cannot read them
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +161,7 @@ class Lease:
             {
                 "id": self.id,
                 "cards": str(self.cards),
-                "type": asdict(self.type),
+                "type": {k: v for k, v in asdict(self.type).items() if v or k not in _LATER_FIELDS},
                 "profile": self.profile,
                 "groups": sorted(self.groups),
                 "hub_namespace": self.hub_namespace,
@@ -188,7 +189,9 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
         texts = data["id"], data["profile"], home, *groups
         if not (_are(str, texts) and _are(str | None, (charged, gpu.model, gpu.sharing, gpu.mig_profile))):
             return None
-        sizes = [size for size in (gpu.memory_mib, gpu.replicas) if size is not None]
+        if gpu.source not in (None, *get_args(Source)):
+            return None
+        sizes = [n for n in (gpu.memory_mib, gpu.replicas, gpu.max_shares, gpu.card_mib) if n is not None]
         if not (is_gpu(gpu.resource) and _are(int, sizes) and all(0 < size < 2**60 for size in sizes)):
             return None
         terms = TERMS.validate_python(data.get("terms", {}))

@@ -91,6 +91,7 @@ _TABLE = {
     Category("pod"): """
         quota_too_small create_rejected image_unavailable exited_at_start start_failed never_scheduled
         cloud_error node_never_joined node_never_offered_gpu several_gpu_kinds gpus_uncountable
+        claim_missing claim_unreadable
         hooks_removed_gpus pod_name_taken pod_removed pod_start_timeout hub_error""",
 }
 CODES = {code: category for category, codes in _TABLE.items() for code in codes.split()}

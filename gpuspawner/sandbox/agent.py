@@ -10,7 +10,7 @@ import secrets
 import time
 from pathlib import Path
 
-from . import devices, job_pods, pod_status, servers
+from . import devices, dra, job_pods, pod_status, servers
 from .api import Api, ApiError, Object, now, pod_path
 from .credentials import Credentials
 from .execs import Execs
@@ -161,6 +161,7 @@ class Agent:
         stack.callback(remove_tree, scratch)
         home = stack.enter_context(self._mounts.home(container, await self._volumes(pod), scratch))
         gpus = stack.enter_context(self._devices.allocate(pod["spec"]["nodeName"], container))
+        gpus = [*gpus, *await dra.allocated_to(self._api, pod, container)]
         if job:
             job = self._gangs.connected(pod, job)
             env = servers.local_environment(job, gpus, home)

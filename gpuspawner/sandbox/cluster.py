@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from . import SandboxError, binaries, populating, storage
+from . import SandboxError, binaries, dra, populating, storage
 from .agent import Agent
 from .api import Api, Object, pod_path
 from .autoscaling import resources
@@ -65,6 +65,7 @@ class Cluster:
             self.run(storage.create_classes(self.api))
             self.run(populating.purge_jobs(self.api))
             self.run(populating.purge_pods(self.api, self.run(self.api.items("/api/v1/pods"))))
+            self.run(dra.purge_claims(self.api))
             self.run(resources.uninstall(self.api))
             self._workers = [
                 asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -103,6 +104,10 @@ class Cluster:
     def set_nodes(self, nodes: list[Object]) -> None:
         """Replace the nodes, and return when the ready ones are schedulable."""
         self.run(populating.set_nodes(self.api, nodes))
+
+    def set_devices(self, objects: list[Object]) -> None:
+        """Replace the ResourceSlices and DeviceClasses."""
+        self.run(dra.set_devices(self.api, objects))
 
     @contextlib.contextmanager
     def provisioner(self) -> Iterator[Provisioner]:

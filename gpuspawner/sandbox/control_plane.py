@@ -14,6 +14,7 @@ CONTROLLERS = [
     "persistentvolume-binder",
     "persistentvolume-protection",
     "persistentvolumeclaim-protection",
+    "resourceclaim",
     "resourcequota",
     "serviceaccount",
 ]

@@ -16,7 +16,7 @@ from .dumps import Dump
 from .folders import scratch_folder, state_folder
 from .hub import Hub
 from .nodes import default_nodes
-from .populating import add_placeholders
+from .populating import add_claims, add_placeholders
 from .ports import claim_port
 from .servers import CONFIG_FILES
 
@@ -90,6 +90,8 @@ def _example_policy(folder: Path) -> Path:
 def _populate(cluster: Cluster, dump: Dump) -> None:
     try:
         cluster.set_nodes(dump.nodes)
+        cluster.set_devices(dump.devices)
+        cluster.run(add_claims(cluster.api, dump.taken, NAMESPACE))
         cluster.run(add_placeholders(cluster.api, dump.pods, NAMESPACE))
         if dump.pools:
             provisioner = cluster.start_provisioner()

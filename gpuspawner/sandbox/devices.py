@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..model.devices.gpu_types import CARD_PARTS
 from .api import Object
 
 REJECT_ANNOTATION = "sandbox.gpuspawner/reject"
@@ -66,7 +67,8 @@ def nvidia_smi(folder: Path, node: Object, ids: list[str]) -> Path:
 
 def _gpus(container: Object) -> dict[str, int]:
     limits = container.get("resources", {}).get("limits", {})
-    return {name: int(n) for name, n in limits.items() if name.startswith("nvidia.com/") and n.isdigit()}
+    counts = {name: int(n) for name, n in limits.items() if name.startswith("nvidia.com/") and n.isdigit()}
+    return {name: n for name, n in counts.items() if name not in CARD_PARTS}
 
 
 def _shared(resource: str, labels: dict[str, str]) -> bool:

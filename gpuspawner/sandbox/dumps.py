@@ -1,10 +1,12 @@
 """Read the objects of a saved cluster that the sandbox can simulate."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..model.cluster.objects import read_node
+from ..model.cluster.objects import Key, read_node
 from ..model.documents import DAMAGE, Unreadable, read_objects
+from ..model.sources import dra
 from .api import Object
 from .autoscaling.pools import Pool
 from .stand_ins import only, placeholder, simulated_node, texts
@@ -20,16 +22,21 @@ class Dump:
     pods: list[Object] = field(default_factory=list)
     pools: list[Object] = field(default_factory=list)
     claims: list[Object] = field(default_factory=list)
+    devices: list[Object] = field(default_factory=list)  # ResourceSlices and DeviceClasses
+    taken: Mapping[Key, Sequence[tuple[str, str]]] = field(
+        default_factory=dict
+    )  # the devices of each ResourceClaim
 
 
 def read_dump(data: bytes) -> Dump:
     """The nodes of `kubectl get nodes,pods` output, and a placeholder for each pod that holds room."""
     nodes: dict[str, Object] = {}
-    pods, pools, claims = [], [], []
+    pods, pools, claims, devices, taken = [], [], [], [], {}
     for item in read_objects(data):
         name = item["metadata"].get("name")
         karpenter = item.get("apiVersion") == "karpenter.sh/v1" and item["kind"] in ("NodePool", "NodeClaim")
-        if item["kind"] not in ("Node", "Pod") and not karpenter:
+        is_dra = item["kind"] in ("ResourceSlice", "DeviceClass", "ResourceClaim") and not dra.is_beta(item)
+        if item["kind"] not in ("Node", "Pod") and not (karpenter or is_dra):
             continue
         if not name or not isinstance(name, str):
             raise Unreadable(f"a {item['kind']} has no name; save the file again")
@@ -42,6 +49,12 @@ def read_dump(data: bytes) -> Dump:
                 pools.append(Pool(_portable(item)).item)
             elif item["kind"] == "NodeClaim":
                 claims.append(_portable(item))
+            elif item["kind"] == "ResourceClaim":
+                if held := dra.allocated_devices(item):
+                    taken[str(item["metadata"].get("namespace") or "default"), name] = held
+            elif is_dra:
+                if item["kind"] == "DeviceClass" or dra.read_slice(item):
+                    devices.append({key: value for key, value in _portable(item).items() if key != "status"})
             elif (item.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
                 pods.append(placeholder(item))
         except Unreadable:
@@ -56,6 +69,8 @@ def read_dump(data: bytes) -> Dump:
         pools,
         # A claim that was on its way would never arrive.
         [claim for claim in claims if claim["status"].get("nodeName") in nodes],
+        devices,
+        taken,
     )
 
 

@@ -12,18 +12,24 @@ import asyncio
 import secrets
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from ..model.annotations import Owner, read_owner
+from ..model.cluster.dra_feed import DraFeed
 from ..model.cluster.objects import Key, Node, Pod, key_of, read_node, read_pod
 from ..model.devices import dcgm
-from .api import Api
+from ..model.sources import dra
+from .api import Api, Object
+from .dra import RESOURCES
 from .ports import LOOPBACK, free_port
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,8 +49,9 @@ class Exporter:
         self._port = free_port()
         self._prefix = f"/{secrets.token_hex(8)}"  # so that other accounts on this machine cannot steer it
         self.url = f"http://{LOOPBACK}:{self._port}{self._prefix}"
-        self._nodes: dict[str, Node] = {}  # by uid, as are the next two
-        self._holders: dict[str, _Holder] = {}
+        self._nodes: dict[str, Node] = {}
+        self._feed = DraFeed(self._set_node, lambda key, pod: None)
+        self._holders: dict[str, _Holder] = {}  # by uid, as are the next
         self._pods: dict[str, web.BaseRunner] = {}
         self._xids: dict[str, int] = {}
         self._down = False
@@ -64,17 +71,21 @@ class Exporter:
         await runner.setup()
         try:
             await web.TCPSite(runner, LOOPBACK, self._port).start()
-            await asyncio.gather(self._follow_nodes(api), self._follow_pods(api))
+            await asyncio.gather(
+                _follow(api, "/api/v1/nodes", read_node, self._feed.set_node),
+                _follow(api, f"{RESOURCES}/resourceslices", dra.read_slice, self._feed.set_slice),
+                self._follow_pods(api),
+            )
         finally:
             for each in (runner, *self._pods.values()):
                 await each.cleanup()
 
-    async def _follow_nodes(self, api: Api) -> None:
-        async for uid, node in api.follow("/api/v1/nodes"):
-            if node:
-                self._nodes[uid] = read_node(node)
-            elif gone := self._nodes.pop(uid, None):
-                self._xids.pop(gone.name, None)
+    def _set_node(self, key: Key, node: Node | None) -> None:
+        if node:
+            self._nodes[node.name] = node
+        else:
+            self._nodes.pop(key[1], None)
+            self._xids.pop(key[1], None)
 
     async def _follow_pods(self, api: Api) -> None:
         async for uid, manifest in api.follow("/api/v1/pods?fieldSelector=status.phase%3DRunning"):
@@ -148,6 +159,16 @@ class Exporter:
             raise web.HTTPBadRequest(text="Send up or down.\n")
         self._down = word == b"down"
         return web.Response(text=f"The exporter is {word.decode()}.\n")
+
+
+async def _follow(
+    api: Api, path: str, read: Callable[[Object], T | None], store: Callable[[Key, T | None], None]
+) -> None:
+    keys: dict[str, Key] = {}
+    async for uid, manifest in api.follow(path):
+        if manifest:
+            keys[uid] = key_of(manifest)
+        store(keys[uid] if manifest else keys.pop(uid), read(manifest) if manifest else None)
 
 
 async def _number(request: web.Request, most: int) -> int:

@@ -1,5 +1,6 @@
 """Builders of Node objects, labelled as GPU Feature Discovery labels real ones."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -125,6 +126,19 @@ def mig_node(
         }
     resources = {f"nvidia.com/mig-{profile}": count for profile, count in slices.items()}
     return node(name, labels={**_prefixed(found), **(labels or {})}, resources=resources, **options)
+
+
+def hami_node(name: str, card: Card = H100, count: int = 2, shares: int = 10, **options: Any) -> Node:
+    """A node whose cards HAMi lets up to `shares` pods share."""
+    model = {
+        "count": shares,
+        "devmem": card.memory_mib,
+        "devcore": 100,
+        "type": card.product.replace("-", " "),
+    }
+    cards = [{"id": f"GPU-{name}-{n}", **model, "mode": "hami-core", "health": True} for n in range(count)]
+    notes = {"hami.io/node-nvidia-register": json.dumps(cards)}
+    return node(name, annotations=notes, resources={"nvidia.com/gpu": count * shares}, **options)
 
 
 def default_nodes() -> list[Node]:

@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Mapping, Sequence
 
+from ..model.cluster.objects import Key
+from . import dra
 from .api import Api, Object, for_each, pod_path
 from .stand_ins import simulated_node
 
@@ -40,9 +43,7 @@ def _taints_match_readiness(node: Object) -> bool:
 
 async def add_placeholders(api: Api, pods: list[Object], hub_namespace: str) -> None:
     def namespace_of(pod: Object) -> str:
-        # In the hub's namespace, a placeholder could take the name of a user's server.
-        name = pod["metadata"]["namespace"]
-        return f"{name}-saved" if name == hub_namespace else name
+        return _moved(pod["metadata"]["namespace"], hub_namespace)
 
     async def add(pod: Object) -> None:
         namespace = namespace_of(pod)
@@ -51,6 +52,19 @@ async def add_placeholders(api: Api, pods: list[Object], hub_namespace: str) -> 
 
     await for_each(api.ensure_namespace, set(map(namespace_of, pods)))
     await for_each(add, pods)
+
+
+async def add_claims(api: Api, taken: Mapping[Key, Sequence[tuple[str, str]]], hub_namespace: str) -> None:
+    async def add(key: Key) -> None:
+        await dra.add_claim(api, _moved(key[0], hub_namespace), key[1], taken[key])
+
+    await for_each(api.ensure_namespace, {_moved(namespace, hub_namespace) for namespace, _ in taken})
+    await for_each(add, taken)
+
+
+def _moved(namespace: str, hub_namespace: str) -> str:
+    """In the hub's namespace, a placeholder could take the name of a user's server."""
+    return f"{namespace}-saved" if namespace == hub_namespace else namespace
 
 
 async def purge_jobs(api: Api) -> None:

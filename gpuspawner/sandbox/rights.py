@@ -8,6 +8,7 @@ from .api import Api, Object
 Rights = Literal["full", "nodes", "stock"]
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_DRA = "resource.k8s.io"
 
 
 async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
@@ -23,12 +24,16 @@ async def hub_token(api: Api, namespace: str, rights: Rights) -> str:
         local += [_rule("configmaps", "list create patch delete"), _rule("pods/log", "get")]
         local.append(_rule("pods/exec", "get create"))
         local.append(_rule("networkpolicies", "list create", group="networking.k8s.io"))
+        local.append(_rule("resourceclaimtemplates", "get list watch create delete", group=_DRA))
+        local.append(_rule("resourceclaims", "get", group=_DRA))
+        everywhere += [_rule("resourceslices", "list watch", _DRA), _rule("deviceclasses", "get", _DRA)]
         everywhere.append(_rule("nodes persistentvolumes", "list watch"))
         everywhere.append(_rule("storageclasses", "list watch", group="storage.k8s.io"))
         everywhere.append(_rule("nodepools nodeclaims", "list watch", group="karpenter.sh"))
     if rights == "full":
         everywhere.append(_rule("pods", "list watch"))
         everywhere.append(_rule("events", "list"))
+        everywhere.append(_rule("resourceclaims", "list watch", group=_DRA))
 
     await api.ensure_namespace(namespace)
     accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"

@@ -1,5 +1,9 @@
 """Turn saved nodes and pods into ones that are safe to create in the sandbox."""
 
+from collections.abc import Container
+
+from ..model.devices.gpu_types import CARD_PARTS
+from ..model.sources import dra, hami
 from .api import Object
 from .nodes import HOSTNAME_LABEL
 
@@ -15,6 +19,9 @@ def simulated_node(node: Object) -> Object:
     if not any(condition["type"] == "Ready" for condition in conditions):
         conditions.append({"type": "Ready", "status": "True", "reason": "KubeletReady"})
     capacity = status.get("capacity") or status.get("allocatable") or {}
+    # HAMi's scheduler is not run, and Kubernetes's own places a pod only where all its resources are listed.
+    has_hami = hami.REGISTER in (metadata.get("annotations") or {})
+    usual = {"pods": "110", **dict.fromkeys(CARD_PARTS if has_hami else (), "1G")}
     return {
         "metadata": {
             "name": metadata["name"],
@@ -26,8 +33,8 @@ def simulated_node(node: Object) -> Object:
             "taints": [only(taint, "key", "value", "effect") for taint in spec.get("taints") or []],
         },
         "status": {
-            "capacity": {"pods": "110", **texts(capacity)},
-            "allocatable": {"pods": "110", **texts(status.get("allocatable") or capacity)},
+            "capacity": {**usual, **texts(capacity)},
+            "allocatable": {**usual, **texts(status.get("allocatable") or capacity)},
             "conditions": conditions,
         },
     }
@@ -36,6 +43,7 @@ def simulated_node(node: Object) -> Object:
 def placeholder(pod: Object) -> Object:
     """A pod that takes the same room on the same node, with no command, variables or volumes."""
     spec = pod.get("spec") or {}
+    mapped, notes = dra.mapped_resources(pod.get("status") or {}), pod["metadata"].get("annotations") or {}
     first = list(spec.get("initContainers") or [])
     if spec.get("overhead"):
         # Overhead needs its runtime class. A first sidecar adds up in the same way.
@@ -45,12 +53,14 @@ def placeholder(pod: Object) -> Object:
             "name": pod["metadata"]["name"],
             "namespace": str(pod["metadata"].get("namespace") or "default"),
             "labels": {PLACEHOLDER_LABEL: "true"},
+            "annotations": only(notes, hami.ALLOCATED),
         },
         "spec": {
             "nodeName": str(spec.get("nodeName")),
-            "initContainers": [_inert(f"init-{index}", each) for index, each in enumerate(first)],
+            "initContainers": [_inert(f"init-{index}", each, mapped) for index, each in enumerate(first)],
             "containers": [
-                _inert(f"main-{index}", each) for index, each in enumerate(spec.get("containers") or [{}])
+                _inert(f"main-{index}", each, mapped)
+                for index, each in enumerate(spec.get("containers") or [{}])
             ],
             **({"resources": _resources(spec)} if spec.get("resources") else {}),
             "tolerations": [{"operator": "Exists"}],
@@ -59,18 +69,20 @@ def placeholder(pod: Object) -> Object:
     }
 
 
-def _inert(name: str, container: Object) -> Object:
+def _inert(name: str, container: Object, claimed: set[str]) -> Object:
     return {
         "name": name,
         "image": "placeholder",
-        "resources": _resources(container),
+        "resources": _resources(container, claimed),
         **only(container, "restartPolicy"),
     }
 
 
-def _resources(owner: Object) -> Object:
+def _resources(owner: Object, claimed: Container[str] = ()) -> Object:
+    """Without those that are `claimed`, since the claim is simulated too."""
     resources = owner.get("resources") or {}
     requests = texts(resources.get("limits")) | texts(resources.get("requests"))
+    requests = {name: amount for name, amount in requests.items() if name not in claimed}
     # Devices and huge pages are valid only with a limit equal to the request.
     exact = {name: amount for name, amount in requests.items() if "/" in name or "hugepages" in name}
     return {"requests": requests, "limits": exact}

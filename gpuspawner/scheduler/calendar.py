@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -109,6 +109,16 @@ class Calendar:
     def slots(self) -> frozenset[Slot]:
         """All that some commitment may need."""
         return frozenset().union(*{one: one.slots for m in self.moments for one in m.commitments}.values())
+
+    @cached_property
+    def divisible(self) -> Mapping[str, Collection[GpuType]]:
+        """For each node whose cards can be divided, the types there that some commitment may need."""
+        found: dict[str, dict[GpuType, None]] = {}
+        for one in {one: None for moment in self.moments for one in moment.commitments}:
+            for (node, _), gpu in one.slots.items() if any(gpu.max_shares for gpu in one.types) else ():
+                if gpu.max_shares:
+                    found.setdefault(node, {})[gpu] = None
+        return found
 
 
 NO_CALENDAR = Calendar()

@@ -139,15 +139,18 @@ class Coverage:
 
     def can_promise(self, one: Allocation, under: Commitment | None) -> bool:
         """Whether no commitment is worse off if this new or borrowed allocation is promised its GPUs."""
-        new = self._tenancy(one, under)
-        if new.slot not in self._calendar.slots:
-            return True
         return all(
-            self._leaves_room(moment, new) for moment in self._calendar.moments if moment.at < new.until
+            self._leaves_room(moment, new)
+            for new in self._tenancies_of(one, under)
+            if new.slot in self._calendar.slots
+            for moment in self._calendar.moments
+            if moment.at < new.until
         )
 
     def _leaves_room(self, moment: Moment, new: _Tenancy) -> bool:
         slot = new.slot
+        if slot[0] in self._calendar.divisible:  # the short cuts below weigh each slot by itself
+            return self._lay_out(moment, new).shortfall <= self.layout(moment).shortfall
         others = (one for one in moment.commitments if one is not new.under)
         if slot[0] in moment.out_of_service or not any(slot in one.slots for one in others):
             return True
@@ -214,15 +217,21 @@ class Coverage:
         """When promised GPUs come free by themselves."""
         return {tenancy.until for tenancy in self._tenancies} - {math.inf}
 
-    def _tenancy(self, one: Allocation, under: Commitment | None) -> _Tenancy:
-        slot = one.node or "", one.lease.type.resource
-        return _Tenancy(slot, one.units, promised_until(one, self._snapshot), under)
+    def _tenancies_of(self, one: Allocation, under: Commitment | None) -> Iterator[_Tenancy]:
+        """Cards and their shares come out of one another. Within a commitment, its layout shows that."""
+        node, resource, until = one.node or "", one.lease.type.resource, promised_until(one, self._snapshot)
+        yield _Tenancy((node, resource), one.units, until, under)
+        for gpu in () if under else self._calendar.divisible.get(node, ()):
+            if gpu.resource != resource:
+                yield _Tenancy((node, gpu.resource), one.units_of(gpu), until, None)
 
     @property
     def _tenancies(self) -> list[_Tenancy]:
         if "tenancies" not in self._known:
             promised = filter(self._is_promised, self._snapshot.allocations)
-            self._known["tenancies"] = [self._tenancy(one, self.under.get(one)) for one in promised]
+            self._known["tenancies"] = [
+                each for one in promised for each in self._tenancies_of(one, self.under.get(one))
+            ]
         return list(self._known["tenancies"])
 
     def _capacity(self, slot: Slot) -> int:
@@ -242,9 +251,9 @@ class Coverage:
                 room[slot] -= units
         choosiest = sorted(moment.commitments, key=lambda one: (len(one.slots), -one.block))
         spare = dict(room)
-        results = [_fill(one, one.block, spare, own[one]) for one in choosiest]
+        results = [self._fill(one, one.block, spare, own[one]) for one in choosiest]
         split = sum(result.missing + result.split for result in results)
-        if not split:
+        if not (split or self._calendar.divisible):
             laid: dict[Slot, Counter[Commitment | None]] = defaultdict(Counter)
             for one, result in zip(choosiest, results, strict=True):
                 for slot, units in result.taken.items():
@@ -252,12 +261,21 @@ class Coverage:
             self._calendar.layouts[moment] = laid
         elif any(result.missing for result in results):
             # Keeping blocks whole can waste room, so only single GPUs tell what is really missing.
-            results = [_fill(one, 1, room, own[one]) for one in choosiest]
+            results = [self._fill(one, 1, room, own[one]) for one in choosiest]
             spare = {slot: min(units, spare[slot]) for slot, units in room.items()}
         missing = {
             one: result.missing for one, result in zip(choosiest, results, strict=True) if result.missing
         }
         return Layout(missing, split, spare)
+
+    def _fill(self, one: Commitment, block: int, room: dict[Slot, int], own: Mapping[Slot, int]) -> _Filled:
+        """As `_fill`, but the cards that it uses are also lost to their other sizes of share."""
+        filled = _fill(one, block, room, own)
+        for slot, units in filled.taken.items():
+            for gpu in self._calendar.divisible.get(slot[0], ()):
+                if (other := (slot[0], gpu.resource)) != slot and other in room:
+                    room[other] -= math.ceil(units / one.slots[slot].per_card) * gpu.per_card
+        return filled
 
 
 def _fill(commitment: Commitment, block: int, room: dict[Slot, int], own: Mapping[Slot, int]) -> _Filled:

@@ -37,8 +37,7 @@ def estimate_waits(
     for (name, resource), found in sorted(leases.items()):
         node = inventory.nodes.get(name)
         if node and not node.closed_for(resource) and (offer := node.offer(resource)):
-            taken = inventory.requested[name][resource] if name in inventory.requested else 0
-            load = SimulatedNode(max(0, offer.units - taken), tuple(found))
+            load = SimulatedNode(max(0, inventory.free_on(node, {})[resource]), tuple(found))
             loads.append(_with_withheld(load, (name, resource), snapshot))
             names.add(offer.type.name)
     requests = [

@@ -64,6 +64,12 @@ class Holdings:
             if pod.gpus and (lease := self.lease_of(key, pod)):
                 yield key, lease
 
+    def unplaced_leases(self) -> set[str]:
+        """The ids of the leases that have a pod with no node, or may yet get one."""
+        self._drop_lapsed()
+        pending = (lease.id for key, lease in self.pod_leases() if not self._inventory.notebooks[key].node)
+        return {*self._assumptions, *pending}
+
     def terms_of(self, lease: Lease) -> Terms:
         """A lease's terms as they are now. Its pod has only those that it began with."""
         return self.memory.terms.get(lease.id, lease.terms)

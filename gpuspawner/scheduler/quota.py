@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from ..model.annotations import Lease, Owner
 from ..model.calendar.records import Grant
-from ..model.devices.gpu_types import GpuType
+from ..model.devices.gpu_types import CLAIMED, GpuType
 from ..model.devices.models import is_model
 from ..model.policy.schema import Limit, Limits
 from ..model.reasons import Reason
@@ -109,7 +109,8 @@ def _override(
 
 def _counts_as(gpu: GpuType, model: str | None, blind: bool) -> bool:
     # A hub that cannot see its nodes must assume that an unnamed GPU is the limited model.
-    return model is None or gpu.is_model(model) or (blind and gpu.model is None)
+    is_unseen = blind or gpu.resource == CLAIMED
+    return model is None or gpu.is_model(model) or (is_unseen and gpu.model is None)
 
 
 def caps(

@@ -12,6 +12,7 @@ from ..model.annotations import Lease
 from ..model.calendar.records import Booking
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, Node
+from ..model.devices.gpu_types import GpuType
 from ..model.policy.schema import Limits, Policy
 from ..model.reasons import Reason
 from .attachments import Attachment, attachments, following
@@ -78,6 +79,10 @@ class Allocation:
     def units(self) -> int:
         return self.needs.get(self.lease.type.resource, 0)
 
+    def units_of(self, gpu: GpuType) -> int:
+        """The most of this type that it keeps from being used on its node."""
+        return self.needs.get(gpu.resource) or self.units * self.lease.type.displaces(gpu)
+
     def is_leaving(self, now: float) -> bool:
         return self.gone_by is not None and now < self.gone_by + STUCK_SECONDS
 
@@ -99,6 +104,20 @@ def link(members: Sequence[Allocation]) -> Allocation:
     for one in members:
         one.gang = members if len(members) > 1 else ()
     return members[0]
+
+
+def free_without(
+    inventory: Inventory,
+    node: str,
+    reserved: Mapping[str, Mapping[str, int]],
+    gone: Iterable[Mapping[str, int]],
+) -> dict[str, int]:
+    """What a node would have free if these requests were gone."""
+    rest = dict(reserved.get(node, ()))
+    for needs in gone:
+        for name, value in needs.items():
+            rest[name] = rest.get(name, 0) - value
+    return inventory.free_on(inventory.nodes[node], {node: rest})
 
 
 def leaders(allocations: Iterable[Allocation]) -> list[Allocation]:
@@ -275,9 +294,8 @@ class Snapshot:
         """What a node would have free without the hub's own work. No change to the snapshot alters it."""
         key = node, resource, self.inventory.changes
         if key not in self._capacities:
-            ours = sum(one.needs.get(resource, 0) for one in self.allocations.by("node", node))
-            held = self.held_room.get(node, {}).get(resource, 0)
-            self._capacities[key] = self.free_on(self.inventory.nodes[node]).get(resource, 0) + ours + held
+            ours = [*(one.needs for one in self.allocations.by("node", node)), self.held_room.get(node, {})]
+            self._capacities[key] = free_without(self.inventory, node, self.reserved, ours).get(resource, 0)
         return self._capacities[key]
 
     def replaced_by(self, pod: Key | None, person: Person) -> list[Allocation]:

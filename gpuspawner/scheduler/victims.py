@@ -163,9 +163,9 @@ class Search:
                 yield target, victims
 
     def _has_gpus(self, target: CandidateNode, victims: Sequence[Candidate]) -> bool:
-        resource = target.offer.type.resource
-        freed = sum(self._candidates[victim].needs.get(resource, 0) for victim in victims)
-        return target.free[resource] + freed >= self._request.count
+        gpu = target.offer.type
+        freed = sum(self._candidates[victim].units_of(gpu) for victim in victims)
+        return target.free[gpu.resource] + freed >= self._request.count
 
     def _fits(self, target: CandidateNode, victims: Sequence[Candidate]) -> bool:
         snapshot = self._snapshot

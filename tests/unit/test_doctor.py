@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from gpuspawner.cli import main
 from gpuspawner.diagnostics.report import CHECKS
+from gpuspawner.sandbox.dra import cards_slice, device_classes
 from gpuspawner.sandbox.nodes import GPU_TAINT, T4, V100, gpu_node, node
 
 GPU = "nvidia.com/gpu"
@@ -193,7 +194,9 @@ CASES = [
     ("gpus-unhealthy", "error", "1 of 4", [allocatable(3)], [allocatable(4)]),
     ("gpus-unhealthy", "error", "MIG layout", [gpu_node("a100", labels={"nvidia.com/mig.config.state": "failed"})], []),
     ("feature-labels-missing", "warning", "gfd.enabled", [node("a100", resources={GPU: 1})], [node("a100", resources={GPU: 1}, labels={"cloud.google.com/gke-accelerator": "nvidia-l4"})]),
-    ("dra-only", "error", "does not use yet", [bare({}), slice_of("gpu.nvidia.com", "a100")], [slice_of("gpu.nvidia.com", "a100")]),
+    ("dra-only", "error", "only for NVIDIA's", [bare({}), slice_of("gpu.amd.com", "a100")], [bare({}), cards_slice("a100", T4, 1), *device_classes()]),
+    ("dra-only", "warning", "the same card", [cards_slice("a100", T4, 1)], [slice_of("compute-domain.nvidia.com", "a100")]),
+    ("dra-only", "error", "does not exist", [bare({}), cards_slice("a100", T4, 1), device_classes()[1]], [bare({}), cards_slice("a100", T4, 1), device_classes()[0]]),
     ("runtime-class-missing", "error", "does not exist", [policy(runtime_class="nvida")], [policy(runtime_class="nvidia")]),
     ("runtime-class-needed", "error", "runtime_class: nvidia", [node("cpu", labels=K3S), plugin(runtimeClassName="nvidia")], [node("cpu", labels=K3S), plugin(runtimeClassName="nvidia"), policy(runtime_class="nvidia")]),
     ("runtime-class-needed", "warning", "no GPU", [plugin(runtimeClassName="nvidia")], [plugin([("DEVICE_LIST_STRATEGY", "cdi-cri")], runtimeClassName="nvidia")]),

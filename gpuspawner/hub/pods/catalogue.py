@@ -13,7 +13,7 @@ from jupyterhub.utils import maybe_future
 
 from ...controller.admission import Admission
 from ...model.annotations import job_name
-from ...model.devices.gpu_types import is_gpu, vendor
+from ...model.devices.gpu_types import asks_for_gpus, vendor
 from ...model.homes.mounts import add_mounts
 from ...model.homes.ownership import Home
 from ...model.policy.schema import Image, Profile
@@ -141,7 +141,7 @@ class Catalogue:
             return [AS_CONFIGURED]
         inventory = self.admission.inventory
         found = profiles.default_profiles(inventory, pool_types(policy, inventory), policy.check_availability)
-        return [AS_CONFIGURED, *found] if any(map(is_gpu, pod_requests(self._base[1]))) else found
+        return [AS_CONFIGURED, *found] if any(map(asks_for_gpus, pod_requests(self._base[1]))) else found
 
     def choose(self, options: Any) -> Profile:
         if self.has_own_form:

@@ -11,7 +11,7 @@ from kubernetes_asyncio.client import V1ResourceRequirements
 from ...controller.notices import warn_once
 from ...model.annotations import LEASE, TICKET
 from ...model.cluster.objects import Claim
-from ...model.devices.gpu_types import is_unknown_gpu
+from ...model.devices.gpu_types import CLAIMED, is_unknown_gpu
 from ...model.homes.mounts import FRESH, move_runtime_folder, storage_variables
 from ...model.homes.ownership import Home, check_mountable
 from ...model.reasons import Reason, Refused
@@ -25,6 +25,7 @@ from ...scheduler.request import Request
 from ..delivery.manifests import add_variable
 from .builder import PodBuilder
 from .given import add_gifts, confirmed_gifts
+from .resource_claims import ask_for_gpus, claimed_gpus
 from .site_code import SavedSettings
 
 
@@ -104,11 +105,15 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     builder.catalogue.add_volumes(spec, builder.selection, builder.home)
     await _deliver(builder, manifest)
     claims, gifts = await _checked_claims(builder, spec), await confirmed_gifts(builder)
+    claimed = await claimed_gpus(builder, spec)
     key = (spawner.namespace, manifest["metadata"]["name"])
     home = next((claim for claim in claims if builder.home and claim.name == builder.home.name), None)
     affinities = tuple(topology.volume_affinities(claims, home.name if home else None, inventory))
     request = replace(
-        _request_in(builder, deepcopy(spec)), pod=key, affinities=affinities, home=sole_home(home, key[0])
+        _request_in(builder, deepcopy(spec), claimed),
+        pod=key,
+        affinities=affinities,
+        home=sole_home(home, key[0]),
     )
     builder.driver.confirm(request)
 
@@ -139,6 +144,7 @@ async def final_manifest(builder: PodBuilder, pod: Any) -> Json:
     notes.update({**builder.request.person.owner.annotations(), TICKET: builder.driver.workload.id})
     if assumption := builder.driver.workload.assumption:
         notes[LEASE] = assumption.lease.annotation()
+        await ask_for_gpus(builder, manifest, assumption.lease)
     return manifest
 
 
@@ -173,14 +179,16 @@ async def _checked_claims(builder: PodBuilder, spec: Json) -> list[Claim]:
     return [*claims.values(), *([home] if home and home.name in names else [])]
 
 
-def _request_in(builder: PodBuilder, spec: Json) -> Request:
+def _request_in(builder: PodBuilder, spec: Json, claimed: int) -> Request:
     """The request that the final manifest amounts to. The limits judge its GPUs, whoever added them."""
+    if claimed:  # no node offers this, so the limits are checked and the rest is left to Kubernetes
+        spec["containers"][0].setdefault("resources", {}).setdefault("limits", {})[CLAIMED] = claimed
     drop_unlisted_resources(spec, builder.admission.inventory)
     request, granted = replace(builder.request, spec=spec, sized=True), builder.profile_assignment.type
     resource, count = asked_gpus(spec)
     if count < builder.selection.least:
         raise Refused(Reason("hooks_removed_gpus", left=count, asked=builder.selection.least))
-    if builder.is_inherited or resource != (granted and granted.resource):
+    if builder.is_inherited or resource != (granted and granted.plain_resource):
         profile, _ = with_gpus_of(request.profile, spec)
         builder.is_changed_by_site = (profile.gpu, count) != (
             builder.selection.profile.gpu,

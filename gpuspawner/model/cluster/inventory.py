@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from ..devices.gpu_types import GpuType
 from ..devices.labels import Offer
 from ..scheduling import Json
+from ..sources.dra import read_resource_claim, read_slice
+from .dra_feed import DraFeed
 from .failed_gpus import FailedGpu, quarantined
 from .karpenter import NodeClaim, Pool, read_node_claim, read_pool
 from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
@@ -18,6 +21,22 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _NODE_NAME = re.compile(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*")
+
+
+class _Divided(Mapping[str, Offer]):
+    """A view of whole cards' offers as offers of one size of share."""
+
+    def __init__(self, offers: Mapping[str, Offer], share: GpuType) -> None:
+        self._offers, self._share = offers, share
+
+    def __getitem__(self, node: str) -> Offer:
+        return self._offers[node].divided(self._share)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offers)
+
+    def __len__(self) -> int:
+        return len(self._offers)
 
 
 @dataclass
@@ -53,15 +72,28 @@ class Inventory:
             inventory.add(manifest)
         return inventory
 
+    @cached_property
+    def _feed(self) -> DraFeed:
+        return DraFeed(self.set_node, self.set_pod)
+
     def add(self, manifest: Json) -> None:
         if manifest.get("kind") == "Node":
-            self.set_node(key_of(manifest), read_node(manifest))
+            self._feed.set_node(key_of(manifest), read_node(manifest))
         elif manifest.get("kind") == "Pod":
-            self.set_pod(key_of(manifest), read_pod(manifest))
+            self._feed.set_pod(key_of(manifest), read_pod(manifest))
+        elif manifest.get("kind") == "ResourceSlice":
+            self._feed.set_slice(key_of(manifest), read_slice(manifest))
+        elif manifest.get("kind") == "ResourceClaim":
+            self._feed.set_claim(key_of(manifest), read_resource_claim(manifest))
         elif manifest.get("kind") == "NodePool":
             self.set_pool(key_of(manifest), read_pool(manifest))
         elif manifest.get("kind") == "NodeClaim":
             self.set_node_claim(key_of(manifest), read_node_claim(manifest))
+
+    def offers_of(self, gpu: GpuType) -> Mapping[str, Offer]:
+        """By node. A share's are made from those of its card."""
+        offers = self.offers.get(gpu.undivided, {})
+        return _Divided(offers, gpu) if gpu.card_mib else offers
 
     def set_pool(self, key: Key, pool: Pool | None) -> None:
         self.node_changes += self.pools.get(key[1]) != pool
@@ -130,7 +162,7 @@ class Inventory:
                     self._changed(changed.node)
         if old and old.node and old.requests:
             self.requested[old.node].subtract(old.requests)
-            if not self.requested[old.node]["pods"]:
+            if not any(self.requested[old.node].values()):
                 del self.requested[old.node]
         if pod:
             self.pods[key] = pod
@@ -147,7 +179,7 @@ class Inventory:
         for taken in (self.requested.get(node.name), reserved.get(node.name)):
             for name, value in (taken or {}).items():
                 free[name] = free.get(name, 0) - value
-        return free
+        return node.room(free)
 
     def set_claim(self, key: Key, claim: Claim | None) -> None:
         _put(self.claims, key, claim)

@@ -1,6 +1,7 @@
 """Kubernetes objects, cut down to what decisions need."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,9 +24,11 @@ from ..annotations import (
     read_owner,
 )
 from ..devices.dcgm import exporter_url
-from ..devices.gpu_types import is_gpu
+from ..devices.divided import Card, Room
+from ..devices.gpu_types import CLAIMED, NVIDIA_GPU, asks_for_gpus, is_gpu
 from ..devices.labels import Offer, read_gpus
 from ..scheduling import Json, amounts, claim_names, pod_requests
+from ..sources import dra, hami
 
 Key = tuple[str, str]  # namespace and name
 
@@ -51,15 +54,33 @@ class Node:
     withdrawn: tuple[tuple[str, int], ...] = ()  # by GPU resource, units that it has but does not offer
     in_cloud: bool = False  # autoscalers manage only nodes that have a cloud's ID
     quarantined: frozenset[str] = frozenset()  # the resources through which a pod could get a failed card
+    cards: tuple[Card, ...] = ()  # if they can be divided by memory
 
     def closed_for(self, resource: str) -> str | None:
         """Why it takes no new pod that asks for this GPU resource."""
-        return self.closed or (
-            "out of service, as a GPU has failed" if resource in self.quarantined else None
-        )
+        has_failed = (NVIDIA_GPU if self.cards else resource) in self.quarantined
+        return self.closed or ("out of service, as a GPU has failed" if has_failed else None)
 
     def offer(self, resource: str) -> Offer | None:
+        if self.cards and (share := hami.share_of(self.offers[0].type, resource)):
+            return self.offers[0].divided(share)
         return next((offer for offer in self.offers if offer.type.resource == resource), None)
+
+    def room(self, left: dict[str, int]) -> dict[str, int]:
+        """What is free, given what it has less the sum of the requests."""
+        return Room(self.cards, left) if self.cards else left
+
+    def in_offered_units(self, *requests: Mapping[str, int]) -> Mapping[str, int]:
+        """The sum of these requests, with shares as the whole cards that they break into."""
+        total = Counter[str]()
+        for one in requests:
+            total.update(one)
+        if self.cards:
+            left = {name: -units for name, units in total.items()}
+            total[NVIDIA_GPU] += Room(
+                self.cards, left | {NVIDIA_GPU: len(self.cards) - total[NVIDIA_GPU]}
+            ).divided
+        return total
 
 
 def read_node(manifest: Json) -> Node:
@@ -72,6 +93,13 @@ def read_node(manifest: Json) -> Node:
     offers, problems = read_gpus(labels, capacity, allocatable)
     missing = ((name, capacity[name] - allocatable.get(name, 0)) for name in filter(is_gpu, capacity))
     withdrawn = tuple((name, units) for name, units in missing if units > 0)
+    notes, cards = manifest["metadata"].get("annotations") or {}, tuple[Card, ...]()
+    if registered := hami.read_registered(notes, labels, allocatable.get(NVIDIA_GPU, 0)):
+        offers, cards, problems = registered.offers, registered.cards, registered.problems
+        withdrawn = ((NVIDIA_GPU, registered.withdrawn),) if registered.withdrawn else ()
+        others = {name: value for name, value in allocatable.items() if not asks_for_gpus(name)}
+        allocatable = others | {NVIDIA_GPU: len(cards)}
+        allocatable = Room(cards, allocatable) if cards else allocatable
     conditions = {condition["type"]: str(condition["status"]) for condition in status.get("conditions") or ()}
     closed = None
     if conditions.get("Ready") != "True":
@@ -81,7 +109,7 @@ def read_node(manifest: Json) -> Node:
     taints = tuple(taint for taint in spec.get("taints") or () if taint.get("effect") != "PreferNoSchedule")
     in_cloud = (spec.get("providerID") or "").partition(":")[0] not in ("", "k3s", "rke2", "kind")
     name = manifest["metadata"]["name"]
-    return Node(name, labels, taints, closed, allocatable, offers, problems, withdrawn, in_cloud)
+    return Node(name, labels, taints, closed, allocatable, offers, problems, withdrawn, in_cloud, cards=cards)
 
 
 class Failure(NamedTuple):
@@ -114,6 +142,7 @@ class Notebook:
     rank: int | None = None  # among the pods of a job on several nodes
     deadline: float | None = None  # from its start to the kubelet's SIGTERM, which may precede `time_limit`
     began: float | None = None  # when a job's command did, which is after its image was downloaded
+    has_resource_claims: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,14 +195,28 @@ def read_pod(manifest: Json) -> Pod | None:
             _rank(metadata),
             spec.get("activeDeadlineSeconds"),
             _began(status) if JOB in labels else None,
+            bool(spec.get("resourceClaims") or status.get("extendedResourceClaimStatus")),
         )
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
     if notebook is None and (finished or not node or (spec.get("priority") or 0) < 0):
         return None
     requests = {} if finished else {sys.intern(k): v for k, v in pod_requests(spec, status).items()}
+    if requests and (notebook or any("/" in name for name in requests)):
+        requests = _with_gpus_held(requests, manifest, notebook.lease if notebook else None)
     uid, exporter = (metadata.get("uid", ""), None) if notebook else ("", exporter_url(spec, status))
     return Pod(uid, node and sys.intern(node), requests, notebook, exporter)
+
+
+def _with_gpus_held(requests: dict[str, int], manifest: Json, lease: Lease | None) -> dict[str, int]:
+    """A pod's requests, with its GPUs in the units of its node's offers, whatever hands them out."""
+    if lease and (lease.type.is_claimed or lease.type.resource == CLAIMED):
+        return requests | {lease.type.resource: round(lease.cards / lease.type.cards)}
+    notes = manifest["metadata"].get("annotations") or {}
+    if shares := hami.held_shares(notes, manifest["spec"], lease.type if lease else None):
+        return {n: v for n, v in requests.items() if not asks_for_gpus(n)} | shares
+    mapped = () if lease else dra.mapped_resources(manifest.get("status") or {})
+    return {name: value for name, value in requests.items() if name not in mapped}
 
 
 def slot_of(key: Key, pod: Pod) -> Key:

@@ -1,17 +1,25 @@
 """A GPU type: one kind of unit that a pod can ask for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from ..quantities import sold_gb
+from ..quantities import MIB, size_text, sold_gb
 from .models import is_model, known_model, short_name
 
-Sharing = Literal["none", "mig", "time-slicing", "mps", "shared-unknown"]
+Sharing = Literal["none", "mig", "time-slicing", "mps", "memory", "shared-unknown"]
+Source = Literal["dra", "hami"]
 
 NVIDIA_GPU = "nvidia.com/gpu"
+VISIBLE = "NVIDIA_VISIBLE_DEVICES"  # by which a container asks NVIDIA's runtime for cards
+# HAMi's: MiB of each card, or per cent of its memory, and per cent of its cores.
+CARD_PARTS = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
+# The next three name no resource of a cluster's. They let GPUs from other sources be counted like a plugin's.
+CLAIMED = "nvidia.com/gpu.claimed"  # whatever a site's own ResourceClaim gets
+MODEL_MARK = "--"  # between a resource and a model, on a node that has several
+_SHARE = re.compile(r"nvidia\.com/gpu\.([1-9][0-9]{0,20})mib")
 
 _GPU_RESOURCE = re.compile(
     r"nvidia\.com/(gpu([.-](?!mem|core)[\w.-]+)?|mig-[\w.-]+)"
@@ -31,9 +39,14 @@ def is_gpu(resource: str) -> bool:
     return _GPU_RESOURCE.fullmatch(resource) is not None
 
 
+def asks_for_gpus(resource: str) -> bool:
+    """Whether it is a GPU, or says how much of one a container gets."""
+    return is_gpu(resource) or resource in CARD_PARTS
+
+
 def is_unknown_gpu(resource: str) -> bool:
     """Whether it may give an NVIDIA card, or a share of one, in units that cannot be counted as cards."""
-    return not is_gpu(resource) and _LIKE_A_GPU.fullmatch(resource) is not None
+    return not asks_for_gpus(resource) and _LIKE_A_GPU.fullmatch(resource) is not None
 
 
 def vendor(resource: str) -> str:
@@ -42,12 +55,22 @@ def vendor(resource: str) -> str:
 
 def mig_profile_of(resource: str) -> str | None:
     _, found, profile = resource.removesuffix(".shared").partition("nvidia.com/mig-")
-    return profile if found else None
+    return profile.partition(MODEL_MARK)[0] if found else None
+
+
+def share_resource(mib: int) -> str:
+    return f"{NVIDIA_GPU}.{mib}mib"
+
+
+@lru_cache(maxsize=1024)
+def share_mib(resource: str) -> int | None:
+    """The memory of one unit, if the resource is a share of a card by memory."""
+    return int(match[1]) if (match := _SHARE.fullmatch(resource)) else None
 
 
 @dataclass(frozen=True)
 class GpuType:
-    """A whole card, a MIG slice or a replica of one model. A field is None if the node does not say."""
+    """A whole card, a MIG slice or a share of one model. A field is None if the node does not say."""
 
     resource: str
     model: str | None = None
@@ -55,20 +78,68 @@ class GpuType:
     sharing: Sharing | None = None
     replicas: int | None = None
     mig_profile: str | None = None
+    source: Source | None = None  # None for a device plugin
+    max_shares: int | None = None  # of a card that can be divided by memory
+    card_mib: int | None = None  # for such a share: the memory of its card
 
     def __hash__(self) -> int:
-        return hash(self.model or self.resource)  # far quicker than of all six, and types are few
+        return hash(self.model or self.resource)  # far quicker than of every field, and types are few
 
     @classmethod
     def of_resource(cls, resource: str, model: str | None = None) -> "GpuType":
         """The type, as far as the resource's name alone tells it."""
+        if mib := share_mib(resource):
+            return cls(resource, model, mib, "memory", source="hami")
         profile = mig_profile_of(resource)
         shared: Sharing | None = "shared-unknown" if resource.endswith(".shared") else None
         return cls(resource, model, sharing="mig" if profile else shared, mig_profile=profile)
 
+    def share(self, mib: int) -> "GpuType | None":
+        """So much of this card's memory, if it can be divided and has that much."""
+        if not (self.max_shares and self.is_whole and self.memory_mib and 0 < mib <= self.memory_mib):
+            return None
+        return replace(
+            self, resource=share_resource(mib), memory_mib=mib, sharing="memory", card_mib=self.memory_mib
+        )
+
+    @property
+    def undivided(self) -> "GpuType":
+        """The type that nodes offer: a share's card, and otherwise this one."""
+        if not self.card_mib:
+            return self
+        return replace(self, resource=NVIDIA_GPU, memory_mib=self.card_mib, sharing="none", card_mib=None)
+
+    @property
+    def per_card(self) -> int:
+        """How many units one of the `undivided` type makes."""
+        return max(1, min(self.max_shares or 1, (self.card_mib or 0) // (self.memory_mib or 1)))
+
+    def displaces(self, other: "GpuType") -> int:
+        """The most units of the other type that one of this keeps from being used on its node."""
+        if self.resource == other.resource or not (self.max_shares and other.max_shares):
+            return int(self.resource == other.resource)
+        return min(other.per_card, -(-(self.memory_mib or 0) // (other.memory_mib or 1)))
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a pod asks for it with a claim, which selects the type without the help of labels."""
+        return self.source == "dra"
+
+    @property
+    def plain_resource(self) -> str:
+        """The resource that a site's settings would name to get it."""
+        return self.resource.partition(MODEL_MARK)[0] if self.is_claimed else self.resource
+
+    def may_get(self, other: "GpuType") -> bool:
+        """Whether a pod that asks for this type could be given the other, unless it is kept off its nodes."""
+        return other == self if self.is_claimed else other.plain_resource == self.undivided.resource
+
     @cached_property
     def cards(self) -> Fraction:
         """How much of a limit one unit takes. A unit whose sharing is unknown is a whole card."""
+        if self.card_mib and self.memory_mib and self.memory_mib < self.card_mib:
+            # Of the size on the box, so that 20 GB of an 80 GB card is a quarter.
+            return Fraction(self.memory_mib, max(self.card_mib, sold_gb(self.card_mib) * 1024))
         share = Fraction(1, self.replicas or 1)
         if match := _MIG_PROFILE.match(self.mig_profile or ""):
             slices = int(match[1] or match[2])
@@ -84,6 +155,8 @@ class GpuType:
     def memory_gb(self) -> int | None:
         if match := _MIG_PROFILE.match(self.mig_profile or ""):
             return int(match[3])
+        if self.sharing == "memory":
+            return (self.memory_mib or 0) // 1024 or None
         return sold_gb(self.memory_mib) if self.memory_mib else None
 
     @property
@@ -92,11 +165,12 @@ class GpuType:
 
     @property
     def is_replica(self) -> bool:
-        """Whether a unit is a time-sliced or MPS share. Two are no faster than one, and may be rejected."""
-        return (self.replicas or 1) > 1 or self.sharing == "shared-unknown" or ".shared" in self.resource
+        """Whether a unit shares its card's cores. Two are no faster than one, and may be rejected."""
+        is_shared = self.sharing in ("memory", "shared-unknown")
+        return (self.replicas or 1) > 1 or is_shared or ".shared" in self.resource
 
     def is_model(self, wanted: str) -> bool:
-        return is_model(wanted, self.model, self.memory_gb)
+        return is_model(wanted, self.model, sold_gb(self.card_mib) if self.card_mib else self.memory_gb)
 
     @cached_property
     def name(self) -> str:
@@ -104,6 +178,8 @@ class GpuType:
         model = short_name(self.model) if self.model else f"{vendor(self.resource)} GPU"
         if self.mig_profile:
             model += f" slice {self.mig_profile}"
+        elif self.sharing == "memory" and self.memory_mib:
+            model += f" {size_text(self.memory_mib * MIB)}"
         elif self.memory_gb:
             model += f" {self.memory_gb} GB"
         return f"Shared {model}" if self.is_replica else model
@@ -131,5 +207,6 @@ class GpuType:
             "mig": "MIG slice" + (f", time-sliced{ways}" if self.is_replica else ""),
             "time-slicing": f"time-sliced{ways}",
             "mps": f"split{ways} by MPS",
+            "memory": "part of a card, shared by HAMi",
             "shared-unknown": "shared with others",
         }[self.sharing]

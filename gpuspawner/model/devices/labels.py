@@ -33,6 +33,9 @@ class Offer:
     compute: Version | None = None
     driver: Version | None = None  # NVIDIA's only
 
+    def divided(self, share: GpuType) -> "Offer":
+        return replace(self, type=share, units=self.units * share.per_card)
+
 
 class _Reading:
     """Labels that remember which were consulted: those are what a pod must select on."""
@@ -116,7 +119,7 @@ def _read_offer(labels: Mapping[str, str], resource: str, units: int, total: int
         gpu = _read_intel(reading, resource, total)
     elif _has_other_models(labels, resource, total):
         reading.text(PRODUCT)
-        gpu, driver = GpuType(resource, sharing="none", replicas=1), _driver(labels)
+        gpu, driver = GpuType(resource, sharing="none", replicas=1), driver_of(labels)
     else:
         discovered = mig_profile_of(resource) or reading.text(PRODUCT)
         gpu = (
@@ -124,7 +127,7 @@ def _read_offer(labels: Mapping[str, str], resource: str, units: int, total: int
             if discovered
             else _read_cloud(reading, resource, total)
         )
-        driver, known = _driver(labels), known_model(gpu.model)
+        driver, known = driver_of(labels), known_model(gpu.model)
         compute = parse_version(
             ".".join(labels.get(f"nvidia.com/gpu.compute.{p}", "") for p in ("major", "minor"))
         )
@@ -132,7 +135,7 @@ def _read_offer(labels: Mapping[str, str], resource: str, units: int, total: int
     return Offer(gpu, units, tuple(reading.consulted.items()), compute, driver)
 
 
-def _driver(labels: Mapping[str, str]) -> Version | None:
+def driver_of(labels: Mapping[str, str]) -> Version | None:
     parts = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
     old = ".".join(filter(None, parts))
     return parse_version(

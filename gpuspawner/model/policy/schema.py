@@ -53,6 +53,8 @@ class GpuMatch(Section):
     """Whole words of the card's name, in any case or spelling, such as A100 or rtx4090."""
     min_memory: Size | None = None
     """The least memory of one card or slice, such as 40Gi. A card of unknown memory does not match."""
+    memory: Size | None = None
+    """A share of a card with this much of its memory, such as 20Gi. It needs HAMi on the node."""
     sharing: (
         Annotated[Literal["any", "none", "mig", "time-slicing", "mps"], BeforeValidator(folded)] | None
     ) = None
@@ -68,8 +70,12 @@ class GpuMatch(Section):
 
     @model_validator(mode="after")
     def _one_replica(self) -> Self:
-        if self.sharing in ("time-slicing", "mps") and self.counts != [1]:
+        if (self.memory or self.sharing in ("time-slicing", "mps")) and self.counts != [1]:
             raise ValueError("a server can hold only one share of a shared GPU; remove counts")
+        if self.memory and (self.sharing not in (None, "any") or self.mig_profile or self.resource):
+            raise ValueError(
+                "memory asks HAMi for a share of a card; remove sharing, mig_profile and resource"
+            )
         return self
 
 

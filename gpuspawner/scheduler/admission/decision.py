@@ -31,7 +31,7 @@ from .lending import (
 from .misses import no_fit, no_such_gpu
 from .node_classes import candidates_for
 from .pools import assignment_on, node_templates, under_ceiling, would_take_failed_gpu, would_take_held_room
-from .profiles import InheritedProfile, access_denied, matching_types, selected_model
+from .profiles import InheritedProfile, access_denied, matching_types, resource_of, selected_model
 from .sizing import Sizer
 
 Answer = Assignment | Reason
@@ -146,10 +146,10 @@ class _Decision:
         for one in allocations:
             by_node[one.node or ""].append(one)
         for target in filter_nodes(request, snapshot, by_node):
-            here = by_node[target.node.name]
+            here, gpu = by_node[target.node.name], target.offer.type
             if (
                 not target.obstacle
-                and target.free[target.offer.type.resource] + sum(a.units for a in here) >= request.count
+                and target.free[gpu.resource] + sum(a.units_of(gpu) for a in here) >= request.count
             ):
                 with snapshot.simulate(here):
                     found = list(self._all_that_fit([replace(target, free=snapshot.free_on(target.node))]))
@@ -160,8 +160,11 @@ class _Decision:
         request, snapshot = self._request, self._snapshot
         for claim in claims_of(request, snapshot):
             due = due_time(claim, snapshot)
+            cards = {gpu.undivided for gpu in claim.types}
             lent = (
-                a for a in snapshot.allocations if a.lease.type in claim.types and is_lent(a, due, snapshot)
+                a
+                for a in snapshot.allocations
+                if a.lease.type.undivided in cards and is_lent(a, due, snapshot)
             )
             fits = chain(self._fits_without(lent), self._beside())
             for found in self._that_may_be_safe(fits) if covered else assembled(fits, request.nodes):
@@ -315,15 +318,17 @@ def presumed_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
 
 
 def _resource_of(match: GpuMatch) -> str:
-    return match.resource or (f"nvidia.com/mig-{match.mig_profile}" if match.mig_profile else NVIDIA_GPU)
+    return resource_of(match) or (f"nvidia.com/mig-{match.mig_profile}" if match.mig_profile else NVIDIA_GPU)
 
 
 def presumed_type(request: Request, inventory: Inventory) -> GpuType:
     """The GPU type to count when no node can be seen. Only a resource's name can make it a share."""
     match = request.profile.gpu or GpuMatch()
     seen = matching_types(request.profile, inventory)
+    if seen and all(gpu.is_claimed for gpu in seen):  # no node would know the resource
+        return seen[0]
     if len({gpu.slug for gpu in seen}) == 1 and match.model is None and seen[0].slug == request.profile.slug:
         match = match.model_copy(update={"resource": seen[0].resource, "model": seen[0].model})
     gpu = GpuType.of_resource(_resource_of(match), match.model or selected_model(request.spec))
     size = None if gpu.mig_profile else nominal_gb(gpu.model)
-    return replace(gpu, memory_mib=size and size * 1024)
+    return replace(gpu, memory_mib=gpu.memory_mib or (size and size * 1024))

@@ -87,7 +87,8 @@ class CandidateNode:
         return self.free_units == self.offer.units, self.free_units, self.node.name
 
     def servers_that_fit(self, sizer: Sizer, sees_all: bool) -> int:
-        gpu, free, servers = self.offer.type, dict(self.free), 0
+        gpu, servers = self.offer.type, 0
+        free = {**self.free, gpu.resource: self.free[gpu.resource]}
         while not lacking(needs := sizer.needs(sizer.on(self.node, gpu, free, sees_all), gpu), free):
             more = free[gpu.resource] // needs[gpu.resource]
             if all(value * more <= free.get(name, 0) for name, value in needs.items()):
@@ -111,7 +112,7 @@ class NodeFilter:
 
     @property
     def offers(self) -> Mapping[str, Offer]:
-        return self._inventory.offers.get(self.gpu, {})
+        return self._inventory.offers_of(self.gpu)
 
     def candidate(self, name: str, reserved: Reserved) -> CandidateNode | None:
         """The node as a candidate, or None if it lacks this GPU or fails the request's selectors."""

@@ -1,18 +1,20 @@
 """Which profiles there are, who may use them, and what spawn options mean."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...model.cluster.inventory import Inventory
-from ...model.devices.gpu_types import GpuType, is_gpu
+from ...model.devices.gpu_types import GpuType, asks_for_gpus, is_gpu, share_resource
 from ...model.devices.labels import MODEL_LABELS
 from ...model.policy.image_patterns import is_allowed
 from ...model.policy.schema import GpuMatch, Image, Profile
 from ...model.policy.values import MAX_COUNT
-from ...model.quantities import GIB
+from ...model.quantities import GIB, MIB
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, all_containers, pod_requests
+from ...model.sources import hami
 from ..quota import Person
 
 
@@ -63,7 +65,7 @@ def default_profiles(
 
 def asked_gpus(spec: Json) -> tuple[str | None, int]:
     """The GPU resource that a pod asks for, and how many."""
-    gpus = {resource: units for resource, units in pod_requests(spec).items() if is_gpu(resource)}
+    gpus = hami.asked_shares(spec) or {name: n for name, n in pod_requests(spec).items() if is_gpu(name)}
     if len(gpus) > 1:
         raise Refused(Reason("several_gpu_kinds", resources=sorted(gpus)))
     return next(iter(gpus.items()), (None, 0))
@@ -81,7 +83,7 @@ def drop_unlisted_resources(spec: Json, inventory: Inventory) -> None:
     for container in all_containers(spec):
         for kind in ("requests", "limits"):
             amounts = (container.get("resources") or {}).get(kind) or {}
-            for name in [name for name in amounts if "/" in name and not is_gpu(name)]:
+            for name in [name for name in amounts if "/" in name and not asks_for_gpus(name)]:
                 if not any(name in node.allocatable for node in inventory.nodes.values()):
                     del amounts[name]
 
@@ -95,10 +97,19 @@ def matching_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
     match = profile.gpu
     if match is None:
         return []
-    types = [gpu for gpu in inventory.offers if matches(profile, gpu)]
+    offered: Iterable[GpuType] = inventory.offers
+    if resource := resource_of(match):
+        shares = [share for gpu in offered if gpu.max_shares and (share := hami.share_of(gpu, resource))]
+        offered = shares or offered
+    types = [gpu for gpu in offered if matches(profile, gpu)]
     if match.model and match.sharing is None:
         types = [gpu for gpu in types if gpu.is_whole] or types
     return sorted(types, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.memory_gb or 0, repr(gpu)))
+
+
+def resource_of(match: GpuMatch) -> str | None:
+    """The resource that it names, or that of its share of a card."""
+    return share_resource(math.ceil(match.memory / MIB)) if match.memory else match.resource
 
 
 def matches(profile: Profile, gpu: GpuType) -> bool:
@@ -106,12 +117,13 @@ def matches(profile: Profile, gpu: GpuType) -> bool:
         return False
     if isinstance(profile, DefaultProfile):
         return gpu.slug == profile.slug
+    resource = resource_of(match)
     return (
         (match.model is None or gpu.is_model(match.model))
-        and (match.min_memory is None or (gpu.memory_gb or 0) * GIB >= match.min_memory)
+        and (match.min_memory is None or (gpu.undivided.memory_gb or 0) * GIB >= match.min_memory)
         and match.sharing in (None, "any", gpu.sharing or "none")
         and match.mig_profile in (None, gpu.mig_profile)
-        and match.resource in (None, gpu.resource)
+        and (resource in (None, gpu.plain_resource) or gpu == hami.share_of(gpu.undivided, resource or ""))
     )
 
 

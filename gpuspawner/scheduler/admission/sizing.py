@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from ...model.cluster.objects import Node
-from ...model.devices.gpu_types import GpuType, is_gpu
+from ...model.devices.gpu_types import GpuType, asks_for_gpus
 from ...model.policy.schema import Profile
 from ...model.quantities import MIB
 from ...model.scheduling import amounts, pod_requests
@@ -43,7 +43,9 @@ class Sizer:
         self._count = request.count
         self._floor, self._ceiling = amounts(resources.get("requests")), amounts(resources.get("limits"))
         self._own = self._ceiling | self._floor
-        self._pod = {name: value for name, value in pod_requests(request.spec).items() if not is_gpu(name)}
+        self._pod = {
+            name: value for name, value in pod_requests(request.spec).items() if not asks_for_gpus(name)
+        }
         self._written: dict[str, int] = {}
         self._shared: list[str] = []
         for name in () if request.sized else _STEP:

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...model.cluster.inventory import Inventory
-from ...model.devices.gpu_types import is_gpu, is_unknown_gpu, vendor
+from ...model.devices.gpu_types import (
+    CARD_PARTS,
+    NVIDIA_GPU,
+    VISIBLE,
+    asks_for_gpus,
+    is_gpu,
+    is_unknown_gpu,
+    vendor,
+)
 from ...model.devices.labels import DRIVER_MAJORS, GPU_NODE_LABELS, MEMORY, MODEL_LABELS, PRODUCT
 from ...model.devices.models import likely_labels, nominal_gb
 from ...model.devices.spot import SPOT_TOLERATIONS, is_spot, same_capacity
@@ -19,13 +27,13 @@ from ...model.scheduling import (
     matches_any,
     required_terms,
 )
+from ...model.sources import hami
 from ...model.wording import listing
 from ..admission.fit import gpu_tolerations
 from ..admission.images import cannot_run
 from ..admission.profiles import InheritedProfile
 from ..request import Assignment, Request, Size
 
-VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 HOSTNAME = "kubernetes.io/hostname"
 # Without these, an autoscaler may evict a running notebook to save a node.
 PROTECTION = {
@@ -37,7 +45,8 @@ _MOST_NAMES = 200
 
 def gpus_in(resources: Mapping[str, Any] | None) -> dict[str, int]:
     asked = container_requests({"resources": resources})
-    return {name: units for name, units in asked.items() if is_gpu(name) and units}
+    gpus = {name: units for name, units in asked.items() if is_gpu(name) and units}
+    return gpus if gpus or asked.keys().isdisjoint(CARD_PARTS) else {NVIDIA_GPU: 1}  # which HAMi adds
 
 
 def sized(
@@ -49,13 +58,13 @@ def sized(
     """
     result, own = dict(resources or {}), gpus_in(resources)
     keeps_own = foreseen is not None and own != foreseen and sum(own.values()) > assignment.count
+    kept = hami.CORES if assignment.type and assignment.type.sharing == "memory" else None  # a site's cap
     for kind in ("requests", "limits"):
-        result[kind] = {
-            n: value for n, value in (result.get(kind) or {}).items() if keeps_own or not is_gpu(n)
-        }
+        given = (result.get(kind) or {}).items()
+        result[kind] = {n: value for n, value in given if keeps_own or n == kept or not asks_for_gpus(n)}
     result = with_size(result, assignment.size)
     if assignment.type and not keeps_own:
-        result["limits"][assignment.type.resource] = str(assignment.count)
+        result["limits"] |= hami.limits_for(assignment.type, assignment.count)
     return result
 
 
@@ -86,11 +95,11 @@ def place(spec: Json, request: Request, assignment: Assignment, inventory: Inven
         if affinity.attached:
             require(spec, affinity.terms)
     if assignment.type:
-        tolerate(spec, gpu_tolerations([assignment.type.resource], policy))
+        tolerate(spec, gpu_tolerations([assignment.type.undivided.plain_resource], policy))
         require(spec, _terms_for(request, assignment, inventory))
         # The granted node is only preferred, and to the scheduler a failed card looks free.
         if not assignment.pool:
-            avoid(spec, inventory.quarantined_nodes(assignment.type.resource))
+            avoid(spec, inventory.quarantined_nodes(assignment.type.undivided.resource))
         if request.profile.capacity == "spot" or (assignment.pool and assignment.spot):
             tolerate(spec, SPOT_TOLERATIONS)
         if assignment.node and not assignment.other_nodes:
@@ -128,7 +137,7 @@ def avoid(spec: Json, nodes: Iterable[str]) -> None:
 def _has_spot(assignment: Assignment, inventory: Inventory) -> bool:
     return bool(
         assignment.type
-        and any(is_spot(inventory.nodes[name].labels) for name in inventory.offers[assignment.type])
+        and any(is_spot(inventory.nodes[name].labels) for name in inventory.offers_of(assignment.type))
     )
 
 
@@ -174,14 +183,14 @@ def _like_the_granted(assignment: Assignment, inventory: Inventory) -> Json:
     unfit = [
         inventory.nodes[name]
         for gpu, offers in inventory.offers.items()
-        if gpu.resource == assignment.type.resource
+        if assignment.type.may_get(gpu)
         for name, offer in offers.items()
-        if gpu != assignment.type or cannot_run(assignment.image, offer)
+        if gpu != assignment.type.undivided or cannot_run(assignment.image, offer)
     ]
     unfit = [n for n in unfit if all(n.labels.get(key) == value for key, value in assignment.offer.selector)]
     good = {
         o.driver[0]
-        for o in inventory.offers[assignment.type].values()
+        for o in inventory.offers_of(assignment.type).values()
         if o.driver and not cannot_run(assignment.image, o)
     }
     for key in DRIVER_MAJORS:
@@ -198,6 +207,8 @@ def _presumed_terms(request: Request, assignment: Assignment) -> list[Json]:
     assert assignment.type
     match = request.profile.gpu or GpuMatch()
     if isinstance(request.profile, InheritedProfile) or vendor(assignment.type.resource) != "NVIDIA":
+        return []
+    if assignment.type.is_claimed:
         return []
     least = match.min_memory if not assignment.type.mig_profile else None
     names = likely_labels(assignment.type.model) if assignment.type.model else []

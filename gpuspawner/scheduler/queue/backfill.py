@@ -65,8 +65,9 @@ class Holds:
         def kind_of(where: Placement) -> Hashable:
             return options[where].kind
 
-        # One that asks for a single GPU is simply first when one comes free.
-        if not options or (request.total == 1 and not any(group.free for group in options.values())):
+        # One that asks for a single GPU is simply first when one comes free, unless shares can take it.
+        can_be_passed = request.total > 1 or any(one.free or one.gpu.max_shares for one in options.values())
+        if not (options and can_be_passed):
             return None
         if request.nodes > 1 and not _soonest(dict.fromkeys(options, 0), request.nodes, kind_of):
             return None  # to hold a part of its nodes would be of no use to it
@@ -94,7 +95,7 @@ class Holds:
 
     def _on(self, placement: Placement) -> Sequence[Allocation]:
         here = self._snapshot.allocations.by("node", placement[0])
-        return [one for one in here if one.lease.type.resource == placement[1]]
+        return [one for one in here if one.lease.type.undivided.resource == placement[1]]
 
     def hold_total(self, waiter: Waiter, total: Total) -> Hold | None:
         """When a group is at its total, keep what its members release for the member who is first in line."""

@@ -270,7 +270,7 @@ class _Cycle:
 
     def _is_wanted(self, held: Allocation) -> bool:
         """Whether someone further ahead waits for its GPUs."""
-        return any((held.node, held.lease.type.resource) in theirs for theirs in self._wanted)
+        return any((held.node, held.lease.type.undivided.resource) in theirs for theirs in self._wanted)
 
     def _other_servers(self, waiter: Waiter) -> list[Waiter]:
         return [other for other in self._servers[waiter.user] if other.id != waiter.id]
@@ -291,7 +291,10 @@ class _Cycle:
                 spare = [
                     one
                     for one in filter_nodes(request, snapshot)
-                    if not any((one.node.name, one.offer.type.resource) in theirs for theirs in self._wanted)
+                    if not any(
+                        (one.node.name, one.offer.type.undivided.resource) in theirs
+                        for theirs in self._wanted
+                    )
                 ]
                 answer = decide(request, snapshot, spare) if spare else Reason("others_waiting")
             answer = answer if isinstance(answer, Assignment) else Reason("others_waiting")

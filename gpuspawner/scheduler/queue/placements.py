@@ -53,7 +53,7 @@ class PlacementFinder:
             if one.obstacle in (None, Obstacle.CLOSED) and one.offer.units >= request.count:
                 gpu = one.offer.type
                 if names := self._large_enough(one, sizer.needs(sizer.anywhere(), gpu), snapshot.inventory):
-                    placements = frozenset(zip(names, repeat(gpu.resource)))
+                    placements = frozenset(zip(names, repeat(gpu.undivided.resource)))
                     free = -1 if one.obstacle else one.free_units
                     found.append(PlacementGroup(placements, gpu, free, kind_of(one)))
         if request.nodes > 1:  # it is in nobody's way on a kind of node that it could never run on
@@ -70,7 +70,9 @@ class PlacementFinder:
 
         def smallest(name: str) -> int:
             if (gpu, name) not in self._least:
-                self._least[gpu, name] = min(nodes[n].allocatable.get(name, 0) for n in inventory.offers[gpu])
+                self._least[gpu, name] = min(
+                    nodes[n].allocatable.get(name, 0) for n in inventory.offers_of(gpu)
+                )
             return self._least[gpu, name]
 
         if len(one.names) > 1 and all(

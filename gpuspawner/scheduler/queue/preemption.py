@@ -13,7 +13,7 @@ from ..coverage import coverage_of, promised_until
 from ..deadlines import PREEMPTED, Deadline
 from ..quota import over_limit
 from ..request import Request
-from ..snapshot import Allocation, Snapshot, leaders
+from ..snapshot import Allocation, Snapshot, free_without, leaders
 from ..victims import Candidate, Search, Tier
 from .entries import Waiter
 
@@ -118,19 +118,19 @@ class Preemptions:
         if len(nodes) < len(earlier.members) or over_limit(snapshot.caps(request.person), gpu, total):
             return None
         with opened_to(request, snapshot):
-            free = {node.name: snapshot.free_on(node) for node in nodes}
+            reserved = {node.name: snapshot.reserved.get(node.name, {}) for node in nodes}
         here = self._candidates(
-            rights, [one for name in free for one in snapshot.allocations.by("node", name) if one.lease.id]
+            rights,
+            [one for name in reserved for one in snapshot.allocations.by("node", name) if one.lease.id],
         )
         victims = [one for candidate, one in here.items() if candidate.warned]
 
         def clear(node: str, gone: list[Allocation]) -> bool:
-            gone = [member for one in gone for member in one.members if member.node == node]
-            then = {name: n + sum(one.needs.get(name, 0) for one in gone) for name, n in free[node].items()}
-            return not lacking(earlier.needs, then)
+            freed = [member.needs for one in gone for member in one.members if member.node == node]
+            return not lacking(earlier.needs, free_without(snapshot.inventory, node, reserved, freed))
 
         def suffice(gone: list[Allocation]) -> bool:
-            return all(clear(node, gone) for node in free)
+            return all(clear(node, gone) for node in reserved)
 
         if not suffice(victims):
             return None
@@ -179,14 +179,17 @@ class Preemptions:
     def _candidates(self, rights: _Rights, leases: Iterable[Allocation]) -> dict[Candidate, Allocation]:
         """A gang is one candidate, and only if all of it may go."""
         snapshot, due, found = self._snapshot, rights.due, {}
-        claimed = {gpu for claim in rights.claims for gpu in claim.types}
+        claimed = {gpu.undivided for claim in rights.claims for gpu in claim.types}
         for one in leaders(leases):
             if one.pod == rights.request.pod and rights.request.person.holds(one.lease):
                 continue  # it is counted as gone already
             lease, is_going = one.lease, self._is_going(one, due)
             may_go = (
                 one in self._open_to_all
-                or (lease.type in claimed and all(is_lent(each, due, snapshot) for each in one.members))
+                or (
+                    lease.type.undivided in claimed
+                    and all(is_lent(each, due, snapshot) for each in one.members)
+                )
                 or (
                     self._aged.issuperset(one.members)
                     and float(lease.cards) * lease.nodes < rights.larger_than

@@ -1,0 +1,1 @@
+"""One adapter for each source of GPUs besides a device plugin."""

@@ -1,0 +1,203 @@
+"""ResourceSlices and ResourceClaims, read into the records that a device plugin's nodes and pods have."""
+
+import json
+from dataclasses import replace
+from fractions import Fraction
+from itertools import permutations
+
+import pytest
+from click.testing import CliRunner
+
+from gpuspawner.cli.inventory import command
+from gpuspawner.model.annotations import KUBESPAWNER_USER, LEASE, HubIdentity, Lease
+from gpuspawner.model.cluster.inventory import Inventory
+from gpuspawner.model.cluster.leases import lease_of
+from gpuspawner.model.devices.gpu_types import CLAIMED, GpuType
+from gpuspawner.model.sources import claim_templates
+from gpuspawner.sandbox.dra import card_device, cards_slice, device_classes, mig_device, resource_slice
+from gpuspawner.sandbox.dumps import read_dump
+from gpuspawner.sandbox.nodes import A100, H100, T4, gpu_node, node
+from gpuspawner.scheduler.admission.availability import gpu_totals
+from gpuspawner.scheduler.admission.decision import decide
+from gpuspawner.scheduler.pods.placement import place
+from gpuspawner.scheduler.quota import caps, over_limit
+from gpuspawner.scheduler.snapshot import Snapshot
+
+from .builders import GPU, person, pod, policy, request
+
+CLUSTER = [node("d"), cards_slice("d", H100, 4)]
+
+
+def claim(name, *devices, pods=(), notes=None, **result):
+    results = [{"driver": "gpu.nvidia.com", "pool": "d", "device": one, **result} for one in devices]
+    users = [{"resource": "pods", "name": one, "uid": one} for one in pods]
+    return {
+        "kind": "ResourceClaim",
+        "metadata": {"name": name, "namespace": "other", "annotations": notes},
+        "status": {"allocation": {"devices": {"results": results}}, "reservedFor": users},
+    }
+
+
+def totals(*manifests):
+    return [(gpu.name, total, free) for gpu, total, free in gpu_totals(Inventory.of(manifests))]
+
+
+def notebook(name, notes):
+    manifest = pod(name, "d", {"cpu": 1}, annotations=notes, labels={"component": "singleuser-server"})
+    manifest["spec"]["resourceClaims"] = [{"name": "gpu"}]
+    return manifest
+
+
+def leased(name, gpu, cards):
+    owner = person().owner
+    return notebook(
+        name, owner.annotations() | {LEASE: Lease("id", owner, Fraction(cards), gpu).annotation()}
+    )
+
+
+def test_slices_give_the_types_that_the_plugin_would():
+    devices = [card_device("gpu-0", H100), *(mig_device(f"m{n}", H100, "1g.10gb") for n in range(2))]
+    devices += [
+        mig_device("m3", H100, "1g.10gb+me"),
+        {"name": "v", "attributes": {"type": {"string": "vfio"}}},
+    ]
+    read = Inventory.of([node("d", resources={GPU: 0}), resource_slice("d", devices)]).nodes["d"]
+    assert [(o.type.slug, o.units, o.type.cards, o.type.memory_mib) for o in read.offers] == [
+        ("h100-80gb", 1, 1, 81559),
+        ("h100-1g-10gb", 2, Fraction(1, 7), 9984),
+        ("h100-1g-10gb-me", 1, Fraction(1, 7), 9984),
+    ]
+    assert (read.offers[0].compute, read.offers[0].driver, read.problems) == ((9, 0), (580, 105, 8), ())
+
+
+def test_only_a_pools_newest_slices_count_and_a_tainted_card_is_withdrawn():
+    devices = [card_device(f"gpu-{n}", H100) for n in range(3)]
+    devices[0]["taints"], devices[1]["taints"] = [{"effect": "NoSchedule"}], [{"effect": "None"}]
+    inventory = Inventory.of([resource_slice("d", devices, 2), *CLUSTER, claim("c", "gpu-0")])
+    assert gpu_totals(inventory)[0][1:] == (2, 2) and inventory.nodes["d"].withdrawn == ((GPU, 1),)
+
+
+@pytest.mark.parametrize("change", [{"driver": "compute-domain.nvidia.com"}, {"nodeName": None}])
+def test_other_slices_are_no_gpus(change):
+    other = cards_slice("d", H100, 4)
+    assert not totals(node("d"), other | {"spec": other["spec"] | change})
+    assert not totals(node("d"), other | {"apiVersion": "resource.k8s.io/v1beta2"})
+
+
+def test_two_models_on_one_node_are_counted_apart():
+    both = resource_slice("d", [card_device("gpu-0", T4), card_device("gpu-1", A100)])
+    assert totals(node("d"), both, claim("c", "gpu-1")) == [("T4 16 GB", 1, 1), ("A100 40 GB", 1, 0)]
+    assert decide(request(resource=GPU), Snapshot(policy(), Inventory.of([node("d"), both]))).node == "d"
+
+
+@pytest.mark.parametrize(
+    ("others", "free"),
+    [
+        ([claim("c", "gpu-0", "gpu-1")], 2),
+        ([claim("c", "gpu-0", pods=["a", "b"]), pod("a", "d", {}), pod("b", "d", {})], 3),
+        ([claim("c", "gpu-0"), claim("e", "gpu-0")], 3),
+        ([claim("c", "gpu-0", adminAccess=True), claim("e", "gone")], 4),
+        ([claim("c", "gpu-0"), claim("c")], 4),
+    ],
+)
+def test_a_card_is_taken_once_by_whatever_claims_hold_it(others, free):
+    assert totals(*CLUSTER, *others) == [("H100 80 GB", 4, free)]
+
+
+def test_slices_that_are_made_on_demand_take_up_their_card():
+    card = card_device("gpu-0", H100)
+    part = {"consumesCounters": [{"counterSet": "gpu-0"}]}
+    parts = [mig_device(name, H100, "1g.10gb") | part for name in "ab"]
+    for one in parts:
+        one["attributes"]["parentUUID"] = card["attributes"]["uuid"]
+    cluster = node("d"), resource_slice("d", [card, card_device("gpu-1", H100), *parts])
+    assert totals(*cluster, claim("c", "a"), claim("e", "b")) == [("H100 80 GB", 2, 1)]
+
+
+def test_a_mapped_resource_is_counted_once_in_any_order():
+    mapped = pod("a", "d", {GPU: 2})
+    mapped["status"]["extendedResourceClaimStatus"] = {"requestMappings": [{"resourceName": GPU}]}
+    for order in permutations([*CLUSTER, mapped, claim("c", "gpu-0", "gpu-1", pods=["a"])]):
+        assert totals(*order) == [("H100 80 GB", 4, 2)]
+
+
+def test_a_leased_pod_counts_from_its_creation_and_its_claim_never_does():
+    (gpu,) = Inventory.of(CLUSTER).offers
+    ours, its = leased("a", gpu, 2), claim("c", "gpu-0", "gpu-1", pods=["a"], notes={LEASE: "id"})
+    assert [totals(*CLUSTER, *some)[0][2] for some in ([ours], [ours, its], [its])] == [2, 2, 4]
+
+
+def test_a_server_from_before_the_upgrade_holds_the_gpus_of_its_claim():
+    old, hub = notebook("a", {KUBESPAWNER_USER: "ada"}), HubIdentity("hub", "jupyterhub", "other")
+    for order in permutations([*CLUSTER, old, claim("c", "gpu-0", "gpu-1", pods=["a"])]):
+        inventory = Inventory.of(order)
+        lease = lease_of(key := ("other", "a"), inventory.pods[key], hub, inventory)
+        assert (lease.cards, lease.type.name, gpu_totals(inventory)[0][2]) == (2, "H100 80 GB", 2)
+    inventory.add(old | {"status": {"phase": "Succeeded"}})
+    inventory.add(claim("c"))
+    assert not inventory.requested
+
+
+def test_a_sites_own_claim_takes_its_card_once_and_counts_towards_every_models_limit():
+    unknown = GpuType.of_resource(CLAIMED)
+    sharers = leased("a", unknown, 1), leased("b", unknown, 1), claim("c", "gpu-0", pods=["a", "b"])
+    assert totals(*CLUSTER, *sharers)[0][2] == 3
+    limits, (gpu,) = (
+        policy(limits={"default": {"gpus": 4, "gpus_by_model": {"H100": 1}}}).limits,
+        Inventory.of(CLUSTER).offers,
+    )
+    assert over_limit(
+        list(caps(limits, person(), [Lease("id", person().owner, Fraction(1), unknown)])), gpu, 1
+    )
+
+
+def test_a_plugins_pod_is_kept_off_dra_nodes_and_a_claim_needs_no_such_help():
+    inventory = Inventory.of([*CLUSTER, node("plain", resources={GPU: 1}), gpu_node("t4", T4)])
+
+    def rules(gpu):
+        asked = request()
+        answer = decide(replace(asked, only=gpu), Snapshot(policy(), inventory))
+        place(asked.spec, asked, answer, inventory, policy())
+        return json.dumps(
+            asked.spec["affinity"]["nodeAffinity"].get("requiredDuringSchedulingIgnoredDuringExecution")
+        )
+
+    assert rules(inventory.nodes["d"].offers[0].type) == "null"
+    assert '"NotIn", "values": ["d"]' in rules(inventory.nodes["plain"].offers[0].type)
+
+
+def test_each_container_gets_its_own_gpus_and_an_init_container_may_use_them_all():
+    def container(name, count):
+        return {"name": name, "resources": {"limits": {GPU: count, "cpu": 1}}}
+
+    spec = {"initContainers": [container("init", 4)], "containers": [container("a", 2), container("b", 1)]}
+    template = claim_templates.ask_by_claim({"spec": spec}, *Inventory.of(CLUSTER).offers, "id")
+    assert [one["exactly"]["count"] for one in template["spec"]["spec"]["devices"]["requests"]] == [2, 1, 1]
+    assert [c["resources"] for c in (*spec["initContainers"], *spec["containers"])] == [
+        {"limits": {"cpu": 1}, "claims": [{"name": "gpuspawner", **use}]}
+        for use in ({}, {"request": "gpus-0"}, {"request": "gpus-1"})
+    ]
+
+
+def test_a_claim_counts_for_the_most_that_it_may_get():
+    requests = [
+        {"exactly": {"deviceClassName": "gpu", "allocationMode": "All"}},
+        {"firstAvailable": [{"deviceClassName": "gpu"}, {"deviceClassName": "gpu", "count": 2}]},
+        {"exactly": {"deviceClassName": "nic", "count": 5}},
+    ]
+    assert (
+        claim_templates.most_gpus({"devices": {"requests": requests}}, {"gpu": True, "nic": False}, 8) == 10
+    )
+    rules = ["device.driver == 'gpu.amd.com'", "true", 'device.driver=="compute-domain.nvidia.com"']
+    classes = [{"spec": {"selectors": [{"cel": {"expression": rule}}]}} for rule in rules]
+    assert list(map(claim_templates.may_be_gpus, classes)) == [True, True, False]
+
+
+def test_inventory_and_the_demo_read_a_dump(tmp_path):
+    items = [*CLUSTER, *device_classes(), pod("a", "d", {}), claim("c", "gpu-0", pods=["a"])]
+    (file := tmp_path / "dump.json").write_text(json.dumps({"items": items}))
+    result = CliRunner().invoke(command, ["--from", str(file), "--json"])
+    (row,) = json.loads(result.output)["types"]
+    assert (row["profile"], row["source"], row["total"], row["free"]) == ("h100-80gb", "DRA", 4, 3)
+    dump = read_dump(file.read_bytes())
+    assert (len(dump.devices), dump.taken) == (3, {("other", "c"): (("d", "gpu-0"),)})
