@@ -10,7 +10,7 @@ import json
 import statistics
 import time
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 
@@ -26,10 +26,13 @@ from gpuspawner.scheduler.queue.entries import Waiter
 from gpuspawner.scheduler.quota import Person
 from gpuspawner.scheduler.request import Request, SoleHome
 
+from .timetable import timetable
+
 HUB = HubIdentity("hub", "hub", "lab")
 LEASES = 500
 PASSES = 21
 _BORN = datetime(2026, 1, 1, tzinfo=UTC)
+_NOW = datetime(2026, 10, 6, 10, 5, tzinfo=UTC).timestamp()  # fixed, so that runs can be compared
 _COUNTS = {1: 70, 2: 15, 4: 10, 8: 5}  # in per cent of requests
 _GROUPS = [f"team-{number}" for number in range(10)]
 _JOB_SHARE = (
@@ -49,10 +52,24 @@ def _policy(inventory: Inventory, lending: bool) -> Policy:
     if lending:
         model = max(inventory.offers, key=lambda gpu: len(inventory.offers[gpu])).model
         totals |= {group: {"guaranteed": {model: 8}} for group in _GROUPS[1::2]}
-        when = {"when": f"daily {datetime.now(UTC):%H:%M}-{datetime.now(UTC) + timedelta(hours=2):%H:%M}"}
-        course = {"name": "class", "groups": ["course"], "profile": "p0", "count": 40, "timezone": "UTC"}
-        content |= {"preemption": {"min_run_time": "4h"}, "reservations": [course | when]}
+        content |= {"preemption": {"min_run_time": "4h"}, "pools": _pools(inventory)}
+        content["reservations"] = timetable([profile["slug"] for profile in profiles[:3]], _NOW)
     return Policy.model_validate(content)
+
+
+def _pools(inventory: Inventory) -> list[Json]:
+    """The nodes of the two rarest models are autoscaled. Both pools are at their ceilings."""
+    rarest = sorted(inventory.offers.items(), key=lambda item: len(item[1]))[:2]
+    return [
+        {
+            "name": f"pool-{number}",
+            "model": gpu.model,
+            "labels": dict(next(iter(on.values())).selector),
+            "gpus_per_node": max(offer.units for offer in on.values()),
+            "max_gpus": sum(offer.units for offer in on.values()),
+        }
+        for number, (gpu, on) in enumerate(rarest)
+    ]
 
 
 def _owner(number: int) -> Owner:
@@ -130,10 +147,10 @@ def _requests(waiters: int, held: list[GpuType], policy: Policy, random: Random)
 
 def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending: bool = False) -> list[float]:
     """CPU seconds of each pass. Before each, a pod gives back its GPU, as when the hub makes a pass."""
-    inventory, random, now = Inventory.of(nodes), Random(0), time.time()
+    inventory, random, now = Inventory.of(nodes), Random(0), _NOW
     policy = _policy(inventory, lending)
     held = _fill(inventory, pods, random, now, lending)
-    allocator = Allocator(inventory, HUB, lambda: (policy, None))
+    allocator = Allocator(inventory, HUB, lambda: (policy, None), lambda: now)
     snapshot = allocator.granted()
     for number, request in enumerate(_requests(waiters, held, policy, random)):
         # Not by `join`, which makes a pass for each.
@@ -162,7 +179,7 @@ def main() -> None:
     parser.add_argument("cluster", type=Path, help="what trace_to_cluster.py wrote")
     parser.add_argument("--pods", type=int, default=10_000)
     parser.add_argument("--waiters", type=int, default=1000)
-    parser.add_argument("--lending", action="store_true", help="with guarantees, a class and min_run_time")
+    parser.add_argument("--lending", action="store_true", help="with guarantees, reservations and pools")
     options = parser.parse_args()
     times = measure(
         json.loads(options.cluster.read_text())["items"], options.pods, options.waiters, options.lending
