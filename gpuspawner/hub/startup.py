@@ -4,7 +4,6 @@ JupyterHub gives spawners no start-up hook, and makes the first one only when a 
 """
 
 import asyncio
-import gc
 from collections import defaultdict
 from functools import partial
 
@@ -44,9 +43,6 @@ async def _start() -> None:
     app = await until_the_hub_is_up()
     if not issubclass(app.spawner_class, GPUSpawner):
         return
-    # A full garbage collection walks all that the hub has imported, for a tenth of a second or more,
-    # and reading a cluster would set off several. What exists by now lasts as long as the hub anyway.
-    gc.freeze()
     try:
         spawner = app.spawner_class.without_user(app)
     except Exception as error:
@@ -55,8 +51,6 @@ async def _start() -> None:
         )
         return
     spawner.services.tasks.keep_running("check the GPU policy", partial(_keep_checking, spawner, app.db))
-    await spawner.services.admission.view.settled(None)
-    gc.freeze()  # the cluster's records too, which are freed without it
 
 
 async def _keep_checking(spawner: GPUSpawner, db: Session) -> None:

@@ -115,7 +115,7 @@ class View:
             self._note_rights()
 
     def _set_pod(self, key: Key, pod: Pod | None) -> None:
-        old = self.inventory.pods.get(key)
+        old = self.inventory.pod(key)
         if old and (pod is None or (pod.uid, pod.requests) != (old.uid, old.requests)):
             node = self.inventory.nodes.get(old.node or "")
             if old.gpus or (node and node.offers):

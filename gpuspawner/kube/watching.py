@@ -34,7 +34,8 @@ class Watch(Generic[T]):
     ) -> None:
         self._api, self._paths, self._read, self._store, self._log = api, paths, read, store, log
         self._on_rights = on_rights
-        self._keys: set[Key] = set()
+        # By namespace. Unlike a set of keys, a dictionary of strings costs the garbage collector nothing.
+        self._names: dict[str, dict[str, None]] = {}
         self._version: str | None = None
         self._lost_at: float | None = float("-inf")
         self._rights_checked_at, self._made_at = 0.0, time.monotonic()
@@ -97,14 +98,16 @@ class Watch(Generic[T]):
 
     async def _list(self, path: str | None) -> None:
         # Stored as they arrive, and removed only at the end, so usage is never undercounted meanwhile.
-        seen: set[Key] = set()
+        unseen = {namespace: names.copy() for namespace, names in self._names.items()}
         version = None
         if path:
             async for page in self._api.pages(path):
                 version = page["metadata"]["resourceVersion"]
-                seen.update(self._put(manifest) for manifest in page.get("items") or ())
-        for key in self._keys - seen:
-            self._remove(key)
+                for namespace, name in map(self._put, page.get("items") or ()):
+                    unseen.get(namespace, {}).pop(name, None)
+        for namespace, names in unseen.items():
+            for name in names:
+                self._remove((namespace, name))
         self._version, self.path, self._lost_at = version, path, None
         self.settled.set()
         self._on_rights()
@@ -144,11 +147,13 @@ class Watch(Generic[T]):
         if record is None:
             self._remove(key)
         else:
-            self._keys.add(key)
+            self._names.setdefault(key[0], {})[key[1]] = None
             self._store(key, record)
         return key
 
     def _remove(self, key: Key) -> None:
-        if key in self._keys:
-            self._keys.remove(key)
+        if key[1] in (names := self._names.get(key[0], {})):
+            del names[key[1]]
+            if not names:
+                del self._names[key[0]]
             self._store(key, None)

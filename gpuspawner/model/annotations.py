@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
-from .devices.gpu_types import GpuType, Source, is_gpu
+from .devices.gpu_types import GpuType, Source, interned, is_gpu
 
 HUB = "gpuspawner/hub"
 ACCOUNT = "gpuspawner/account"
@@ -197,6 +197,8 @@ def read_lease(metadata: Mapping[str, Any], owner: Owner) -> Lease | None:
         terms = TERMS.validate_python(data.get("terms", {}))
         nodes = data["nodes"] if job and type(data.get("nodes")) is int and data["nodes"] > 1 else 1
         lease_id, profile = data["id"], data["profile"]
-        return Lease(lease_id, owner, cards, gpu, profile, groups, home, charged, job, terms, nodes=nodes)
+        return Lease(
+            lease_id, owner, cards, interned(gpu), profile, groups, home, charged, job, terms, nodes=nodes
+        )
     except (KeyError, RecursionError, TypeError, ValueError, ZeroDivisionError):
         return None  # the pod is then counted from its requests

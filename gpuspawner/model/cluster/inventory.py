@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -16,6 +16,7 @@ from .dra_feed import DraFeed
 from .failed_gpus import FailedGpu, quarantined
 from .karpenter import NodeClaim, Pool, read_node_claim, read_pool
 from .objects import Claim, Key, Node, Pod, StorageClass, Volume, key_of, read_node, read_pod
+from .plain_pods import PlainPods, is_plain
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -46,7 +47,8 @@ class Inventory:
     knows_nodes: bool = True
     knows_all_pods: bool = True  # if not, only the hub's own: what looks free may be taken
     nodes: dict[str, Node] = field(default_factory=dict)
-    pods: dict[Key, Pod] = field(default_factory=dict)
+    pods: dict[Key, Pod] = field(default_factory=dict)  # but for the plain ones
+    _plain_pods: PlainPods = field(default_factory=PlainPods)
     notebooks: dict[Key, Pod] = field(default_factory=dict)
     mounting: dict[Key, dict[Key, Pod]] = field(default_factory=dict)  # the notebooks, by claim
     claims: dict[Key, Claim] = field(default_factory=dict)
@@ -63,6 +65,7 @@ class Inventory:
     changes: int = field(default=0, compare=False)  # counts those to nodes and to what their pods take
     node_changes: int = field(default=0, compare=False)  # counts those to nodes and pools alone
     _changed_at: dict[str, int] = field(default_factory=dict, compare=False)  # by node, the latest last
+    _labelled: dict[object, list[Node]] = field(default_factory=dict, compare=False, repr=False)
     caches: dict[GpuType, Any] = field(default_factory=dict, compare=False, repr=False)  # see node_classes.py
 
     @classmethod
@@ -95,6 +98,14 @@ class Inventory:
         offers = self.offers.get(gpu.undivided, {})
         return _Divided(offers, gpu) if gpu.card_mib else offers
 
+    def labelled(self, labels: Mapping[str, str]) -> Sequence[Node]:
+        """The nodes that have all of these labels."""
+        if (key := frozenset(labels.items())) not in self._labelled:
+            self._labelled[key] = [
+                node for node in self.nodes.values() if labels.items() <= node.labels.items()
+            ]
+        return self._labelled[key]
+
     def set_pool(self, key: Key, pool: Pool | None) -> None:
         self.node_changes += self.pools.get(key[1]) != pool
         _put(self.pools, key[1], pool)
@@ -126,6 +137,7 @@ class Inventory:
     def set_node(self, key: Key, node: Node | None) -> None:
         name, node = key[1], node and self.with_quarantine(node)
         self._changed(name)
+        self._labelled.clear()
         self.node_changes += self.nodes.get(name) != node
         if old := self.nodes.pop(name, None):
             for offer in old.offers:
@@ -149,8 +161,11 @@ class Inventory:
         """The nodes that have changed since `changes` had that value, for whatever is in `caches`."""
         return takewhile(lambda name: self._changed_at[name] > changes, reversed(self._changed_at))
 
+    def pod(self, key: Key) -> Pod | None:
+        return self.pods.get(key) or self._plain_pods.get(key)
+
     def set_pod(self, key: Key, pod: Pod | None) -> None:
-        old = self.pods.pop(key, None)
+        old = self.pods.pop(key, None) or self._plain_pods.pop(key)
         self.notebooks.pop(key, None)
         for name in set(old.notebook.claims) if old and old.notebook else ():
             del self.mounting[key[0], name][key]
@@ -165,7 +180,10 @@ class Inventory:
             if not any(self.requested[old.node].values()):
                 del self.requested[old.node]
         if pod:
-            self.pods[key] = pod
+            if is_plain(pod):
+                self._plain_pods.put(key, pod)
+            else:
+                self.pods[key] = pod
             if pod.notebook:
                 self.notebooks[key] = pod
                 for name in pod.notebook.claims:

@@ -3,8 +3,9 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..annotations import (
@@ -25,7 +26,7 @@ from ..annotations import (
 )
 from ..devices.dcgm import exporter_url
 from ..devices.divided import Card, Room
-from ..devices.gpu_types import CLAIMED, NVIDIA_GPU, asks_for_gpus, is_gpu
+from ..devices.gpu_types import CLAIMED, NVIDIA_GPU, asks_for_gpus, interned, is_gpu
 from ..devices.labels import Offer, read_gpus
 from ..scheduling import Json, amounts, claim_names, pod_requests
 from ..sources import dra, hami
@@ -37,7 +38,7 @@ _CANNOT_START |= {"CreateContainerConfigError", "CreateContainerError", "CrashLo
 
 
 def key_of(manifest: Json) -> Key:
-    return sys.intern(manifest["metadata"].get("namespace") or ""), sys.intern(manifest["metadata"]["name"])
+    return sys.intern(manifest["metadata"].get("namespace") or ""), manifest["metadata"]["name"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,8 @@ def read_node(manifest: Json) -> Node:
     labels = {
         sys.intern(k): sys.intern(str(v)) for k, v in (manifest["metadata"].get("labels") or {}).items()
     }
-    allocatable = amounts(status.get("allocatable") or status.get("capacity"))
+    stated = amounts(status.get("allocatable") or status.get("capacity"))
+    allocatable = {sys.intern(name): value for name, value in stated.items()}
     capacity = amounts(status.get("capacity"))
     offers, problems = read_gpus(labels, capacity, allocatable)
     missing = ((name, capacity[name] - allocatable.get(name, 0)) for name in filter(is_gpu, capacity))
@@ -109,7 +111,15 @@ def read_node(manifest: Json) -> Node:
     taints = tuple(taint for taint in spec.get("taints") or () if taint.get("effect") != "PreferNoSchedule")
     in_cloud = (spec.get("providerID") or "").partition(":")[0] not in ("", "k3s", "rke2", "kind")
     name = manifest["metadata"]["name"]
-    return Node(name, labels, taints, closed, allocatable, offers, problems, withdrawn, in_cloud, cards=cards)
+    return Node(
+        name, labels, taints, closed, allocatable, _shared(offers), problems, withdrawn, in_cloud, cards=cards
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared(offers: tuple[Offer, ...]) -> tuple[Offer, ...]:
+    """A large cluster has few kinds of node, and those of one kind need not each have a copy."""
+    return tuple(replace(offer, type=interned(offer.type)) for offer in offers)
 
 
 class Failure(NamedTuple):

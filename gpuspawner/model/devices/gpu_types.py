@@ -173,6 +173,11 @@ class GpuType:
         return is_model(wanted, self.model, sold_gb(self.card_mib) if self.card_mib else self.memory_gb)
 
     @cached_property
+    def order(self) -> tuple[bool, bool, int, str]:
+        """Best first: whole cards before shares, and small before large."""
+        return not self.is_whole, self.is_replica, self.memory_gb or 0, repr(self)
+
+    @cached_property
     def name(self) -> str:
         """Such as `A100 40 GB`, `H100 slice 1g.10gb` or `Shared T4 16 GB`."""
         model = short_name(self.model) if self.model else f"{vendor(self.resource)} GPU"
@@ -210,3 +215,9 @@ class GpuType:
             "memory": "part of a card, shared by HAMi",
             "shared-unknown": "shared with others",
         }[self.sharing]
+
+
+@lru_cache(maxsize=1024)
+def interned(gpu: GpuType) -> GpuType:
+    """One object for equal types, which then compare at once and work out their properties only once."""
+    return gpu
