@@ -7,10 +7,11 @@ from gpuspawner.model.scheduling import Json
 from gpuspawner.model.times import HOUR
 
 RESERVATIONS = 50
+_SIZES = (40, 8, 12, 16, 20)
 
 
-def timetable(profiles: Sequence[str], now: float, first: int = 40, others: int = 8) -> list[Json]:
-    """Weekly classes of two hours, three hours apart. The `first`, of the group "course", has just begun."""
+def timetable(profiles: Sequence[str], now: float) -> list[Json]:
+    """Weekly classes of two hours, three hours apart. The first, of the group "course", has just begun."""
     rules = []
     for number in range(RESERVATIONS):
         start, end = (datetime.fromtimestamp(now + (3 * number + n) * HOUR - 300, UTC) for n in (0, 2))
@@ -19,7 +20,7 @@ def timetable(profiles: Sequence[str], now: float, first: int = 40, others: int 
                 "name": f"class-{number}",
                 "groups": [f"course-{number}" if number else "course"],
                 "profile": profiles[number % len(profiles)],
-                "count": others if number else first,
+                "count": _SIZES[number % len(_SIZES)],
                 "when": f"{start:%a %H:%M}-{end:%H:%M}",
                 "timezone": "UTC",
             }

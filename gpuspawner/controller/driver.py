@@ -154,7 +154,7 @@ class Driver(ABC):
     def confirm(self, request: Request) -> None:
         """Admit the request as it now is, in place of what it was assigned. Raises Refused."""
         allocator, assumption = self.admission.allocator, self.workload.assumption
-        request = allocator.granted().follow_home(request) if request.home else request
+        request = allocator.follow_home(request)
         self.handle(events.Changed(request))
         if request.count and not assumption and allocator.restoring and self.admission.policy.queue.enabled:
             raise Refused(Reason("restored_go_first"))

@@ -143,7 +143,7 @@ class Follower:
         return LOST_PLACE if is_job and is_blind else failures.never_scheduled(message)
 
     def _has_lost_its_home(self, request: Request) -> bool:
-        latest = self._admission.allocator.granted().follow_home(request, servers_only=True)
+        latest = self._admission.allocator.follow_home(request, servers_only=True)
         return latest.home_affinity not in (None, request.home_affinity)
 
     async def _may_get_a_node(self, request: Request, pod: Pod) -> bool:

@@ -26,7 +26,7 @@ from .queue.entries import Hold, Placement, Waiter, rank
 from .queue.preemption import Nomination
 from .quota import Person
 from .request import Assignment, Request
-from .revision import revise_terms
+from .revision import MOST_REVISIONS, revise_terms
 from .snapshot import Snapshot
 
 _RETHINK_SECONDS = 60  # in case work that was expected to end by itself does not
@@ -110,7 +110,7 @@ class Allocator(Holdings):
         """By node, the room that is granted or held for waiters. Unlike `snapshot`, it visits no pod."""
         self._drop_lapsed()
         empty = Snapshot(self._conditions()[0], self._inventory)
-        self._add_assumptions(empty)
+        self._add_assumptions(empty, self._assumptions.values())
         return self._with_held_room(empty).reserved
 
     def _with_held_room(self, snapshot: Snapshot) -> Snapshot:
@@ -272,6 +272,7 @@ class Allocator(Holdings):
         )
         before = replace(self._last_cycle, preemptions=self.memory.preemptions)
         self._last_cycle = outcome = serve(waiters, self._holds, snapshot, before)
+        outcome.is_unfinished |= len(revised) >= MOST_REVISIONS
         # A user's later jobs start to wait afresh when one of theirs is granted.
         served = {waiter.user: waiter.arrived for waiter, _ in outcome.grants if waiter.request.job}
         for place in jobs if served else ():

@@ -1,8 +1,8 @@
 """Capacity over time: what is guaranteed, reserved, under maintenance or granted, and when."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -13,6 +13,7 @@ from ..model.calendar.records import Booking, Grant
 from ..model.devices.gpu_types import GpuType
 from ..model.policy.schema import Policy
 from ..model.times import DAY
+from .quota import is_among
 from .request import Request
 
 Slot = tuple[str, str]  # a node or a pool, and one of its GPU resources
@@ -54,6 +55,16 @@ class Commitment:
     def types(self) -> frozenset[GpuType]:
         return frozenset(self.slots.values())
 
+    @cached_property
+    def place(self) -> Hashable:
+        """Equal only for commitments that can use the same GPUs of the same nodes."""
+        return id(self.slots), id(self.most) if self.most else None
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Equal only for commitments that are laid out alike, while nobody uses them."""
+        return self.place, self.amount, self.block, self.booking is None
+
     def size(self, gpu: GpuType, units: int) -> Fraction | int:
         """How much of `amount` these GPUs are."""
         return units if self.booking or gpu.is_whole else gpu.cards * units
@@ -66,12 +77,11 @@ class Commitment:
 
 
 def is_for(booking: Booking, user: str, groups: frozenset[str], profile: str) -> bool:
-    if profile != booking.profile:
-        return False
-    # The hub lower-cases names at login, which whoever writes the policy may not.
-    return any(user in (name, name.lower()) for name in booking.users) or not groups.isdisjoint(
-        booking.groups
-    )
+    return profile == booking.profile and is_among(user, groups, booking.users, booking.groups)
+
+
+# What a layout puts on one slot. None stands for a reservation that nobody can be using yet.
+Laid = tuple[tuple[Commitment | None, int], ...]
 
 
 class Moment(NamedTuple):
@@ -95,26 +105,54 @@ class Calendar:
     headroom: Mapping[Slot, int] = field(default_factory=dict)  # the GPUs that each pool can still start
     groups: frozenset[str] = frozenset()  # that reservations name
     changes_at: float = math.inf
-    # For each moment, the last layout that covered everything: by slot, the GPUs of each commitment.
-    layouts: dict[Moment, Mapping[Slot, Counter[Commitment | None]]] = field(default_factory=dict, init=False)
+    # For each moment, the last layout that covered everything.
+    layouts: dict[Moment, Mapping[Slot, Laid]] = field(default_factory=dict, init=False)
+
+    def remember(self, moment: Moment, taken: Iterable[tuple[Commitment, Mapping[Slot, int]]]) -> None:
+        laid: dict[Slot, Laid] = defaultdict(tuple)
+        for one, slots in taken:
+            for slot, units in slots.items():
+                laid[slot] += ((one if one in self.claimable else None, units),)
+        self.layouts[moment] = dict(laid)
+        vars(self).pop("demands", None)
+
+    @cached_property
+    def demands(self) -> Mapping[Slot, Collection[Laid]] | None:
+        """All that `layouts` put on each slot, or None while some moment has none."""
+        if any(moment not in self.layouts for moment in self.moments):
+            return None
+        found: dict[Slot, set[Laid]] = {}
+        for layout in self.layouts.values():
+            for slot, laid in layout.items():
+                found.setdefault(slot, set()).add(laid)
+        return found
 
     @cached_property
     def claimable(self) -> tuple[Commitment, ...]:
         return *self.open, *self.guarantees
 
     def reservation(self, booking_id: str | None) -> Commitment | None:
-        return next((one for one in self.open if one.booking and one.booking.id == booking_id), None)
+        return self._open_by_id.get(booking_id) if booking_id else None
+
+    @cached_property
+    def _open_by_id(self) -> dict[str, Commitment]:
+        return {one.booking.id: one for one in reversed(self.open) if one.booking}
 
     @cached_property
     def slots(self) -> frozenset[Slot]:
         """All that some commitment may need."""
-        return frozenset().union(*{one: one.slots for m in self.moments for one in m.commitments}.values())
+        places = {one.place: one.slots for moment in self.moments for one in moment.commitments}
+        return frozenset().union(*places.values())
+
+    @cached_property
+    def slots_in_order(self) -> list[Slot]:
+        return sorted(self.slots)
 
     @cached_property
     def divisible(self) -> Mapping[str, Collection[GpuType]]:
         """For each node whose cards can be divided, the types there that some commitment may need."""
         found: dict[str, dict[GpuType, None]] = {}
-        for one in {one: None for moment in self.moments for one in moment.commitments}:
+        for one in {one.place: one for moment in self.moments for one in moment.commitments}.values():
             for (node, _), gpu in one.slots.items() if any(gpu.max_shares for gpu in one.types) else ():
                 if gpu.max_shares:
                     found.setdefault(node, {})[gpu] = None

@@ -90,14 +90,16 @@ class Commitments:
 
     @cached_property
     def guarantees(self) -> tuple[Commitment, ...]:
-        found = []
+        found: list[Commitment] = []
         for group, entry in sorted(self.policy.limits.groups.items()):
             member = Person(Owner("", ""), frozenset({group}))
             for model, cards in entry.guaranteed.items():
                 usable = [one for one in self.profiles.values() if may_use(one.request.profile, member)]
+                slots: Mapping[Slot, GpuType]
                 slots = {s: gpu for one in usable for s, gpu in one.slots.items() if gpu.is_model(model)}
                 # As in a profile, a model means whole cards if the cluster has any.
                 slots = {slot: gpu for slot, gpu in slots.items() if gpu.is_whole} or slots
+                slots = next((one.slots for one in found if one.slots == slots), slots)  # see `place`
                 limit = personal_limits(self.policy.limits, member).get(None, math.inf)
                 counts = [n for one in usable if not slots.keys().isdisjoint(one.slots) for n in one.counts]
                 block = max((count for count in counts if count <= min(cards, limit)), default=1)

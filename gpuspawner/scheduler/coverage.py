@@ -5,45 +5,16 @@ that leaves room for all of them can be promised. Any other is borrowed.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from fractions import Fraction
-from typing import NamedTuple
 
 from ..model.devices.gpu_types import GpuType
-from .calendar import Commitment, Moment, Slot, lead_time
+from .calendar import Commitment, Laid, Moment, Slot, lead_time
+from .layouts import Amount, Ground, Layout, Tenancy
 from .request import Request
 from .snapshot import Allocation, Snapshot
-
-Amount = Fraction | int
-
-
-class Layout(NamedTuple):
-    """The outcome of laying out one moment's commitments."""
-
-    missing: Mapping[Commitment, Amount]
-    split: Amount  # how far they are from having their largest requests on single nodes
-    spare: Mapping[Slot, int]
-
-    @property
-    def shortfall(self) -> tuple[Amount, Amount]:
-        return sum(self.missing.values()), self.split
-
-
-class _Tenancy(NamedTuple):
-    """GPUs that cannot be taken back before a certain time."""
-
-    slot: Slot
-    units: int
-    until: float
-    under: Commitment | None
-
-
-class _Filled(NamedTuple):
-    taken: Mapping[Slot, int]
-    missing: Amount
-    split: Amount
 
 
 def coverage_of(snapshot: Snapshot) -> "Coverage":
@@ -89,6 +60,7 @@ class Coverage:
         self._known = {} if as_they_are else snapshot.derived_from_promises
         self._layouts: dict[Moment, Layout] = self._known.setdefault("layouts", {})
         self._verdicts: dict[object, bool] = self._known.setdefault("verdicts", {})
+        self._grounds: dict[object, Ground] = self._known.setdefault("grounds", {})
         self.under: dict[Allocation, Commitment] = {}  # what each counts towards
         self.within: set[Allocation] = set()  # those that it covers wholly
         self.used: dict[Commitment, Amount] = defaultdict(int)
@@ -112,12 +84,14 @@ class Coverage:
             return None
         if terms.reservation or one.withheld:
             return self._calendar.reservation(terms.reservation)
-        left = {each: each.amount - self.used[each] for each in self._calendar.guarantees}
-        with_room = (each for each in left if left[each] > 0 and each.covers(one.lease))
-        # For a member of two groups, it is the one within which they could ask.
-        return min(
-            with_room, key=lambda each: each.size(one.lease.type, one.units) > left[each], default=None
-        )
+        found = None
+        for each in self._calendar.guarantees:
+            if each.name in one.lease.groups and (left := each.amount - self.used[each]) > 0:
+                # For a member of two groups, it is the one within which they could ask.
+                if each.covers(one.lease) and each.size(one.lease.type, one.units) <= left:
+                    return each
+                found = found or (each if each.covers(one.lease) else None)
+        return found
 
     def unclaimed(self, commitment: Commitment) -> Amount:
         return commitment.amount - self.used[commitment] - self.withheld[commitment]
@@ -142,12 +116,12 @@ class Coverage:
         return all(
             self._leaves_room(moment, new)
             for new in self._tenancies_of(one, under)
-            if new.slot in self._calendar.slots
+            if new.slot in self._calendar.slots and not self._all_layouts_hold(new)
             for moment in self._calendar.moments
             if moment.at < new.until
         )
 
-    def _leaves_room(self, moment: Moment, new: _Tenancy) -> bool:
+    def _leaves_room(self, moment: Moment, new: Tenancy) -> bool:
         slot = new.slot
         if slot[0] in self._calendar.divisible:  # the short cuts below weigh each slot by itself
             return self._lay_out(moment, new).shortfall <= self.layout(moment).shortfall
@@ -155,16 +129,16 @@ class Coverage:
         if slot[0] in moment.out_of_service or not any(slot in one.slots for one in others):
             return True
         # Slots that are alike get the same answer, so a large cluster has few questions to ask.
-        wanted_by = tuple((one.slots.get(slot), one.most.get(slot)) for one in moment.commitments)
-        there = frozenset(self._promised_on(slot, moment).items())
+        wanted_by = tuple([(one.slots.get(slot), one.most.get(slot)) for one in moment.commitments])
+        there = frozenset(self._promised_on(slot, moment.at).items())
         key = moment, wanted_by, self._capacity(slot), there, new.units, new.under
-        if key not in self._verdicts:
-            self._verdicts[key] = (
+        if (verdict := self._verdicts.get(key)) is None:
+            verdict = self._verdicts[key] = (
                 self._last_layout_holds(moment, new)
                 or self.layout(moment).spare.get(slot, 0) >= new.units
                 or self._lay_out(moment, new).shortfall <= self.layout(moment).shortfall
             )
-        return self._verdicts[key]
+        return verdict
 
     def may_be_needed_again(self, one: Allocation) -> bool:
         """Whether its GPUs are out of order while some are missing, and so only seem to be of no use."""
@@ -183,27 +157,45 @@ class Coverage:
             )
         return self._layouts[moment]
 
-    def _last_layout_holds(self, moment: Moment, new: _Tenancy | None = None) -> bool:
+    def _last_layout_holds(self, moment: Moment, new: Tenancy | None = None) -> bool:
         """Whether the last layout that covered everything still fits. Only its own nodes are looked at."""
         if (last := self._calendar.layouts.get(moment)) is None:
             return False
-        for slot, laid in last.items():
-            promised = self._promised_on(slot, moment)
-            if new and new.slot == slot:
-                promised[new.under] += new.units
-            if (promised | laid).total() > self._capacity(slot):
-                return False
-        return True
+        return all(self._has_room(slot, [laid], moment.at, new) for slot, laid in last.items())
 
-    def _promised_on(self, slot: Slot, moment: Moment) -> "Counter[Commitment | None]":
-        promised, at = Counter[Commitment | None](), max(moment.at, self._snapshot.now)
+    def _all_layouts_hold(self, new: Tenancy) -> bool:
+        """A quick test of every moment at once. It takes no credit for leases that end meanwhile."""
+        if (demands := self._calendar.demands) is None:
+            return False
+        if self._known.get("demands") is not demands:
+            self._known["demands"] = demands
+            self._known["demands fit"] = all(self._has_room(*each, -math.inf) for each in demands.items())
+        slot = new.slot
+        return bool(self._known["demands fit"]) and (
+            slot not in demands or self._has_room(slot, demands[slot], -math.inf, new)
+        )
+
+    def _has_room(self, slot: Slot, options: Iterable[Laid], at: float, new: Tenancy | None = None) -> bool:
+        """Whether each of these fits on the slot, beside what is promised there."""
+        promised = self._promised_on(slot, at)
+        if new and new.slot == slot:
+            promised[new.under] = promised.get(new.under, 0) + new.units
+        left = self._capacity(slot) - sum(promised.values())
+        return all(
+            sum(max(0, units - promised.get(one, 0)) if one else units for one, units in laid) <= left
+            for laid in options
+        )
+
+    def _promised_on(self, slot: Slot, at: float) -> dict[Commitment | None, int]:
+        promised, at = dict[Commitment | None, int](), max(at, self._snapshot.now)
         for one in self._snapshot.allocations.by("node", slot[0]):
             if (
                 one.lease.type.resource == slot[1]
                 and self._is_promised(one)
                 and promised_until(one, self._snapshot) > at
             ):
-                promised[self.under.get(one)] += one.units
+                under = self.under.get(one)
+                promised[under] = promised.get(under, 0) + one.units
         return promised
 
     def _is_promised(self, one: Allocation) -> bool:
@@ -217,16 +209,16 @@ class Coverage:
         """When promised GPUs come free by themselves."""
         return {tenancy.until for tenancy in self._tenancies} - {math.inf}
 
-    def _tenancies_of(self, one: Allocation, under: Commitment | None) -> Iterator[_Tenancy]:
+    def _tenancies_of(self, one: Allocation, under: Commitment | None) -> Iterator[Tenancy]:
         """Cards and their shares come out of one another. Within a commitment, its layout shows that."""
         node, resource, until = one.node or "", one.lease.type.resource, promised_until(one, self._snapshot)
-        yield _Tenancy((node, resource), one.units, until, under)
+        yield Tenancy((node, resource), one.units, until, under)
         for gpu in () if under else self._calendar.divisible.get(node, ()):
             if gpu.resource != resource:
-                yield _Tenancy((node, gpu.resource), one.units_of(gpu), until, None)
+                yield Tenancy((node, gpu.resource), one.units_of(gpu), until, None)
 
     @property
-    def _tenancies(self) -> list[_Tenancy]:
+    def _tenancies(self) -> list[Tenancy]:
         if "tenancies" not in self._known:
             promised = filter(self._is_promised, self._snapshot.allocations)
             self._known["tenancies"] = [
@@ -240,81 +232,29 @@ class Coverage:
             return self._calendar.headroom.get(slot, 0)
         return snapshot.capacity(name, resource)
 
-    def _lay_out(self, moment: Moment, *more: _Tenancy) -> Layout:
-        slots = (slot for slot in self._calendar.slots if slot[0] not in moment.out_of_service)
-        room = {slot: units for slot in slots if (units := self._capacity(slot)) > 0}
-        own: dict[Commitment | None, Counter[Slot]] = defaultdict(Counter)
-        at = max(moment.at, self._snapshot.now)
-        for slot, units, until, under in (*self._tenancies, *more):
-            if until > at and slot in room:
-                own[under][slot] += min(units, max(0, room[slot]))
-                room[slot] -= units
-        choosiest = sorted(moment.commitments, key=lambda one: (len(one.slots), -one.block))
-        spare = dict(room)
-        results = [self._fill(one, one.block, spare, own[one]) for one in choosiest]
-        split = sum(result.missing + result.split for result in results)
-        if not (split or self._calendar.divisible):
-            laid: dict[Slot, Counter[Commitment | None]] = defaultdict(Counter)
-            for one, result in zip(choosiest, results, strict=True):
-                for slot, units in result.taken.items():
-                    laid[slot][one] = units
-            self._calendar.layouts[moment] = laid
-        elif any(result.missing for result in results):
-            # Keeping blocks whole can waste room, so only single GPUs tell what is really missing.
-            results = [self._fill(one, 1, room, own[one]) for one in choosiest]
-            spare = {slot: min(units, spare[slot]) for slot, units in room.items()}
-        missing = {
-            one: result.missing for one, result in zip(choosiest, results, strict=True) if result.missing
-        }
-        return Layout(missing, split, spare)
+    def _ground(self, moment: Moment) -> Ground:
+        """Moments share one unless a promised lease ends, or maintenance begins or ends, between them."""
+        if "ends" not in self._known:
+            self._known["ends"] = sorted(self.release_times())
+        at, closed = max(moment.at, self._snapshot.now), moment.out_of_service
+        key = bisect_right(self._known["ends"], at), closed
+        if key not in self._grounds:
+            room = self._capacities()
+            room = {slot: units for slot, units in room.items() if slot[0] not in closed} if closed else room
+            lasting = (one for one in self._tenancies if one.until > at)
+            self._grounds[key] = Ground(room, lasting, self._calendar.divisible)
+        return self._grounds[key]
 
-    def _fill(self, one: Commitment, block: int, room: dict[Slot, int], own: Mapping[Slot, int]) -> _Filled:
-        """As `_fill`, but the cards that it uses are also lost to their other sizes of share."""
-        filled = _fill(one, block, room, own)
-        for slot, units in filled.taken.items():
-            for gpu in self._calendar.divisible.get(slot[0], ()):
-                if (other := (slot[0], gpu.resource)) != slot and other in room:
-                    room[other] -= math.ceil(units / one.slots[slot].per_card) * gpu.per_card
-        return filled
+    def _capacities(self) -> dict[Slot, int]:
+        known, key = self._snapshot.derived_from_nodes, (self._calendar, self._snapshot.inventory.changes)
+        if key not in known:
+            slots = self._calendar.slots_in_order
+            known[key] = {slot: units for slot in slots if (units := self._capacity(slot)) > 0}
+        return known[key]
 
-
-def _fill(commitment: Commitment, block: int, room: dict[Slot, int], own: Mapping[Slot, int]) -> _Filled:
-    """Take a commitment's GPUs out of `room`.
-
-    What its members hold counts as part of it. Whole blocks are kept even then, since the members may
-    stop their small servers in order to start a large one.
-    """
-    slots, left, split, taken = commitment.slots, commitment.amount, 0, Counter[Slot]()
-    mine = {slot: units for slot, units in own.items() if slot in slots}
-    usable = {
-        slot: min(n, commitment.most.get(slot, n))
-        for slot, free in room.items()
-        if slot in slots and (n := max(0, free) + mine.get(slot, 0))
-    }
-
-    def wanted(slot: Slot) -> int:
-        return min(block, math.ceil(left / commitment.size(slots[slot], 1)))
-
-    def take(slot: Slot, units: int) -> None:
-        nonlocal left
-        left -= commitment.size(slots[slot], units)
-        usable[slot] -= units
-        taken[slot] += units
-        room[slot] -= max(0, units - mine.get(slot, 0))
-        if slot in mine:
-            mine[slot] = max(0, mine[slot] - units)
-
-    tightest = sorted(usable, key=lambda slot: (-mine.get(slot, 0), usable[slot], slot))
-    # The third round places a last, smaller block on a node that was too small for the others.
-    for available in (mine, usable, usable):
-        for slot in tightest:
-            if left <= 0:
-                break
-            while left > 0 and available.get(slot, 0) >= wanted(slot):
-                take(slot, wanted(slot))
-    for slot in sorted(usable, key=lambda slot: (-usable[slot], slot)) if left > 0 else ():
-        if left > 0 and usable[slot]:
-            units = min(usable[slot], wanted(slot))
-            split = split or wanted(slot) - units
-            take(slot, units)
-    return _Filled(taken, max(0, left), split)
+    def _lay_out(self, moment: Moment, new: Tenancy | None = None) -> Layout:
+        lasts = new and new.until > max(moment.at, self._snapshot.now)
+        layout = self._ground(moment).lay_out(moment.commitments, new if lasts else None)
+        if not (layout.split or self._calendar.divisible):
+            self._calendar.remember(moment, layout.taken)
+        return layout

@@ -1,6 +1,7 @@
 """The cluster and the queue, as `queue/estimates.py` plays them forward."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 from ..model.cluster.objects import Pod
@@ -33,11 +34,17 @@ def estimate_waits(
                 limit = own or run_time_limit(record, snapshot.policy) or math.inf
                 limit = min(limit, warning.at - record.start) if warning else limit
                 leases[record.node, resource].append(SimulatedLease(units, now - record.start, limit))
+    granted = Counter[Placement]()
+    for one in allocator.starting(snapshot):
+        if (placement := (one.node or "", one.lease.type.resource)) in leases:
+            granted[placement] += one.units
+            leases[placement].append(SimulatedLease(one.units, 0, one.ends - now if one.ends else math.inf))
     loads, names = [], set()
     for (name, resource), found in sorted(leases.items()):
         node = inventory.nodes.get(name)
         if node and not node.closed_for(resource) and (offer := node.offer(resource)):
-            load = SimulatedNode(max(0, inventory.free_on(node, {})[resource]), tuple(found))
+            free = inventory.free_on(node, {})[resource] - granted[name, resource]
+            load = SimulatedNode(max(0, free), tuple(found))
             loads.append(_with_withheld(load, (name, resource), snapshot))
             names.add(offer.type.name)
     requests = [

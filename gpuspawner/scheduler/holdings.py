@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ..model.annotations import HubIdentity, Lease, Terms
@@ -80,7 +80,7 @@ class Holdings:
     def granted(self) -> Snapshot:
         """A new snapshot that counts pods and assumptions, but not what is held for waiters."""
         policy, not_ready = self._conditions()
-        now, allocations, placed = self._clock(), Allocations(), set()
+        now, allocations, placed = self._clock(), [], set()
         gangs: dict[str, list[Allocation]] = {}
         run_times = {profile.slug: profile.max_run_time for profile in policy.profiles}
         self._drop_lapsed()
@@ -96,20 +96,44 @@ class Holdings:
                     new.gone_by = pod.notebook.ended or now
                 if new.lease.terms.borrowed or new.lease.terms.min_run_time:
                     new.idle_since = self.idle_since(pod.uid)
-                allocations.add(new)
+                allocations.append(new)
                 if lease.nodes == 1:
                     placed.add(lease.id)
                 else:
                     gangs.setdefault(lease.id, []).append(new)
         snapshot = Snapshot(
-            policy, self._inventory, not_ready, allocations, calendar=self.calendars.calendar, now=now
+            policy,
+            self._inventory,
+            not_ready,
+            Allocations(allocations),
+            calendar=self.calendars.calendar,
+            now=now,
         )
         snapshot.attaching = tuple(self._attaching.values())
-        for lease_id, assumed in self._add_assumptions(snapshot, placed).items():
+        unplaced = (held for lease_id, held in self._assumptions.items() if lease_id not in placed)
+        for lease_id, assumed in self._add_assumptions(snapshot, unplaced).items():
             gangs.setdefault(lease_id, []).extend(assumed)
         for members in gangs.values():
             link(members)
         return snapshot
+
+    def starting(self, snapshot: Snapshot) -> list[Allocation]:
+        """Those of the snapshot that are granted, and have no pod on a node yet."""
+        seen = {lease_id: {*held.seen.values()} for lease_id, held in self._assumptions.items()}
+        return [one for one in snapshot.allocations if one.node not in seen.get(one.lease.id, (one.node,))]
+
+    def follow_home(self, request: Request, servers_only: bool = False) -> Request:
+        """As `Snapshot.follow_home`, but it visits only the grants that share the home."""
+        if request.home is None:
+            return request
+        self._drop_lapsed()
+        claim = request.home.claim
+        few = Snapshot(self._conditions()[0], self._inventory, attaching=tuple(self._attaching.values()))
+        grants = self._assumptions.values()
+        self._add_assumptions(
+            few, (one for one in grants if (home := one.request.home) and home.claim == claim)
+        )
+        return few.follow_home(request, servers_only)
 
     def note_attaching(self, job: str, request: Request | None) -> None:
         """A job without GPUs has no assumption, but may have a home that only one node can mount."""
@@ -125,23 +149,22 @@ class Holdings:
                 del self._assumptions[lease_id]
 
     def _add_assumptions(
-        self, snapshot: Snapshot, placed: Container[str] = ()
+        self, snapshot: Snapshot, assumptions: Iterable[Assumption]
     ) -> dict[str, list[Allocation]]:
         """Returns what it has added for each gang, which is only for the nodes that have no pod yet."""
         gangs: dict[str, list[Allocation]] = {}
         # Those with a node come first, so that one which waits for a new node is not put in their room.
-        for held in sorted(self._assumptions.values(), key=lambda held: held.assignment.pool is not None):
-            if held.lease.id not in placed:
-                new = Allocation.of(held.request, held.assignment, self._clock())
-                new.node = destination(held.request, held.assignment, snapshot)
-                new.attachment = new.attachment if held.lapses_at is None else None
-                for one in new.members:
-                    one.lease, one.pod = self._current(held.lease), held.request.pod
-                    if not new.gang:
-                        snapshot.add(one)
-                    elif one.node not in held.seen.values():
-                        snapshot.add(one)
-                        gangs.setdefault(held.lease.id, []).append(one)
+        for held in sorted(assumptions, key=lambda held: held.assignment.pool is not None):
+            new = Allocation.of(held.request, held.assignment, self._clock(), self._current(held.lease))
+            new.node = destination(held.request, held.assignment, snapshot)
+            new.attachment = new.attachment if held.lapses_at is None else None
+            for one in new.members:
+                one.pod = held.request.pod
+                if not new.gang:
+                    snapshot.add(one)
+                elif one.node not in held.seen.values():
+                    snapshot.add(one)
+                    gangs.setdefault(held.lease.id, []).append(one)
         return gangs
 
     def _assume(

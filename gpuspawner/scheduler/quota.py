@@ -1,7 +1,7 @@
 """How many cards someone may hold, and whether a request would pass that."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -55,8 +55,14 @@ class Cap:
         return f"{self.model} GPU" if self.model else "GPU"
 
 
-def own_entry(limits: Limits, user: str) -> Limit | None:
+def is_among(user: str, their_groups: frozenset[str], users: Sequence[str], groups: Iterable[str]) -> bool:
+    """Whether they are one of these users, or in one of these groups."""
     # The hub lower-cases names at login, which whoever writes the policy may not.
+    return not their_groups.isdisjoint(groups) or user in users or user in map(str.lower, users)
+
+
+def own_entry(limits: Limits, user: str) -> Limit | None:
+    """Its name may be in another case, as in `is_among`."""
     return limits.users.get(user) or next((v for k, v in limits.users.items() if k.lower() == user), None)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from operator import attrgetter
 from typing import Any
 
 from ..model.annotations import Lease
@@ -16,7 +17,7 @@ from ..model.devices.gpu_types import GpuType
 from ..model.policy.schema import Limits, Policy
 from ..model.reasons import Reason
 from .attachments import Attachment, attachments, following
-from .calendar import NO_CALENDAR, Calendar
+from .calendar import NO_CALENDAR, Calendar, Slot
 from .quota import Cap, Person, Total, caps, groups_with_totals, in_group
 from .request import Assignment, Request
 
@@ -41,12 +42,14 @@ class Allocation:
     gang: Sequence["Allocation"] = field(default=(), repr=False)  # all that share its lease, itself included
 
     @classmethod
-    def of(cls, request: Request, assignment: Assignment, now: float = 0) -> "Allocation":
+    def of(
+        cls, request: Request, assignment: Assignment, now: float = 0, lease: Lease | None = None
+    ) -> "Allocation":
         """What a request takes if it is granted now. For a gang, this is the first of its `members`."""
         assert assignment.type
         owner, groups, limit = request.person.owner, request.person.groups, request.time_limit
         gpu, slug, terms = assignment.type, request.profile.slug, assignment.terms
-        lease = Lease(
+        lease = lease or Lease(
             "",
             owner,
             assignment.cards,
@@ -125,33 +128,31 @@ def leaders(allocations: Iterable[Allocation]) -> list[Allocation]:
     return list(dict.fromkeys(one.gang[0] if one.gang else one for one in allocations))
 
 
+_KEYS: dict[str, Callable[[Allocation], Hashable]] = {
+    "user": attrgetter("lease.owner.user"),
+    "account": lambda one: (account := one.lease.owner.account) and account.id,
+    "pod": attrgetter("pod"),
+    "node": attrgetter("node"),
+    "claim": lambda one: one.attachment and one.attachment.claim,
+    "withheld": lambda one: one.withheld is not None,
+}
+
+
 class Allocations:
     """Allocations, indexed so that a decision visits only the few that bear on it."""
 
     def __init__(self, allocations: Iterable[Allocation] = ()) -> None:
-        # The inner dictionaries are sets that keep their order.
-        self._all: dict[Allocation, None] = {}
-        self._index: dict[Hashable, dict[Allocation, None]] = defaultdict(dict)
-        self._by_group: dict[tuple[str, frozenset[str]], dict[Allocation, None]] = {}  # filled on demand
-        for allocation in allocations:
-            self.add(allocation)
+        # The inner dictionaries are sets that keep their order. An index is made when it is first used.
+        self._all: dict[Allocation, None] = dict.fromkeys(allocations)
+        self._indexes: dict[str, dict[Hashable, dict[Allocation, None]]] = {}
+        self._by_group: dict[tuple[str, frozenset[str]], dict[Allocation, None]] = {}
 
     def _sets_for(self, allocation: Allocation) -> list[dict[Allocation, None]]:
-        lease, index = allocation.lease, self._index
-        sets = [
-            self._all,
-            index["user", lease.owner.user],
-            index["pod", allocation.pod],
-            index["node", allocation.node],
-        ]
-        if lease.owner.account:
-            sets.append(index["account", lease.owner.account.id])
-        if allocation.attachment:
-            sets.append(index["claim", allocation.attachment.claim])
-        if allocation.withheld:
-            sets.append(index["withheld", True])
+        sets = [self._all]
+        for attribute, index in self._indexes.items():
+            sets.append(index[_KEYS[attribute](allocation)])
         for group, found in self._by_group.items():
-            if in_group(lease, *group):
+            if in_group(allocation.lease, *group):
                 sets.append(found)
         return sets
 
@@ -167,15 +168,21 @@ class Allocations:
         return iter(self._all)
 
     def by(self, attribute: str, value: Hashable) -> Iterable[Allocation]:
-        """Those with this "pod", "node" or "claim", or those for which "withheld" is True."""
-        return self._index.get((attribute, value), ())
+        """Those with this "user", "account", "pod", "node" or "claim", or for which "withheld" is True."""
+        if (index := self._indexes.get(attribute)) is None:
+            index = self._indexes[attribute] = defaultdict(dict)
+            key_of = _KEYS[attribute]
+            for one in self._all:
+                index[key_of(one)][one] = None
+        return index.get(value, ())
 
     def held_by(self, person: Person) -> list[Allocation]:
         owner = person.owner
-        found = self._index.get(("user", owner.user), {})
-        if owner.account:  # for someone who has been renamed
-            found = found | self._index.get(("account", owner.account.id), {})
-        return [one for one in found if person.holds(one.lease)] if found else []
+        named = self.by("user", owner.user)
+        renamed = self.by("account", owner.account.id) if owner.account else ()
+        if not (named or renamed):
+            return []
+        return [one for one in dict.fromkeys([*named, *renamed]) if person.holds(one.lease)]
 
     def bearing_on(self, person: Person, limits: Limits) -> list[Lease]:
         """The leases that count towards the person's own limits, or towards their groups' totals."""
@@ -207,9 +214,10 @@ class Snapshot:
     calendar: Calendar = NO_CALENDAR
     now: float = 0
     attaching: Sequence[Attachment] = ()  # of jobs without GPUs, until the watch shows their pods
-    # Caches. One is emptied whenever an allocation comes or goes, and the other only for a promised one.
+    # Caches. The first is emptied whenever an allocation comes or goes, and the next only for a promised one.
     derived: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_promises: dict[str, Any] = field(default_factory=dict, init=False)
+    derived_from_nodes: dict[Hashable, dict[Slot, int]] = field(default_factory=dict, init=False)
     _capacities: dict[tuple[str, str, int], int] = field(default_factory=dict, init=False)
     _undo: list[Callable[[], object]] | None = field(default=None, init=False)
     _last_caps: tuple[Person, bool, Sequence[Lease], list[Cap]] | None = field(default=None, init=False)

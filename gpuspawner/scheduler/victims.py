@@ -8,7 +8,7 @@ from enum import IntEnum
 from ..model.devices.gpu_types import GpuType
 from ..model.reasons import Reason
 from .admission.decision import Answer, decide
-from .admission.fit import CandidateNode, filter_nodes, try_node
+from .admission.fit import CandidateNode, filter_nodes, gpu_types, try_node, with_gpus_without
 from .admission.gangs import kind_of
 from .admission.pools import node_templates
 from .admission.sizing import Sizer
@@ -60,6 +60,14 @@ class Search:
         self._request, self._snapshot, self._candidates = request, snapshot, candidates
         self._sizer = Sizer(request)
         self.found_room = False  # if not, nobody who asks for the same can be helped either
+
+    def nodes_to_try(self) -> set[str]:
+        """The candidates' nodes, less those that would lack GPUs even with all of them gone."""
+        request, snapshot = self._request, self._snapshot
+        gone = {name or "": [self._candidates[one] for one in here] for name, here in self._on_node().items()}
+        if any(gpu.is_replica for gpu in gpu_types(request, snapshot.inventory)):
+            return set(gone)  # `for_count` has to see whether there are others
+        return with_gpus_without(request, snapshot, gone)
 
     def cheapest(self, targets: Iterable[CandidateNode]) -> Choice | None:
         """The victims on one of these nodes, or for a group's total, and what the request would then get."""

@@ -176,6 +176,16 @@ def test_its_estimate_is_the_wait_for_its_last_node():
     assert found[gang.place.waiter.id] == (0, 3 * HOUR)
 
 
+def test_a_grant_that_has_no_pod_yet_counts_in_an_estimate():
+    lab = Department({"n1": 4}, gpus=8)
+    _, second = (
+        lab.allocator.join(lab.request(user, 4, seconds=HOUR), lambda: None, lab.now) for user in "ab"
+    )
+    assert estimate_waits(second.status.placements, lab.allocator, [], Usage()) == {
+        second.waiter.id: (0, HOUR)
+    }
+
+
 class Watched(Department):
     """Checks the promises after every cycle."""
 

@@ -123,6 +123,12 @@ def test_most_real_waits_fall_inside_the_estimate():
     assert 0.65 < inside / 200 < 0.9
 
 
+@pytest.mark.parametrize("history", [[], [HOUR] * 20])
+def test_time_limits_give_a_figure_however_long_the_line(history):
+    lease = SimulatedLease(1, 0, HOUR)
+    assert estimate([SimulatedNode(0, (lease,))], [lease] * 150, history)[-1] == (0, 150 * HOUR)
+
+
 def test_gpus_of_other_tenants_give_no_estimate():
     assert estimate([SimulatedNode(0, (SimulatedLease(1),))], [SimulatedLease(2)], [1.0] * 20) == [None]
 

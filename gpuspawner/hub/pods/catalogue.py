@@ -295,7 +295,7 @@ class Catalogue:
                 return replace(request, home=SoleHome((pod[0], home.name), one_pod=False))
         elif selection.profile.slug not in self._awaited:  # or an autoscaler has been tried, and had no node
             request = replace(request, may_scale_up=True)
-        return self._granted.follow_home(request) if sole else request
+        return self.admission.allocator.follow_home(request)
 
     def _makes_shared_homes(self, selection: Selection) -> bool:
         stated = (one["storage_access_modes"] for one in selection.overrides if "storage_access_modes" in one)
@@ -305,10 +305,6 @@ class Catalogue:
     @cached_property
     def _awaited(self) -> set[str]:
         return {place.waiter.request.profile.slug for place in self.admission.allocator.places.values()}
-
-    @cached_property
-    def _granted(self) -> Snapshot:
-        return self.admission.allocator.granted()
 
     def gpu_requests(self) -> list[Request]:
         """The smallest request of each GPU profile, whatever the home."""

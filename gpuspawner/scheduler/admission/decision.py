@@ -15,7 +15,16 @@ from ..coverage import coverage_of, promise
 from ..quota import over_limit
 from ..request import Assignment, Request
 from ..snapshot import Allocation, Snapshot
-from .fit import CandidateNode, Miss, Obstacle, filter_nodes, for_count, try_class, try_node
+from .fit import (
+    CandidateNode,
+    Miss,
+    Obstacle,
+    filter_nodes,
+    for_count,
+    try_class,
+    try_node,
+    with_gpus_without,
+)
 from .gangs import assembled, kind_of, on_several_nodes
 from .images import presumed_image
 from .lending import (
@@ -145,7 +154,7 @@ class _Decision:
         request, snapshot, by_node = self._request, self._snapshot, defaultdict(list)
         for one in allocations:
             by_node[one.node or ""].append(one)
-        for target in filter_nodes(request, snapshot, by_node):
+        for target in filter_nodes(request, snapshot, with_gpus_without(request, snapshot, by_node)):
             here, gpu = by_node[target.node.name], target.offer.type
             if (
                 not target.obstacle

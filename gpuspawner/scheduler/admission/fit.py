@@ -14,7 +14,7 @@ from ...model.policy.schema import Image, Policy
 from ...model.reasons import Reason
 from ...model.scheduling import Json, matches_any, selects, tolerates
 from ..request import Assignment, Request
-from ..snapshot import Snapshot
+from ..snapshot import Allocation, Snapshot
 from .images import cannot_run
 from .profiles import InheritedProfile, matching_types
 from .sizing import Sizer
@@ -138,12 +138,25 @@ def filter_nodes(
     """Every node, or each of those named, that has the request's GPU and passes its selectors, best first."""
     candidates: list[CandidateNode] = []
     for gpu in gpu_types(request, snapshot.inventory):
-        nodes = NodeFilter(request, gpu, snapshot)
-        found = (
-            nodes.candidate(name, snapshot.reserved) for name in (nodes.offers if among is None else among)
-        )
-        candidates += sorted(filter(None, found), key=CandidateNode.order)
+        offers = snapshot.inventory.offers_of(gpu)
+        if names := offers if among is None else [name for name in among if name in offers]:
+            nodes = NodeFilter(request, gpu, snapshot)
+            found = (nodes.candidate(name, snapshot.reserved) for name in names)
+            candidates += sorted(filter(None, found), key=CandidateNode.order)
     return candidates
+
+
+def with_gpus_without(
+    request: Request, snapshot: Snapshot, gone: Mapping[str, Iterable[Allocation]]
+) -> set[str]:
+    """Those of these nodes that would have enough GPUs free if their allocations were `gone`."""
+    inventory, found = snapshot.inventory, set()
+    for gpu in gpu_types(request, inventory):
+        for name in filter(inventory.offers_of(gpu).__contains__, gone):
+            freed = sum([one.units_of(gpu) for one in gone[name]])
+            if snapshot.free_on(inventory.nodes[name])[gpu.resource] + freed >= request.count:
+                found.add(name)
+    return found
 
 
 def candidate_on(

@@ -1,7 +1,8 @@
 """Whether an autoscaler could start a node for a request, within its pool's ceiling."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...model.cluster.inventory import Inventory
@@ -159,8 +160,8 @@ def assignment_on(template: NodeTemplate, request: Request, sizer: Sizer) -> Ass
     return None if lacking(needs, candidate.node.allocatable) else assignment
 
 
-def members(pool: Pool, inventory: Inventory) -> list[Node]:
-    return [node for node in inventory.nodes.values() if pool.members.items() <= node.labels.items()]
+def members(pool: Pool, inventory: Inventory) -> Sequence[Node]:
+    return inventory.labelled(pool.members)
 
 
 def awaits_gpu(pool: Pool, node: Node) -> bool:
@@ -183,9 +184,8 @@ def under_ceiling(template: NodeTemplate, count: int, snapshot: Snapshot) -> boo
     more = max(0, math.ceil((wanted - coming) / machine.gpus))
     if not more and claims and all(claim.gpus < count for claim in claims):
         more = 1
-    cards = sum(
-        round(sum(offer.type.cards * offer.units for offer in node.offers)) for node in working.values()
-    )
+    kinds = Counter(node.offers for node in working.values())  # adding fractions is slow
+    cards = sum(n * round(sum(one.type.cards * one.units for one in offers)) for offers, n in kinds.items())
     after = {
         pool.resource: cards + coming + more * machine.gpus,
         "nodes": len({node.name for node in nodes} | {claim.node or claim.name for claim in claims}) + more,

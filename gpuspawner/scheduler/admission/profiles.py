@@ -15,7 +15,7 @@ from ...model.quantities import GIB, MIB
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, all_containers, pod_requests
 from ...model.sources import hami
-from ..quota import Person
+from ..quota import Person, is_among
 
 
 class DefaultProfile(Profile):
@@ -93,7 +93,7 @@ def selected_model(spec: Json) -> str | None:
 
 
 def matching_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
-    """The profile's GPU types, best first: whole cards before shares, and small before large."""
+    """The profile's GPU types, best first."""
     match = profile.gpu
     if match is None:
         return []
@@ -104,7 +104,7 @@ def matching_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
     types = [gpu for gpu in offered if matches(profile, gpu)]
     if match.model and match.sharing is None:
         types = [gpu for gpu in types if gpu.is_whole] or types
-    return sorted(types, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.memory_gb or 0, repr(gpu)))
+    return sorted(types, key=lambda gpu: gpu.order)
 
 
 def resource_of(match: GpuMatch) -> str | None:
@@ -130,10 +130,7 @@ def matches(profile: Profile, gpu: GpuType) -> bool:
 def may_use(profile: Profile, person: Person) -> bool:
     if profile.groups is None and profile.users is None:
         return True
-    user = person.owner.user
-    return any(user in (name, name.lower()) for name in profile.users or ()) or bool(
-        person.groups.intersection(profile.groups or ())
-    )
+    return is_among(person.owner.user, person.groups, profile.users or (), profile.groups or ())
 
 
 def access_denied(profile: Profile, person: Person) -> Reason | None:

@@ -14,7 +14,7 @@ from ...model.times import estimated_text
 Bounds = tuple[float, float] | None  # the least and the most seconds, if known
 
 # The third and the third last of 29 cut off a tenth on either side.
-_TRIALS = 29
+_TRIALS, _CUT = 29, 2
 # Work comes in bursts, and later arrivals may go first, so each trial runs at a pace of its own: four in
 # five at between half and twice the recorded one. benchmarks/replay checks this spread.
 _PACES = [math.exp(NormalDist(0, 0.6).inv_cdf((trial + 0.5) / _TRIALS)) for trial in range(_TRIALS)]
@@ -47,17 +47,16 @@ def estimate(
 ) -> list[Bounds]:
     """For each in `line`, the range in seconds that four of five simulated waits fell in, or None.
 
-    With too little history only time limits are known, which give a latest time and no earliest.
+    With too little history, or far back in line, time limits alone give a latest time and no earliest.
     """
-    durations = sorted(history) if len(history) >= _LEAST_HISTORY else []
-    random = Random(0)
-    paces = _PACES if durations else [1]
-    trials = [_play(loads, line[:_MOST_WAITERS], durations, pace, random) for pace in paces]
-    ranges: list[Bounds] = []
-    for waits in map(sorted, zip(*trials, strict=True)):
-        low, high = waits[len(waits) // 10], waits[-1 - len(waits) // 10]
-        ranges.append(None if high == math.inf else (low if durations else 0, high))
-    return ranges + [None] * (len(line) - len(ranges))
+    random, ranges = Random(0), list[tuple[float, float]]()
+    if len(history) >= _LEAST_HISTORY:
+        durations = sorted(history)
+        trials = [_play(loads, line[:_MOST_WAITERS], durations, pace, random) for pace in _PACES]
+        ranges += [(waits[_CUT], waits[-1 - _CUT]) for waits in map(sorted, zip(*trials, strict=True))]
+    if len(ranges) < len(line):
+        ranges += [(0, wait) for wait in _play(loads, line, [], 1, random)[len(ranges) :]]
+    return [None if high == math.inf else (low, high) for low, high in ranges]
 
 
 def _play(

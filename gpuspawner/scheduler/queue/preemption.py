@@ -1,10 +1,12 @@
 """Take GPUs back, during a cycle, for requests that are entitled to them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from ...model.devices.gpu_types import GpuType
 from ...model.times import duration_text, moment_text
 from ..admission.fit import filter_nodes, for_count, gpu_types, lacking
 from ..admission.lending import claims_of, due_time, is_lent, opened_to
@@ -23,6 +25,8 @@ _CAUSES = {
     "reservation": "its reservation has ended, and someone is waiting for its GPUs",
     "grant": "its grant has ended, and someone is waiting for its GPUs",
 }
+
+_Standing = Literal["going", "borrowed", "aged"]
 
 
 class Nomination(NamedTuple):
@@ -51,6 +55,7 @@ class Preemptions:
         self._rules = snapshot.policy.preemption
         self._leases = [one for one in snapshot.allocations if one.node]
         self._hopeless: set[object] = set()
+        self._standings: dict[object, dict[Allocation, _Standing | None]] = defaultdict(dict)  # by rights
         self._searches = 0
         self.deadlines: dict[str, Deadline] = {}  # by lease
         self.is_unfinished = False  # then the next cycle should follow at once
@@ -93,8 +98,7 @@ class Preemptions:
         search, found = Search(request, snapshot, candidates), None
         if is_owed or not all(self._is_going(one, rights.due) for one in candidates.values()):
             with opened_to(request, snapshot):
-                theirs = {member.node or "" for one in candidates.values() for member in one.members}
-                names = None if for_total or request.nodes > 1 else theirs
+                names = None if for_total or request.nodes > 1 else search.nodes_to_try()
                 targets = for_count(filter_nodes(request, snapshot, names), request)
                 found = search.cheapest([target for target in targets if not target.obstacle])
         if found is None:
@@ -178,29 +182,19 @@ class Preemptions:
 
     def _candidates(self, rights: _Rights, leases: Iterable[Allocation]) -> dict[Candidate, Allocation]:
         """A gang is one candidate, and only if all of it may go."""
-        snapshot, due, found = self._snapshot, rights.due, {}
-        claimed = {gpu.undivided for claim in rights.claims for gpu in claim.types}
+        request, due, found = rights.request, rights.due, {}
+        claimed = frozenset(gpu.undivided for claim in rights.claims for gpu in claim.types)
+        known = self._standings[due, claimed, rights.larger_than]
         for one in leaders(leases):
-            if one.pod == rights.request.pod and rights.request.person.holds(one.lease):
+            if one not in known:
+                known[one] = self._standing(one, due, claimed, rights.larger_than)
+            if (standing := known[one]) is None:
+                continue
+            lease, is_going = one.lease, standing == "going"
+            if one.pod == request.pod and request.person.holds(lease):
                 continue  # it is counted as gone already
-            lease, is_going = one.lease, self._is_going(one, due)
-            may_go = (
-                one in self._open_to_all
-                or (
-                    lease.type.undivided in claimed
-                    and all(is_lent(each, due, snapshot) for each in one.members)
-                )
-                or (
-                    self._aged.issuperset(one.members)
-                    and float(lease.cards) * lease.nodes < rights.larger_than
-                    and rights.request.job not in lease.terms.displaced
-                )
-            )
-            if is_going or (
-                may_go
-                and not any(each.is_stuck(self._now) for each in one.members)
-                and (lease.job or not rights.request.person.holds(lease))
-            ):
+            is_spared = standing == "aged" and request.job in lease.terms.displaced
+            if is_going or (not is_spared and (lease.job or not request.person.holds(lease))):
                 warning = self.deadlines.get(lease.id) or self._earlier.get(lease.id)
                 is_warned = is_going or bool(warning and warning.at <= due)
                 # The longest idle goes first, or else the one that has done the least work.
@@ -209,6 +203,23 @@ class Preemptions:
                     one
                 )
         return dict(sorted(found.items(), key=lambda item: item[0].order))
+
+    def _standing(
+        self, one: Allocation, due: float, claimed: Container[GpuType], larger_than: float
+    ) -> _Standing | None:
+        """Why a lease could make room for anyone who has these rights, if it could."""
+        lease = one.lease
+        if self._is_going(one, due):
+            return "going"
+        if any(each.is_stuck(self._now) for each in one.members):
+            return None
+        if one in self._open_to_all or (
+            lease.type.undivided in claimed
+            and all(is_lent(each, due, self._snapshot) for each in one.members)
+        ):
+            return "borrowed"
+        is_smaller = self._aged.issuperset(one.members) and float(lease.cards) * lease.nodes < larger_than
+        return "aged" if is_smaller else None
 
     def _nominate(self, new: Allocation, victims: list[Allocation], rights: _Rights) -> Nomination:
         claim = next((one for one in rights.claims if new.lease.type in one.types), None)
