@@ -50,6 +50,8 @@ nav:
       - Set up a hub:
           - admin/demo.md
           - admin/platforms.md
+          - admin/dra.md
+          - admin/hami.md
           - admin/install.md
           - admin/kubespawner.md
           - admin/images.md

@@ -34,7 +34,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="DIR",
     help="Keep homes, users and the password here from one run to the next.",
 )
-@click.option("--cluster", type=_FILE, help="Simulate saved `kubectl get nodes,pods -A -o json` output.")
+@click.option(
+    "--cluster",
+    type=_FILE,
+    help="Simulate saved `kubectl get nodes,pods -A -o json` output. For DRA, add "
+    "resourceslices,resourceclaims,deviceclasses.",
+)
 @click.option("--policy", type=_FILE, help="A policy file; edits apply while the demo runs.")
 @click.option("--config", type=_FILE, help="Extra JupyterHub configuration, loaded last.")
 @click.option("--stub-servers", is_flag=True, help="Answer in place of Jupyter servers, for load tests.")

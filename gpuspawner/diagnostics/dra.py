@@ -1,10 +1,12 @@
 """Can the hub use the GPUs that Dynamic Resource Allocation (DRA) offers?"""
 
+from ..model.scheduling import selects
 from ..model.sources import dra
 from ..model.sources.claim_templates import device_class
 from ..model.wording import listing
-from .evidence import Evidence, dig, name_of
+from .evidence import Evidence, dig, name_of, subject_of
 from .findings import Finding, Outcomes
+from .plugins import env_of, spec_of
 
 # Not compute-domain.nvidia.com, whose devices are no GPUs.
 _DRIVERS = (dra.DRIVER, "gpu.amd.com", "gpu.intel.com")
@@ -47,6 +49,7 @@ def dra_unusable(evidence: Evidence) -> Outcomes:
         )
     if not (needed := {device_class(gpu) for gpu in inventory.offers if gpu.is_claimed}):
         return
+    yield from _blind_exporters(evidence)
     yield from (gaps := evidence.objects.gaps("DeviceClass"))
     for name in () if gaps else sorted(needed - set(map(name_of, evidence.objects.seen("DeviceClass")))):
         yield Finding(
@@ -55,3 +58,18 @@ def dra_unusable(evidence: Evidence) -> Outcomes:
             "It does not exist, so no pod that the hub makes can get those GPUs.",
             "Install or upgrade NVIDIA's DRA driver with `resources.gpus.enabled=true`, which makes it.",
         )
+
+
+def _blind_exporters(evidence: Evidence) -> Outcomes:
+    nodes = [n for n in evidence.inventory.nodes.values() if any(one.type.is_claimed for one in n.offers)]
+    for exporter in evidence.objects.seen("DaemonSet"):
+        spec = spec_of(exporter)
+        if "dcgm-exporter" in name_of(exporter) and any(selects(spec, one.name, one.labels) for one in nodes):
+            has_flag = any("--kubernetes-enable-dra" in str(c.get("args")) for c in spec["containers"])
+            if not (has_flag or env_of(exporter).get("KUBERNETES_ENABLE_DRA", "").lower() in ("true", "1")):
+                yield Finding(
+                    "warning",
+                    subject_of(exporter),
+                    "It does not say which pods have GPUs from DRA, so their use reads as unknown.",
+                    "Set KUBERNETES_ENABLE_DRA to true in its environment.",
+                )

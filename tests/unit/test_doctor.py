@@ -109,6 +109,11 @@ def slice_of(driver, on):
     )
 
 
+def exporter(for_dra):
+    container = {"name": "exporter", "env": [{"name": "KUBERNETES_ENABLE_DRA", "value": for_dra}]}
+    return thing("DaemonSet", "dcgm-exporter", spec={"template": {"spec": {"containers": [container]}}})
+
+
 def pool(name="cpu", gpu=None, taints=()):
     key = "karpenter.k8s.aws/instance-gpu-name"
     rule = (
@@ -195,6 +200,7 @@ CASES = [
     ("gpus-unhealthy", "error", "MIG layout", [gpu_node("a100", labels={"nvidia.com/mig.config.state": "failed"})], []),
     ("feature-labels-missing", "warning", "gfd.enabled", [node("a100", resources={GPU: 1})], [node("a100", resources={GPU: 1}, labels={"cloud.google.com/gke-accelerator": "nvidia-l4"})]),
     ("dra-only", "error", "only for NVIDIA's", [bare({}), slice_of("gpu.amd.com", "a100")], [bare({}), cards_slice("a100", T4, 1), *device_classes()]),
+    ("dra-only", "warning", "KUBERNETES_ENABLE_DRA", [bare({}), cards_slice("a100", T4, 1), exporter("false")], [bare({}), cards_slice("a100", T4, 1), exporter("true"), *device_classes()]),
     ("dra-only", "warning", "the same card", [cards_slice("a100", T4, 1)], [slice_of("compute-domain.nvidia.com", "a100")]),
     ("dra-only", "error", "does not exist", [bare({}), cards_slice("a100", T4, 1), device_classes()[1]], [bare({}), cards_slice("a100", T4, 1), device_classes()[0]]),
     ("runtime-class-missing", "error", "does not exist", [policy(runtime_class="nvida")], [policy(runtime_class="nvidia")]),

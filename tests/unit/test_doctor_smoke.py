@@ -17,7 +17,8 @@ from gpuspawner.diagnostics.installation import needed_rights
 from gpuspawner.diagnostics.notebooks import without_limits
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import read_pod
-from gpuspawner.sandbox.nodes import node
+from gpuspawner.sandbox.dra import cards_slice
+from gpuspawner.sandbox.nodes import T4, node
 from gpuspawner.scheduler.snapshot import Snapshot
 
 from .test_doctor import GPU, cluster, pod, policy, values
@@ -117,4 +118,4 @@ def test_every_right_that_the_chart_grants_is_checked():
         for resource in rule["resources"]
         for verb in rule["verbs"]
     }
-    assert rights <= set(needed_rights(Objects.of(cluster())))
+    assert rights <= set(needed_rights(Objects.of([*cluster(), cards_slice("a100", T4, 1)])))

@@ -189,8 +189,9 @@ def test_a_claim_counts_for_the_most_that_it_may_get():
         claim_templates.most_gpus({"devices": {"requests": requests}}, {"gpu": True, "nic": False}, 8) == 10
     )
     rules = ["device.driver == 'gpu.amd.com'", "true", 'device.driver=="compute-domain.nvidia.com"']
+    rules.append("device.attributes['dra.net'].rdma")
     classes = [{"spec": {"selectors": [{"cel": {"expression": rule}}]}} for rule in rules]
-    assert list(map(claim_templates.may_be_gpus, classes)) == [True, True, False]
+    assert list(map(claim_templates.may_be_gpus, classes)) == [True, True, False, False]
 
 
 def test_inventory_and_the_demo_read_a_dump(tmp_path):

@@ -49,8 +49,9 @@ async def _read(builder: PodBuilder, plural: str, name: str) -> Json:
     except ApiError as error:
         if api.is_outage(error):
             raise
-        code = "claim_missing" if error.status == 404 else "claim_unreadable"
-        raise Refused(Reason(code, what=f"{plural}/{name}")) from None
+        if error.status == 404:
+            raise Refused(Reason("claim_missing", what=f"{plural}/{name}")) from None
+        raise Refused(Reason("claim_unreadable", what=f"{plural}/{name}")) from None
 
 
 async def ask_for_gpus(builder: PodBuilder, manifest: Json, lease: Lease) -> None:

@@ -13,7 +13,9 @@ CLAIM = "gpuspawner"  # its name within the pod
 IMPLICIT = "deviceclass.resource.kubernetes.io/"  # with a class's name, an extended resource for that class
 
 _ATTRIBUTES, _MEMORY = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}'].memory"
-_NAMED_DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)""")
+_NAMED_DRIVER = re.compile(
+    r"""device\.(?:driver\s*==\s*|attributes\[)["'](?!resource\.kubernetes\.io)([^"']+)"""
+)
 
 
 def ask_by_claim(pod: Json, gpu: GpuType, unique: str) -> Json:
