@@ -13,6 +13,8 @@ from .history import History
 from .policy_source import PolicySource
 from .tasks import wait_for
 
+_LONGEST_REST = 0.2
+
 
 class Admission:
     """Decides who may start. The form, servers and jobs all ask this one object."""
@@ -69,7 +71,9 @@ class Admission:
             began = time.perf_counter()
             due = self.allocator.serve()
             # However busy the cluster, the queue takes no more than a fifth of the hub's time.
-            await asyncio.sleep(4 * (time.perf_counter() - began))
+            await asyncio.sleep(4 * (took := time.perf_counter() - began))
+            if not self.allocator.places:  # a newcomer runs its own cycle, so nobody is kept waiting
+                await asyncio.sleep(min(50 * took, _LONGEST_REST))
             await wait_for(self._may_have_room, due and due - time.time())
 
     async def follow_policy(self) -> None:

@@ -24,9 +24,9 @@ from .memory import Memory
 from .queue.cycle import Outcome, QueueStatus, least_lease, serve
 from .queue.entries import Hold, Placement, Waiter, rank
 from .queue.preemption import Nomination
-from .quota import Person
+from .quota import Person, groups_with_totals
 from .request import Assignment, Request
-from .revision import MOST_REVISIONS, revise_terms
+from .revision import revise_terms
 from .snapshot import Snapshot
 
 _RETHINK_SECONDS = 60  # in case work that was expected to end by itself does not
@@ -99,7 +99,22 @@ class Allocator(Holdings):
 
     def snapshot(self, person: Person, replacing: Key | None) -> Snapshot:
         """A new snapshot for someone who is not yet in the queue, to whom held room is not free."""
-        snapshot = self._with_held_room(self.granted()).replacing(replacing, person)
+        return self._with_waiters(
+            self._with_held_room(self.granted()).replacing(replacing, person), replacing
+        )
+
+    def limits_snapshot(self, person: Person) -> Snapshot:
+        """As `snapshot`, but with only the leases that count towards the person's limits."""
+        me, groups = person.owner, frozenset(groups_with_totals(self._conditions()[0].limits, person.groups))
+        users = {me.user}.union(*(person.members.get(group, ()) for group in groups))
+        snapshot = self.granted(
+            lambda owner, theirs: owner.user in users or me.is_account(owner) or not groups.isdisjoint(theirs)
+        )
+        for nomination in self._nominations().values():
+            snapshot.add_whole(nomination.allocation)
+        return self._with_waiters(snapshot, None)
+
+    def _with_waiters(self, snapshot: Snapshot, replacing: Key | None) -> Snapshot:
         return replace(
             snapshot,
             held_cards=dict(self._last_cycle.held_cards),
@@ -272,7 +287,6 @@ class Allocator(Holdings):
         )
         before = replace(self._last_cycle, preemptions=self.memory.preemptions)
         self._last_cycle = outcome = serve(waiters, self._holds, snapshot, before)
-        outcome.is_unfinished |= len(revised) >= MOST_REVISIONS
         # A user's later jobs start to wait afresh when one of theirs is granted.
         served = {waiter.user: waiter.arrived for waiter, _ in outcome.grants if waiter.request.job}
         for place in jobs if served else ():

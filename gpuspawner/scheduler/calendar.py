@@ -92,6 +92,47 @@ class Moment(NamedTuple):
     out_of_service: frozenset[str]  # nodes
 
 
+class LastLayouts:
+    """For each moment, the last layout that covered everything. Moments that ask the same share one."""
+
+    def __init__(self, moments: Iterable[Moment], claimable: Collection[Commitment]) -> None:
+        self._claimable = claimable
+        self._shapes: dict[Hashable, Moment] = {}
+        self._first_alike: dict[Moment, Moment] = {}
+        self._firsts = {self._first(moment) for moment in moments}
+        self._layouts: dict[Moment, Mapping[Slot, Laid]] = {}
+
+    def _first(self, moment: Moment) -> Moment:
+        if (first := self._first_alike.get(moment)) is None:
+            shapes = tuple(one if one in self._claimable else one.shape for one in moment.commitments)
+            first = self._first_alike[moment] = self._shapes.setdefault(
+                (shapes, moment.out_of_service), moment
+            )
+        return first
+
+    def get(self, moment: Moment) -> Mapping[Slot, Laid] | None:
+        return self._layouts.get(self._first(moment))
+
+    def put(self, moment: Moment, taken: Iterable[tuple[Commitment, Mapping[Slot, int]]]) -> None:
+        laid: dict[Slot, Laid] = defaultdict(tuple)
+        for one, slots in taken:
+            for slot, units in slots.items():
+                laid[slot] += ((one if one in self._claimable else None, units),)
+        self._layouts[self._first(moment)] = dict(laid)
+        vars(self).pop("demands", None)
+
+    @cached_property
+    def demands(self) -> Mapping[Slot, Mapping[Laid, float]] | None:
+        """All that they put on each slot, each with its earliest time. None while a moment has no layout."""
+        if not self._firsts <= self._layouts.keys():
+            return None
+        found: dict[Slot, dict[Laid, float]] = {}
+        for moment in sorted(self._firsts, key=lambda moment: moment.at):
+            for slot, laid in self._layouts[moment].items():
+                found.setdefault(slot, {}).setdefault(laid, moment.at)
+        return found
+
+
 @dataclass(frozen=True, eq=False)
 class Calendar:
     """It holds until `changes_at`, or until the policy, the bookings or the nodes change."""
@@ -105,27 +146,10 @@ class Calendar:
     headroom: Mapping[Slot, int] = field(default_factory=dict)  # the GPUs that each pool can still start
     groups: frozenset[str] = frozenset()  # that reservations name
     changes_at: float = math.inf
-    # For each moment, the last layout that covered everything.
-    layouts: dict[Moment, Mapping[Slot, Laid]] = field(default_factory=dict, init=False)
-
-    def remember(self, moment: Moment, taken: Iterable[tuple[Commitment, Mapping[Slot, int]]]) -> None:
-        laid: dict[Slot, Laid] = defaultdict(tuple)
-        for one, slots in taken:
-            for slot, units in slots.items():
-                laid[slot] += ((one if one in self.claimable else None, units),)
-        self.layouts[moment] = dict(laid)
-        vars(self).pop("demands", None)
 
     @cached_property
-    def demands(self) -> Mapping[Slot, Collection[Laid]] | None:
-        """All that `layouts` put on each slot, or None while some moment has none."""
-        if any(moment not in self.layouts for moment in self.moments):
-            return None
-        found: dict[Slot, set[Laid]] = {}
-        for layout in self.layouts.values():
-            for slot, laid in layout.items():
-                found.setdefault(slot, set()).add(laid)
-        return found
+    def layouts(self) -> "LastLayouts":
+        return LastLayouts(self.moments, self.claimable)
 
     @cached_property
     def claimable(self) -> tuple[Commitment, ...]:

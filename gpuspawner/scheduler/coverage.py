@@ -7,7 +7,7 @@ that leaves room for all of them can be promised. Any other is borrowed.
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ..model.devices.gpu_types import GpuType
@@ -61,6 +61,9 @@ class Coverage:
         self._layouts: dict[Moment, Layout] = self._known.setdefault("layouts", {})
         self._verdicts: dict[object, bool] = self._known.setdefault("verdicts", {})
         self._grounds: dict[object, Ground] = self._known.setdefault("grounds", {})
+        self._fits_from: dict[tuple[Slot, Laid], float] = self._known.setdefault("fits from", {})
+        self._on_slot: dict[Slot, list[tuple[float, Commitment | None, int]]]
+        self._on_slot = self._known.setdefault("on slot", {})
         self.under: dict[Allocation, Commitment] = {}  # what each counts towards
         self.within: set[Allocation] = set()  # those that it covers wholly
         self.used: dict[Commitment, Amount] = defaultdict(int)
@@ -114,12 +117,21 @@ class Coverage:
     def can_promise(self, one: Allocation, under: Commitment | None) -> bool:
         """Whether no commitment is worse off if this new or borrowed allocation is promised its GPUs."""
         return all(
-            self._leaves_room(moment, new)
+            self._leaves_room_always(new)
             for new in self._tenancies_of(one, under)
-            if new.slot in self._calendar.slots and not self._all_layouts_hold(new)
-            for moment in self._calendar.moments
-            if moment.at < new.until
+            if new.slot in self._calendar.slots
         )
+
+    def _leaves_room_always(self, new: Tenancy) -> bool:
+        demands = None
+        for moment in (one for one in self._calendar.moments if one.at < new.until):
+            # Laying one moment out again may be all that it takes.
+            tried, demands = demands, self._calendar.layouts.demands
+            if demands is not tried and self._all_layouts_hold(new):
+                return True
+            if not self._leaves_room(moment, new):
+                return False
+        return True
 
     def _leaves_room(self, moment: Moment, new: Tenancy) -> bool:
         slot = new.slot
@@ -161,41 +173,48 @@ class Coverage:
         """Whether the last layout that covered everything still fits. Only its own nodes are looked at."""
         if (last := self._calendar.layouts.get(moment)) is None:
             return False
-        return all(self._has_room(slot, [laid], moment.at, new) for slot, laid in last.items())
+        if new and new.slot in last and not self._has_room(new.slot, last[new.slot], moment.at, new):
+            return False
+        return all(self._fits(slot, laid, moment.at) for slot, laid in last.items())
 
     def _all_layouts_hold(self, new: Tenancy) -> bool:
-        """A quick test of every moment at once. It takes no credit for leases that end meanwhile."""
-        if (demands := self._calendar.demands) is None:
+        """A quick test of every moment at once."""
+        if (demands := self._calendar.layouts.demands) is None:
+            return False
+        if not all(self._has_room(new.slot, *each, new) for each in demands.get(new.slot, {}).items()):
             return False
         if self._known.get("demands") is not demands:
-            self._known["demands"] = demands
-            self._known["demands fit"] = all(self._has_room(*each, -math.inf) for each in demands.items())
-        slot = new.slot
-        return bool(self._known["demands fit"]) and (
-            slot not in demands or self._has_room(slot, demands[slot], -math.inf, new)
-        )
+            fit = all(self._fits(slot, *each) for slot, found in demands.items() for each in found.items())
+            self._known |= {"demands": demands, "demands fit": fit}
+        return bool(self._known["demands fit"])
 
-    def _has_room(self, slot: Slot, options: Iterable[Laid], at: float, new: Tenancy | None = None) -> bool:
-        """Whether each of these fits on the slot, beside what is promised there."""
+    def _fits(self, slot: Slot, laid: Laid, at: float) -> bool:
+        """What fits at one time fits later too, since promised leases only ever end."""
+        if self._fits_from.get((slot, laid), math.inf) > at:
+            if not self._has_room(slot, laid, at):
+                return False
+            self._fits_from[slot, laid] = at
+        return True
+
+    def _has_room(self, slot: Slot, laid: Laid, at: float, new: Tenancy | None = None) -> bool:
+        """Whether it fits on the slot, beside what is promised there."""
         promised = self._promised_on(slot, at)
-        if new and new.slot == slot:
+        if new:
             promised[new.under] = promised.get(new.under, 0) + new.units
-        left = self._capacity(slot) - sum(promised.values())
-        return all(
-            sum(max(0, units - promised.get(one, 0)) if one else units for one, units in laid) <= left
-            for laid in options
-        )
+        more = sum([max(0, units - promised.get(one, 0)) if one else units for one, units in laid])
+        return sum(promised.values()) + more <= self._capacity(slot)
 
     def _promised_on(self, slot: Slot, at: float) -> dict[Commitment | None, int]:
+        if (here := self._on_slot.get(slot)) is None:
+            here = self._on_slot[slot] = [
+                (promised_until(one, self._snapshot), self.under.get(one), one.units)
+                for one in self._snapshot.allocations.by("node", slot[0])
+                if one.lease.type.resource == slot[1] and self._is_promised(one)
+            ]
         promised, at = dict[Commitment | None, int](), max(at, self._snapshot.now)
-        for one in self._snapshot.allocations.by("node", slot[0]):
-            if (
-                one.lease.type.resource == slot[1]
-                and self._is_promised(one)
-                and promised_until(one, self._snapshot) > at
-            ):
-                under = self.under.get(one)
-                promised[under] = promised.get(under, 0) + one.units
+        for until, under, units in here:
+            if until > at:
+                promised[under] = promised.get(under, 0) + units
         return promised
 
     def _is_promised(self, one: Allocation) -> bool:
@@ -256,5 +275,5 @@ class Coverage:
         lasts = new and new.until > max(moment.at, self._snapshot.now)
         layout = self._ground(moment).lay_out(moment.commitments, new if lasts else None)
         if not (layout.split or self._calendar.divisible):
-            self._calendar.remember(moment, layout.taken)
+            self._calendar.layouts.put(moment, layout.taken)
         return layout

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from ..model.annotations import HubIdentity, Lease, Terms
+from ..model.annotations import HubIdentity, Lease, Owner, Terms
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.leases import Outpost, lease_of
 from ..model.cluster.objects import Key, Pod, slot_of
@@ -20,6 +20,8 @@ from .snapshot import Allocation, Allocations, Snapshot, link
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
 IN_FLIGHT_SECONDS = 90
+
+Wanted = Callable[[Owner, Iterable[str]], bool]  # picks leases by their owner and their groups
 
 
 @dataclass
@@ -58,9 +60,12 @@ class Holdings:
         """The pod's lease, or None if it is not this hub's."""
         return lease_of(key, pod, self._hub, self._inventory, self.outposts)
 
-    def pod_leases(self) -> Iterator[tuple[Key, Lease]]:
+    def pod_leases(self, wanted: Wanted | None = None) -> Iterator[tuple[Key, Lease]]:
         """This hub's pods that hold GPUs, whether starting, running, terminating or forgotten."""
         for key, pod in self._inventory.notebooks.items():
+            its = pod.notebook
+            if wanted and its and not wanted(its.owner, its.lease.groups if its.lease else ()):
+                continue
             if pod.gpus and (lease := self.lease_of(key, pod)):
                 yield key, lease
 
@@ -77,14 +82,14 @@ class Holdings:
     def _current(self, lease: Lease) -> Lease:
         return replace(lease, terms=self.memory.terms[lease.id]) if lease.id in self.memory.terms else lease
 
-    def granted(self) -> Snapshot:
+    def granted(self, wanted: Wanted | None = None) -> Snapshot:
         """A new snapshot that counts pods and assumptions, but not what is held for waiters."""
         policy, not_ready = self._conditions()
         now, allocations, placed = self._clock(), [], set()
         gangs: dict[str, list[Allocation]] = {}
         run_times = {profile.slug: profile.max_run_time for profile in policy.profiles}
         self._drop_lapsed()
-        for key, lease in self.pod_leases():
+        for key, lease in self.pod_leases(wanted):
             pod = self._inventory.notebooks[key]
             # Until a pod has a node, its assumption stands for it.
             if pod.notebook and (pod.node or lease.id not in self._assumptions):
@@ -110,7 +115,11 @@ class Holdings:
             now=now,
         )
         snapshot.attaching = tuple(self._attaching.values())
-        unplaced = (held for lease_id, held in self._assumptions.items() if lease_id not in placed)
+        unplaced = (
+            held
+            for held in self._assumptions.values()
+            if held.lease.id not in placed and (not wanted or wanted(held.lease.owner, held.lease.groups))
+        )
         for lease_id, assumed in self._add_assumptions(snapshot, unplaced).items():
             gangs.setdefault(lease_id, []).extend(assumed)
         for members in gangs.values():

@@ -11,9 +11,6 @@ from .coverage import can_promise, coverage_of
 from .quota import Person, over_limit
 from .snapshot import Allocation, Snapshot, leaders
 
-# In one cycle. Each has every commitment laid out again, so hundreds at once would stall the hub.
-MOST_REVISIONS = 10
-
 
 def revise_terms(
     snapshot: Snapshot, warned: Container[str], withheld: Sequence[Allocation]
@@ -61,8 +58,6 @@ def revise_terms(
     for one in withheld:
         snapshot.add(one)
     for one in ours:
-        if len(changed) >= MOST_REVISIONS and snapshot.calendar.moments:
-            break
         if one.lease.terms.borrowed == "lent" and one.lease.id not in warned:
             coverage = coverage_of(snapshot)
             is_covered = can_promise(one, coverage.under.get(one), snapshot)

@@ -291,9 +291,11 @@ class Snapshot:
         self, amounts: dict[str, Mapping[str, int]], node: str | None, needs: Mapping[str, int], sign: int
     ) -> None:
         if node:
-            old = amounts.get(node, {})
-            new = {**old, **{name: old.get(name, 0) + sign * value for name, value in needs.items()}}
-            self._put(amounts, node, {name: value for name, value in new.items() if value})
+            new = dict(amounts.get(node, ()))
+            for name, value in needs.items():
+                if total := new.pop(name, 0) + sign * value:
+                    new[name] = total
+            self._put(amounts, node, new)
 
     def free_on(self, node: Node) -> dict[str, int]:
         return self.inventory.free_on(node, self.reserved)

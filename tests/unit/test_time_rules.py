@@ -120,7 +120,7 @@ def test_most_real_waits_fall_inside_the_estimate():
             ends[ends.index(wait)] += random.expovariate(1)
         low, high = estimate([SimulatedNode(0, leases)], [SimulatedLease(1)] * 3, history)[2]
         inside += low <= wait <= high
-    assert 0.65 < inside / 200 < 0.9
+    assert 0.8 < inside / 200 < 0.97  # the range allows for bursts, which these do not have
 
 
 @pytest.mark.parametrize("history", [[], [HOUR] * 20])

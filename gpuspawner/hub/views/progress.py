@@ -61,14 +61,18 @@ async def _pod_events(
     about_homes = builder.home and builder.home.note, builder.homes.folder_note, *builder.gift_notes
     for note in (*about_homes, reserved, terms):
         yield {"progress": 10, "message": note}
+    sent = read = 0  # of the pod's events: by KubeSpawner, and by us
     async for event in kubespawners():
         if driver.workload.pod_uid != uid or driver.workload.stop:
             return
         if "raw_event" not in event:
             yield event
             continue
+        if (sent := sent + 1) <= read and event["raw_event"]["metadata"]["uid"] in told:
+            continue  # reading them sorts every event in the namespace
         # KubeSpawner goes by position, and so skips an event that is sorted before one it has sent.
-        for raw in in_order(spawner.events):
+        read = len(events := in_order(spawner.events))
+        for raw in events:
             is_told = raw["metadata"]["uid"] in told or (
                 assignment.pool and raw.get("reason") in _TOLD_AS_STAGES
             )

@@ -119,10 +119,11 @@ def _kept(record: orm.Spawner, ticket: Ticket) -> Json:
     }
 
 
-def _present_names(owners: Iterable[Owner]) -> dict[Owner, str]:
-    """A pod and a request keep the name that their user had at the start."""
+def _present_names(owners: Iterable[Owner], known: Iterable[Owner]) -> dict[Owner, str]:
+    """A pod and a request keep the name that their user had at the start. The `known` were just read."""
     accounts = {owner: str(owner.account) for owner in owners}
-    names = current_names(JupyterHub.instance(), set(accounts.values()))
+    names = {str(owner.account): owner.user for owner in known}
+    names |= current_names(JupyterHub.instance(), {*accounts.values()} - names.keys())
     return {owner: names.get(account, owner.user) for owner, account in accounts.items()}
 
 
@@ -163,7 +164,7 @@ class Status:
             for _, pod, record in self._accountant.running()
             if pod.notebook and visible(pod.notebook.owner)
         ]
-        names = _present_names(row[-1] for row in (*waiting, *running))
+        names = _present_names((row[-1] for row in (*waiting, *running)), owners or ())
         content: Json = {
             "length": len(places),
             "waiting": [
@@ -181,7 +182,7 @@ class Status:
             "servers": [],
         }
         if caller is not None and visible((person := person_of(caller, "", self._admission)).owner):
-            content |= allowances(person, self._admission.allocator.snapshot(person, None), self._admission)
+            content |= allowances(person, self._admission.allocator.limits_snapshot(person), self._admission)
             servers = (self.server(caller, record) for record in caller.orm_spawners.values())
             content["servers"] = [one for one in servers if one["state"] != "stopped" or one["problem"]]
         return content

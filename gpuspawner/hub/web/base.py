@@ -93,6 +93,8 @@ class Handler(APIHandler):
         """Whose activity the token may read. None is everyone's."""
         if (filters := self.activity_filters()) is None:
             return None
+        if not filters.get("group") and {*filters.get("user", ())} == {self.caller}:  # as for every notebook
+            return [owner_of(self.current_user, self.gpu.admission.hub)]
         named = orm.User.name.in_(filters.get("user", ()))
         members = orm.User.groups.any(orm.Group.name.in_(filters.get("group", ())))
         users = self.db.query(orm.User).filter(named | members)

@@ -210,6 +210,8 @@ def would_take_held_room(request: Request, assignment: Assignment, snapshot: Sna
     withheld = list(snapshot.allocations.by("withheld", True))
     names = snapshot.held_room.keys() | {one.node or "" for one in withheld}
     nodes = [snapshot.inventory.nodes[name] for name in names & snapshot.inventory.nodes.keys()]
+    if not (nodes := [node for node in nodes if _is_selected(node, assignment)]):
+        return False
     with snapshot.simulate(withheld):
         for node in nodes:
             snapshot.hold(node.name, snapshot.held_room.get(node.name, {}), -1)
@@ -229,12 +231,16 @@ def is_autoscaled(node: Node, policy: Policy, inventory: Inventory) -> bool:
     return node.in_cloud or in_a_pool or POOL_LABEL in node.labels
 
 
-def _takes(node: Node, request: Request, assignment: Assignment, free: Mapping[str, int]) -> bool:
+def _is_selected(node: Node, assignment: Assignment) -> bool:
     assert assignment.offer
     wanted: Mapping[str, str | None] = dict(assignment.offer.selector)
+    return wanted.items() <= node.labels.items()
+
+
+def _takes(node: Node, request: Request, assignment: Assignment, free: Mapping[str, int]) -> bool:
     return (
         not (node.closed or lacking(assignment.needs, free))
-        and wanted.items() <= node.labels.items()
+        and _is_selected(node, assignment)
         and selects(request.spec, node.name, node.labels)
         and all(matches_any(affinity.terms, node.name, node.labels) for affinity in request.affinities)
     )

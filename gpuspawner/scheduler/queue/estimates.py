@@ -16,8 +16,8 @@ Bounds = tuple[float, float] | None  # the least and the most seconds, if known
 # The third and the third last of 29 cut off a tenth on either side.
 _TRIALS, _CUT = 29, 2
 # Work comes in bursts, and later arrivals may go first, so each trial runs at a pace of its own: four in
-# five at between half and twice the recorded one. benchmarks/replay checks this spread.
-_PACES = [math.exp(NormalDist(0, 0.6).inv_cdf((trial + 0.5) / _TRIALS)) for trial in range(_TRIALS)]
+# five at between a third and three times the recorded one. benchmarks/replay checks this spread.
+_PACES = [math.exp(NormalDist(0, 0.9).inv_cdf((trial + 0.5) / _TRIALS)) for trial in range(_TRIALS)]
 _LEAST_HISTORY = 10
 _MOST_NODES = 20
 _MOST_WAITERS = 100
