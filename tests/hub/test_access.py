@@ -161,7 +161,8 @@ def test_the_link_joins_an_admins_own_navigation(hub):
 def test_a_leader_sees_and_stops_their_group_alone(hub, cluster):
     add_tenant(cluster, "tenants-pod", "a100", {"nvidia.com/gpu": 1})
     wait_for(lambda: "tenants-pod" in ask(hub, "admin", "GET", "/api/gpu/cluster").text)
-    response = ask(hub, "leader", "GET", "/api/gpu/cluster")
+    response = ask(hub, "leader", "GET", "/api/gpu/cluster", params={"shared": 1})  # not the admin's answer
+    assert "tenants-pod" in ask(hub, "admin", "GET", "/api/gpu/cluster", params={"shared": 1}).text
     remove_pod(cluster, "tenants", "tenants-pod")
     seen = response.json()
     assert [(row["user"], row["can_stop"]) for row in seen["running"]] == [("member", True)]

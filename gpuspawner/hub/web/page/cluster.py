@@ -1,7 +1,6 @@
 """Everything on the admin's view, as far as the token's scopes reach."""
 
 import asyncio
-import json
 import time
 from collections import defaultdict
 from functools import cache
@@ -23,20 +22,41 @@ from ....scheduler.quota import Person
 from ...bookings.names import AT_ONCE
 from ...views.problems import admin_problems
 from ..base import Handler
-from .access import MANAGE, SEE, may_stop, sees_others
+from .access import MANAGE, SEE, STOP, may_stop, sees_others
 from .incidents import lost_nodes
-
-# Of the hub's time, the most that one open page takes; on a large cluster it asks less often.
-_SHARE = 0.01
+from .sharing import SharedAnswer, encoded, joined
 
 
 class ClusterHandler(Handler):
+    def initialize(self, shared: SharedAnswer) -> None:
+        self._shared = shared
+
     async def get(self) -> None:
-        owners, admission = self.visible_owners(), self.gpu.admission
+        owners, admission, shared = self.visible_owners(), self.gpu.admission, self._shared
         if not sees_others(self):
             raise HTTPError(403, f"This needs the {SEE} scope for other users; ask your administrator.")
         await admission.source.refresh()
-        began, manages = time.thread_time(), self.has_scope(MANAGE) and owners is None
+        is_unrestricted = owners is None and self.has_scope(MANAGE) and self.has_scope(STOP)
+        if may_share := is_unrestricted and self.get_argument("shared", None):
+            shared.note_viewer(self.get_session_cookie() or self.current_user.name)
+        if may_share and (recent := shared.recent()):
+            cost, fields = recent
+        else:
+            began, cpu_time = time.monotonic(), time.thread_time()
+            fields = encoded(await self._content(owners))
+            cost = time.thread_time() - cpu_time
+            if is_unrestricted:
+                shared.keep(began, cost, fields)
+        own = {
+            "lost_nodes": lost_nodes(self, owners),
+            "doubt": admission.not_ready and self.worded(sentence(admission.not_ready)),
+            "refresh_seconds": shared.refresh_seconds(cost),
+        }
+        self.finish(joined(fields | encoded(own)))
+
+    async def _content(self, owners: list[Owner] | None) -> Json:
+        """All that depends on the viewer's scopes, and not on who they are."""
+        admission, manages = self.gpu.admission, self.has_scope(MANAGE) and owners is None
         content = self.gpu.status.of(None, owners)
         del content["limits"], content["budgets"], content["grant"]
         stoppable = cache(lambda user, server: may_stop(self, user, server))
@@ -49,17 +69,14 @@ class ClusterHandler(Handler):
             )
         content |= {
             "nodes": await _nodes(admission, content["running"], manages),
-            "lost_nodes": lost_nodes(self, owners),
             "knows_nodes": admission.inventory.knows_nodes,
-            "doubt": admission.not_ready and self.worded(sentence(admission.not_ready)),
             "problems": self._problems(admission) if manages else None,
             "guarantees": standings(admission.allocator.granted()) if manages else None,
             "policy": _policy(admission) if manages else None,
             "actions": [_action(deed) for deed in self.gpu.bookkeeper.deeds] if manages else None,
         }
-        content["refresh_seconds"] = round(min(60, max(3, (time.thread_time() - began) / _SHARE)))
         await asyncio.sleep(0)
-        self.finish(json.dumps(content, separators=(",", ":")))
+        return content
 
     def _problems(self, admission: Admission) -> list[str]:
         found = [

@@ -14,6 +14,7 @@ from .cluster import ClusterHandler
 from .incidents import FailedGpuHandler, LostNodeHandler
 from .journal import MAX_REASON
 from .mine import MineHandler
+from .sharing import SharedAnswer
 
 
 class PageHandler(BaseHandler):
@@ -62,7 +63,7 @@ def routes() -> list[tuple[Any, ...]]:
         ("/gpu(?:/(cluster|mine|jobs|calendar|usage|homes))?/?", PageHandler),
         (r"/gpu/static/([a-z]+\.(?:js|css))", AssetHandler, {"path": str(Path(__file__).parent / "static")}),
         ("/api/gpu/mine", MineHandler),
-        ("/api/gpu/cluster", ClusterHandler),
+        ("/api/gpu/cluster", ClusterHandler, {"shared": SharedAnswer()}),
         ("/api/gpu/actions", ActionsHandler),
         ("/api/gpu/lost-nodes/([^/]+)", LostNodeHandler),
         ("/api/gpu/failed-gpus/([^/]+)", FailedGpuHandler),

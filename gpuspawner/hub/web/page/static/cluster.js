@@ -261,7 +261,7 @@ export function start(root) {
   }
 
   follow(
-    () => read("cluster"),
+    (isRoutine) => read("cluster", isRoutine ? { shared: 1 } : {}),
     (fresh) => {
       data = fresh;
       held = new Map(data.running.map((row) => [row.id, row]));
@@ -272,7 +272,7 @@ export function start(root) {
     follow(
       () => read("grants"),
       (answer) => ((granted = answer.grants), show()),
-      10,
+      30,
     );
   }
 }

@@ -39,16 +39,19 @@ export async function download(path, query, name) {
 const troubles = new Map();
 const followed = new Set();
 
-/** Loads now and every few seconds while the tab is in view. Returns a function that loads again at once. */
+/**
+ * Loads now and every few seconds while the tab is in view. Returns a function that loads again at once.
+ * `load` is told whether it is only the time that has come, as opposed to something having happened.
+ */
 export function follow(load, show, seconds = 3) {
   let timer;
   let latest = 0;
-  async function run() {
+  async function run(isRoutine) {
     clearTimeout(timer);
     const mine = ++latest;
     let pause = seconds;
     try {
-      const data = await load();
+      const data = await load(isRoutine === true);
       if (mine !== latest) return;
       troubles.delete(run);
       pause = data?.refresh_seconds ?? seconds;
@@ -62,7 +65,7 @@ export function follow(load, show, seconds = 3) {
       document.getElementById("gpu-trouble"),
       texts.map((text) => h("p.alert.alert-danger", text)),
     );
-    timer = setTimeout(() => document.hidden || run(), pause * 1000);
+    timer = setTimeout(() => document.hidden || run(true), pause * 1000);
   }
   followed.add(run);
   run();

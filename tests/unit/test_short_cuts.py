@@ -1,0 +1,189 @@
+"""What is cached, packed or skipped for speed gives the same answer as doing it all afresh."""
+
+import gc
+import json
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+from random import Random
+
+import pytest
+
+from gpuspawner.hub.web.page.sharing import SharedAnswer, encoded, joined
+from gpuspawner.model.cluster.inventory import Inventory
+from gpuspawner.model.cluster.objects import read_pod
+from gpuspawner.model.devices.gpu_types import GpuType
+from gpuspawner.model.times import HOUR
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+from gpuspawner.scheduler.allocator import Allocator
+from gpuspawner.scheduler.calendar import Commitment, LastLayouts
+from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
+from gpuspawner.scheduler.request import SoleHome
+
+from .builders import GPU, HUB, as_job, person, pod, policy, request
+from .department import Department
+
+WHOLE, HALF = GpuType(GPU, "T4"), GpuType(GPU, "T4", sharing="mps", replicas=2)
+
+
+def laid_out_on_every_slot(capacities, tenancies, commitments):
+    room, own = dict(capacities), {one: Counter() for one in (*commitments, None)}
+    for slot, units, _, under in tenancies:
+        own.setdefault(under, Counter())[slot] += min(units, max(0, room[slot]))
+        room[slot] -= units
+    choosiest, spare = sorted(commitments, key=lambda one: (len(one.slots), -one.block)), dict(room)
+    results = [fill(one, one.block, spare, own[one]) for one in choosiest]
+    split = sum(result.missing + result.split for result in results)
+    if any(result.missing for result in results):
+        results = [fill(one, 1, room, own[one]) for one in choosiest]
+        spare = {slot: min(units, spare[slot]) for slot, units in room.items()}
+    return {one: r.missing for one, r in zip(choosiest, results, strict=True) if r.missing}, split, spare
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_layouts_that_share_steps_and_skip_slots_are_those_made_on_every_slot(seed):
+    chance = Random(seed)
+    capacities = {(f"n{n:02}", GPU): chance.choice([1, 2, 4, 8]) for n in range(chance.choice([4, 15, 60]))}
+    slots = list(capacities)
+    places = [dict.fromkeys(some, chance.choice([WHOLE, HALF])) for some in (slots, slots[::2], slots[:5])]
+    most = [{}, {slot: chance.randint(0, 8) for slot in slots}]
+    commitments = [
+        Commitment(str(n), chance.choice([Fraction(3, 2), 8, 20]), chance.choice(places), block, most=limits)
+        for n in range(12)
+        for block, limits in [chance.choice([(1, most[0]), (1, most[1]), (4, {}), (8, {})])]
+    ]
+
+    def tenancy():
+        return Tenancy(
+            chance.choice(slots), chance.choice([1, 2]), 1, chance.choice([None, *commitments[:2]])
+        )
+
+    tenancies = [tenancy() for _ in range(len(slots) // 2)]
+    ground = Ground(capacities, tenancies, {})
+    for _ in range(30):
+        moment, new = [*commitments[:2], *chance.sample(commitments[2:], 2)], chance.choice([None, tenancy()])
+        missing, split, spare, _ = ground.lay_out(moment, new)
+        expected = laid_out_on_every_slot(capacities, [*tenancies, *([new] if new else [])], moment)
+        assert (missing, split, dict(spare)) == expected
+
+
+def test_pods_without_gpus_are_a_sum_on_their_node_however_they_change():
+    chance, inventory, live = Random(0), Inventory(), {}
+    sizes = [{}, {"cpu": "0"}, {"cpu": "250m", "memory": "1Gi"}, {"ephemeral-storage": "1Ti"}, {GPU: 1}]
+    for _ in range(500):
+        name, phase = f"p{chance.randrange(12)}", chance.choice(["Running", "Running", "Succeeded"])
+        inventory.add(manifest := pod(name, chance.choice(["a", "b"]), chance.choice(sizes), phase))
+        live["other", name] = read_pod(manifest)
+        assert all(inventory.pod(key) == one for key, one in live.items())
+        assert inventory.pods == {key: one for key, one in live.items() if one and one.gpus}
+        for node in "ab":
+            here = (Counter(one.requests) for one in live.values() if one and one.node == node)
+            assert +inventory.requested.get(node, Counter()) == sum(here, Counter())
+
+
+def test_pods_without_gpus_give_the_garbage_collector_nothing_to_visit():
+    inventory = Inventory.of([pod("first", "a", {"cpu": 1})])
+    gc.collect()
+    before = len(gc.get_objects())
+    for number in range(2000):
+        inventory.add(pod(f"p{number}", "a", {"cpu": 1}))
+    assert len(gc.get_objects()) - before < 200 and inventory.requested["a"]["pods"] == 2001
+
+
+def test_the_nodes_with_a_label_follow_every_change():
+    chance, inventory = Random(0), Inventory()
+    for _ in range(100):
+        name = chance.choice("abcd")
+        if chance.random() < 0.3:
+            inventory.set_node(("", name), None)
+        else:
+            inventory.add(gpu_node(name, T4, chance.choice([1, 2]), labels={"pool": chance.choice("xy")}))
+        in_x = [node for node in inventory.nodes.values() if node.labels["pool"] == "x"]
+        assert inventory.labelled({"pool": "x"}) == in_x
+
+
+def test_a_home_is_followed_alike_with_and_without_a_whole_snapshot():
+    rules, now = policy(limits={"default": {"gpus": 8}}), [0.0]
+    inventory = Inventory.of([gpu_node(f"n{n}", A100, 1) for n in range(3)])
+    allocator = Allocator(inventory, HUB, lambda: (rules, None), lambda: now[0])
+    servers = [replace(request(who=person(name)), pod=("ns", name)) for name in "abc"]
+    servers = [replace(one, home=SoleHome(one.pod, False)) for one in servers]
+    jobs = [as_job(one, f"j{number}") for number, one in enumerate(servers)]
+
+    def tied():
+        followed = [allocator.follow_home(job) for job in jobs]
+        assert followed == [allocator.granted().follow_home(job) for job in jobs]
+        return [bool(one.home_affinity) for one in followed]
+
+    grants = [allocator.join(one, lambda: None, 0).outcome for one in servers[:2]]
+    assert tied() == [True, True, False]
+    allocator.note_attaching("cpu", as_job(servers[2], "cpu"))
+    allocator.expect_pod(grants[0], True)
+    allocator.release(grants[0])
+    assert tied() == [False, True, True]
+    now[0] += HOUR
+    allocator.release(grants[1])
+    assert tied() == [False, False, True]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_terms_are_the_same_with_and_without_the_last_layouts(seed, monkeypatch):
+    def day():
+        chance = Random(seed)
+        classes = [
+            {"name": f"c{n}", "groups": ["course"], "profile": "class", "count": chance.choice([4, 8])}
+            | {"when": f"daily {2 * n:02}:00-{2 * n + 1:02}:00", "timezone": "UTC"}
+            for n in range(12)
+        ]
+        guarantee = {"vision": {"guaranteed": {"A100": 4}}}
+        lab = Department({f"n{n}": 4 for n in range(5)}, groups=guarantee, reservations=classes)
+        for number in range(20):
+            user = chance.choice(["", "", "vision-"]) + f"u{number}"
+            lab.ask(user, chance.choice([1, 1, 2]), seconds=chance.choice([None, None, HOUR, 5 * HOUR]))
+        return [(work.node, work.pod and lab.terms(work), work.code) for work in lab.work]
+
+    quick = day()
+    monkeypatch.setattr(LastLayouts, "put", lambda *_: None)
+    assert day() == quick and any(terms and terms.borrowed for _, terms, _ in quick)
+
+
+def test_limits_are_the_same_from_the_few_leases_that_bear_on_them():
+    lab = Department({"n1": 4, "n2": 4}, groups={"vision": {"total_gpus": 5, "guaranteed": {"A100": 4}}})
+    for user, count in [
+        ("u1", 4),
+        ("u2", 2),
+        ("vision-ada", 2),
+        ("vision-ben", 2),
+        ("vision-ben", 2),
+        ("u2", 1),
+    ]:
+        lab.ask(user, count)
+    people = [work.request.person for work in lab.work]
+    people += [replace(people[0], owner=replace(people[0].owner, user="renamed"))]
+    people += [replace(people[2], members={"vision": frozenset({"u2"})})]
+    assert lab.waiting and lab.warned
+    for who in people:
+        few, whole = lab.allocator.limits_snapshot(who), lab.allocator.snapshot(who, None)
+        assert few.caps(who) == whole.caps(who) and len(few.leases) < len(whole.leases)
+
+
+def test_open_pages_share_an_answer_only_until_they_would_ask_again():
+    now, content = [0.0], {"nodes": [{"name": 'a"b'}], "doubt": None}
+    shared = SharedAnswer(lambda: now[0])
+    assert shared.recent() is None
+    shared.keep(0, 0.05, encoded(content))
+    shared.keep(-1, 0.05, encoded({"begun": "earlier, and finished later"}))
+    now[0] = 4.9
+    assert json.loads(joined(shared.recent()[1])) == content
+    now[0] = 5
+    assert shared.recent() is None
+
+
+def test_pages_ask_less_often_while_many_are_open():
+    now = [0.0]
+    shared = SharedAnswer(lambda: now[0])
+    for viewer in [*range(20), 0]:
+        shared.note_viewer(viewer)
+    assert (shared.refresh_seconds(0), shared.refresh_seconds(9)) == (10, 60)
+    now[0] = HOUR
+    assert shared.refresh_seconds(0) == 3
