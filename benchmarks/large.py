@@ -18,7 +18,7 @@ from tests.support import wait_for
 from tests.support.cluster import SharedCluster
 from tests.support.hubs import RunningHub
 
-from . import queue_pass, results
+from . import results
 from .pair import by_turns, hubs, sandbox, start
 from .tenants import NAMESPACE, pods_on
 
@@ -111,11 +111,9 @@ def run(nodes: list[Json], rounds: int) -> None:
             results.figure(f"Longest stall: {_SERVERS} spawns", [own], 0.1, against=against)
 
             sessions, churn = [hub.login("reader") for hub in pair], _churn(cluster, nodes)
-            form = results.ratio(
-                f"The form, {size} and {_PODS:,} pods", *_forms(pair, sessions, churn, rounds), 3
-            )
+            results.ratio(f"The form, {size} and {_PODS:,} pods", *_forms(pair, sessions, churn, rounds), 1.5)
             results.figure("Longest stall: those forms", [_stall(ours)], 0.1, against=_stall(stock))
-            results.figure(f"Added hub memory, {size}", [_added_memory(pair)], 60, megabytes)
+            results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
             results.figure(
                 "Longest stall: the admin's map, and metrics", [_stall(ours, partial(_look, ours))], 0.1
             )
@@ -124,7 +122,8 @@ def run(nodes: list[Json], rounds: int) -> None:
             _record(nodes, model, recording := cluster.folder / "recording.jsonl")
             ours.api("POST", "probe", json={"file": str(recording)}, timeout=600).raise_for_status()
             size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, sessions, churn, rounds)
-            results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", *larger, round(2 * form, 2))
-            results.figure(f"Longest stall: the list and forms at {size}", [_stall(ours)], None)
-            results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
-    results.figure("One queue pass, 1,000 waiters", queue_pass.measure(nodes), 0.05)
+            results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", *larger, 1.5)
+            results.figure(f"Longest stall: the list and forms at {size}", [_stall(ours)], 0.05)
+            results.figure(f"Added hub memory, {size}", [_added_memory(pair)], 60, megabytes)
+            against, own = (hub.api("DELETE", "probe").json() for hub in pair)
+            results.figure("A full garbage collection there", [own], None, against=against)

@@ -1,19 +1,24 @@
 """A stock hub and ours, set alike, on one control plane."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from gpuspawner.sandbox.folders import scratch_folder, state_folder
 from tests.support.cluster import SharedCluster
 from tests.support.hubs import RunningHub
 
+from .timetable import timetable
+
 GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"
 
-_BOTH = """
+BOTH = """
 c.JupyterHub.concurrent_spawn_limit = 0
 c.KubeSpawner.start_timeout = 600
 # With the defaults, stock's own stalls in a burst can make its requests time out.
@@ -25,6 +30,25 @@ c.KubeSpawner.volumes = [{"name": "home", "persistentVolumeClaim": {"claimName":
 c.KubeSpawner.volume_mounts = [{"name": "home", "mountPath": "/home/jovyan"}]
 """
 _PROBE = Path(__file__).with_name("probe.py")
+
+
+def everything_on() -> dict[str, Any]:
+    """A policy for the default profiles, which keeps 56 T4s for a class and for two groups."""
+    labs = {
+        f"lab-{n}": {"guaranteed": {"T4": 8}, "total_gpus": 64, "total_gpu_hours": 9999} for n in range(2)
+    }
+    pool = {"name": "cloud", "model": "L4", "labels": {"pool": "cloud"}, "max_gpus": 16, "gpus_per_node": 4}
+    return {
+        "limits": {"default": {"gpus": 8, "gpu_hours": 999}, "groups": labs},
+        "reservations": timetable(["t4"], time.time()),
+        "bookings": {"self_service": True, "release_after": "2h"},
+        "preemption": {"min_run_time": "4h", "over_limit": True},
+        "pools": [pool],
+        "idle": {"enforce": True},
+        "jobs": {"enabled": True},
+        "prices": {"T4": 0.35},
+        "currency": "EUR",
+    }
 
 
 @contextmanager
@@ -41,12 +65,14 @@ def sandbox() -> Iterator[SharedCluster]:
 def hubs(cluster: SharedCluster, probed: bool = False) -> Iterator[list[RunningHub]]:
     """Stock, then ours. Each offers a CPU profile and one for each GPU type, and ours has its keeper."""
     products = sorted({p for node in cluster.nodes() if (p := node["metadata"]["labels"].get(PRODUCT))})
-    config = _BOTH + (f"import runpy; runpy.run_path({str(_PROBE)!r})['install'](c)\n" if probed else "")
+    config = BOTH + (f"import runpy; runpy.run_path({str(_PROBE)!r})['install'](c)\n" if probed else "")
     stock = f"c.KubeSpawner.profile_list = {_profile_list(products)!r}"
-    policy = {"limits": {"default": {"gpus": 8}}}
     with ExitStack() as stack:
         pair = []
-        for arguments in [(None, config + stock, "full", None, True), (policy, config, "full", None)]:
+        for arguments in [
+            (None, config + stock, "full", None, True),
+            (everything_on(), config, "full", None),
+        ]:
             pair.append(RunningHub(cluster, *arguments))
             stack.enter_context(pair[-1].hub)
         yield pair
@@ -59,6 +85,10 @@ def _profile_list(products: Sequence[str]) -> list[dict[str, Any]]:
         return {"display_name": product, "slug": slug, "kubespawner_override": override}
 
     return [{"display_name": "No GPU", "slug": "cpu", "default": True}, *map(entry, products)]
+
+
+def cpu_seconds(hub: RunningHub) -> float:
+    return float(sum(psutil.Process(hub.hub.pid).cpu_times()[:2]))
 
 
 def by_turns(number: int) -> tuple[int, int]:

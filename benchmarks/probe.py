@@ -1,6 +1,7 @@
 """Runs inside a hub under test: it times the event loop, and can feed the hub a recording."""
 
 import asyncio
+import gc
 import json
 import time
 from itertools import islice
@@ -30,6 +31,12 @@ class Probe(APIHandler):
         """The longest stall since it was last asked."""
         self.finish(json.dumps(max(_stalls, default=_TICK)))
         _stalls.clear()
+
+    def delete(self) -> None:
+        """How long a full garbage collection takes, which any hub has now and then."""
+        began = time.thread_time()
+        gc.collect()
+        self.finish(json.dumps(time.thread_time() - began))
 
     async def post(self) -> None:
         """Take a file of objects, one a line, as the pages of a list are taken."""

@@ -7,12 +7,12 @@ The real allocator does the work, but the snapshot is filled from the file, with
 
 import argparse
 import json
-import statistics
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 from gpuspawner.model.annotations import LEASE, Account, HubIdentity, Lease, Owner, Terms, job_name
 from gpuspawner.model.cluster.inventory import Inventory
@@ -26,6 +26,7 @@ from gpuspawner.scheduler.queue.entries import Waiter
 from gpuspawner.scheduler.quota import Person
 from gpuspawner.scheduler.request import Request, SoleHome
 
+from . import results
 from .timetable import timetable
 
 HUB = HubIdentity("hub", "hub", "lab")
@@ -38,6 +39,13 @@ _GROUPS = [f"team-{number}" for number in range(10)]
 _JOB_SHARE = (
     0.2  # of waiters. Half of their owners have a server running, whose home ties the job to its node.
 )
+
+
+class Passes(NamedTuple):
+    """The CPU seconds of each."""
+
+    first: list[float]  # with nothing cached and nobody warned, until none asks for another at once
+    later: list[float]  # each after a pod has given back its GPU
 
 
 def _policy(inventory: Inventory, lending: bool) -> Policy:
@@ -145,8 +153,13 @@ def _requests(waiters: int, held: list[GpuType], policy: Policy, random: Random)
     return requests
 
 
-def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending: bool = False) -> list[float]:
-    """CPU seconds of each pass. Before each, a pod gives back its GPU, as when the hub makes a pass."""
+def _timed(allocator: Allocator) -> tuple[float, float | None]:
+    began = time.process_time()
+    due = allocator.serve()
+    return time.process_time() - began, due
+
+
+def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending: bool = False) -> Passes:
     inventory, random, now = Inventory.of(nodes), Random(0), _NOW
     policy = _policy(inventory, lending)
     held = _fill(inventory, pods, random, now, lending)
@@ -162,16 +175,24 @@ def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending:
             now - random.uniform(0, 2 * HOUR if lending else HOUR),
         )
         allocator.places[waiter.id] = Place(waiter, lambda: None)
-    allocator.serve()
+    first = [_timed(allocator)]
+    while (due := first[-1][1]) and due < now + 0.02:
+        first.append(_timed(allocator))
     if len(allocator.places) != waiters and not lending:
         raise RuntimeError(f"Only {len(allocator.places)} of {waiters} requests wait; check the nodes.")
     with_gpus, times = [key for key, pod in inventory.pods.items() if pod.gpus], []
     for key in random.sample(with_gpus, min(PASSES, len(with_gpus))):
         inventory.set_pod(key, None)
-        began = time.process_time()
-        allocator.serve()
-        times.append(time.process_time() - began)
-    return times
+        times.append(_timed(allocator)[0])
+    return Passes([took for took, _ in first], times)
+
+
+def run(nodes: list[Json], pods: int = 10_000, waiters: int = 1000) -> None:
+    for lending, name in [(False, "limits alone"), (True, "everything on")]:
+        first, later = measure(nodes, pods, waiters, lending)
+        results.figure(f"A pass over {waiters:,} waiters, {name}", later, None)
+        results.figure("  the worst", [max(later)], 0.05)
+        results.figure(f"  the worst of the {len(first)} after a restart", [max(first)], 0.05)
 
 
 def main() -> None:
@@ -179,13 +200,8 @@ def main() -> None:
     parser.add_argument("cluster", type=Path, help="what trace_to_cluster.py wrote")
     parser.add_argument("--pods", type=int, default=10_000)
     parser.add_argument("--waiters", type=int, default=1000)
-    parser.add_argument("--lending", action="store_true", help="with guarantees, reservations and pools")
     options = parser.parse_args()
-    times = measure(
-        json.loads(options.cluster.read_text())["items"], options.pods, options.waiters, options.lending
-    )
-    median, most = statistics.median(times) * 1000, max(times) * 1000
-    print(f"{len(times)} passes: median {median:.0f} ms, most {most:.0f} ms")
+    run(json.loads(options.cluster.read_text())["items"], options.pods, options.waiters)
 
 
 if __name__ == "__main__":

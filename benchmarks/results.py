@@ -26,14 +26,15 @@ def ratio(
     ours: Rounds,
     target: float | None,
     of: Callable[[Sequence[float]], float] = median,
-) -> float:
-    """The ratio of all samples, and the least and greatest of one round's."""
+    each: float | None = None,
+) -> None:
+    """The ratio of all samples, and the least and greatest of one round's. `each` is a target for those."""
     against, own = (of([value for values in rounds for value in values]) for rounds in (theirs, ours))
-    each = [of(mine) / of(other) for other, mine in zip(theirs, ours, strict=True)]
-    result = f"{own / against:.2f} x ({min(each):.2f} to {max(each):.2f})"
+    ratios = [of(mine) / of(other) for other, mine in zip(theirs, ours, strict=True)]
+    result = f"{own / against:.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
     verdict = "" if target is None else _verdict(f"{target:g} x", own / against <= target)
+    verdict += "" if each is None else _verdict(f"; every round below {each:g} x", max(ratios) < each)
     print(_LINE.format(name, seconds(against), seconds(own), result, verdict), flush=True)
-    return own / against
 
 
 def figure(
@@ -49,6 +50,10 @@ def figure(
         _LINE.format(name, "" if against is None else text(against), text(median(values)), spread, verdict),
         flush=True,
     )
+
+
+def share(name: str, value: float, least: float) -> None:
+    print(_LINE.format(name, "", f"{value:.1%}", "", _verdict(f"{least:.0%}", value >= least)), flush=True)
 
 
 def _verdict(target: str, is_met: bool) -> str:

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from functools import partial
 
 from kubernetes import watch
 
@@ -13,7 +14,7 @@ from tests.support.cluster import SharedCluster
 from tests.support.hubs import RunningHub
 
 from . import results
-from .pair import by_turns, hubs, sandbox, start
+from .pair import by_turns, cpu_seconds, hubs, sandbox, start
 
 PARTS = ("spawn", "burst", "hand-off")
 _SPAWNS, _BURST, _WAITERS = 10, 100, 10  # in each round
@@ -25,7 +26,7 @@ def _timed_start(hub: RunningHub, user: str) -> float:
     return time.perf_counter() - began
 
 
-def _add_users(hub: RunningHub, prefix: str, count: int) -> list[str]:
+def add_users(hub: RunningHub, prefix: str, count: int) -> list[str]:
     users = [f"{prefix}-{n}" for n in range(count)]
     hub.api("POST", "users", json={"usernames": users}).raise_for_status()
     return users
@@ -40,30 +41,38 @@ def _stop_all(hub: RunningHub, users: Sequence[str]) -> None:
 def one_spawn(pair: Sequence[RunningHub], rounds: int) -> None:
     first, again = ([[[] for _ in range(rounds)] for _ in pair] for _ in range(2))
     for number in range(rounds):
-        users = [_add_users(hub, f"one{number}", _SPAWNS) for hub in pair][0]  # noqa: RUF015
+        users = [add_users(hub, f"one{number}", _SPAWNS) for hub in pair][0]  # noqa: RUF015
         for turn, user in enumerate(users):
             for times in (first, again):
                 for side in by_turns(turn):
                     times[side][number].append(_timed_start(pair[side], user))
                     pair[side].stop(user)
-    results.ratio("One spawn, with a home", *again, 1.0)
+    results.ratio("One spawn, with a home", *again, 0.55)
     results.ratio("One spawn, making the home", *first, 1.0)
 
 
+def _burst(hub: RunningHub, users: Sequence[str]) -> tuple[float, float]:
+    """How long it took, and the hub's CPU time. A spawn that fails ends the benchmark."""
+    began, used = time.perf_counter(), cpu_seconds(hub)
+    with ThreadPoolExecutor(len(users)) as pool:
+        list(pool.map(partial(_timed_start, hub), users))
+    figures = time.perf_counter() - began, cpu_seconds(hub) - used
+    _stop_all(hub, users)
+    return figures
+
+
 def burst(pair: Sequence[RunningHub], rounds: int) -> None:
-    """A spawn that fails ends the benchmark."""
-    first, again = ([[] for _ in pair] for _ in range(2))
+    users = [add_users(hub, "burst", _BURST) for hub in pair][0]  # noqa: RUF015
+    first = [[[_burst(hub, users)[0]]] for hub in pair]
+    again, cpu = ([[] for _ in pair] for _ in range(2))
     for number in range(rounds):
         for side in by_turns(number):
-            hub, users = pair[side], _add_users(pair[side], f"burst{number}", _BURST)
-            for times in (first, again):
-                began = time.perf_counter()
-                with ThreadPoolExecutor(_BURST) as pool:
-                    list(pool.map(_timed_start, [hub] * _BURST, users))
-                times[side].append([time.perf_counter() - began])
-                _stop_all(hub, users)
-    results.ratio(f"{_BURST} users at once, with homes", *again, 1.0)
-    results.ratio(f"{_BURST} users at once, making the homes", *first, 1.0)
+            took, used = _burst(pair[side], users)
+            again[side].append([took])
+            cpu[side].append([used])
+    results.ratio(f"{_BURST} users at once, with homes", *again, 0.75, each=1.0)
+    results.ratio("  the hub's CPU time for them", *cpu, None)
+    results.ratio(f"{_BURST} users at once, making the homes, once", *first, 1.0)
 
 
 def _free_the_gpu(hub: RunningHub, user: str) -> float:
@@ -103,7 +112,7 @@ def hand_off(pair: Sequence[RunningHub], rounds: int) -> None:
     times = [[] for _ in pair]
     for number in range(rounds):
         for side in by_turns(number):
-            users = _add_users(pair[side], f"next{number}", _WAITERS + 1)
+            users = add_users(pair[side], f"next{number}", _WAITERS + 1)
             for user in users:  # so that each has a home
                 start(pair[side], user, "cpu")
             _stop_all(pair[side], users)
@@ -112,22 +121,23 @@ def hand_off(pair: Sequence[RunningHub], rounds: int) -> None:
     results.ratio("The same, median", *times, None)
 
 
-def _set_gpus(cluster: SharedCluster, nodes: int, each: int) -> None:
+def set_gpus(cluster: SharedCluster, nodes: int, each: int) -> None:
     cluster.set_nodes([node("cpu"), *(gpu_node(f"t4-{n}", T4, each) for n in range(nodes))])
     time.sleep(1)
 
 
 def run(parts: Sequence[str], rounds: int) -> None:
     with sandbox() as cluster:
-        _set_gpus(cluster, 13, 8)
+        set_gpus(cluster, 20, 8)
         with hubs(cluster) as pair:
             for hub in pair:  # the first spawn starts KubeSpawner's reflectors
-                start(hub, user := _add_users(hub, "warm", 1)[0], "t4")
+                start(hub, user := add_users(hub, "warm", 1)[0], "t4")
                 hub.stop(user)
             if "spawn" in parts:
                 one_spawn(pair, rounds)
             if "burst" in parts:
                 burst(pair, rounds)
             if "hand-off" in parts:
-                _set_gpus(cluster, 1, 1)
+                pair[1].set_policy({})  # or the one GPU would be kept for the class
+                set_gpus(cluster, 1, 1)
                 hand_off(pair, rounds)

@@ -16,7 +16,7 @@ from gpuspawner.model.policy.schema import Preemption, Queue, Section
 from .figures import foresight, markdown, service
 from .lines import Hub, Simple
 from .playing import play
-from .trace import ASSIGNMENTS, GPUS_PER_NODE, read_tasks
+from .trace import ASSIGNMENTS, GPUS_PER_NODE, half, read_tasks
 
 S = TypeVar("S", bound=Section)
 
@@ -46,6 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--queue", nargs="+", default=[], metavar="KEY=VALUE", help="in place of defaults")
     parser.add_argument("--preemption", nargs="+", default=[], metavar="KEY=VALUE", help="likewise")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="check every Nth waiter's estimate")
+    parser.add_argument("--half", choices=["first", "second"], help="check only the estimates in that half")
     options = parser.parse_args(arguments)
     queue = _section(Queue, options.queue, "hold=2h")
     preemption = _section(Preemption, options.preemption, "min_run_time=4h")
@@ -62,7 +63,8 @@ def main(arguments: list[str] | None = None) -> None:
             result = play(tasks, Simple(nodes, queue, strict))
             served.append({"GPUs": str(gpus), "Rule": name} | service(result, gpus, queue.max_wait))
         for users, tasks in traces.items():
-            result = play(tasks, hub := Hub(nodes, queue, max(1, options.every), preemption))
+            judged = half(tasks, options.half) if options.half else None
+            result = play(tasks, hub := Hub(nodes, queue, max(1, options.every), preemption, judged))
             served.append(
                 {"GPUs": str(gpus), "Rule": f"gpuspawner, {users}"} | service(result, gpus, queue.max_wait)
             )

@@ -1,6 +1,7 @@
 """Three ways to serve a line of requests, on nodes that are all alike."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Protocol
@@ -85,8 +86,15 @@ class Hub:
     """
 
     def __init__(
-        self, nodes: int, queue: Queue, estimate_every: int = 1, preemption: Preemption | None = None
+        self,
+        nodes: int,
+        queue: Queue,
+        estimate_every: int = 1,
+        preemption: Preemption | None = None,
+        judged: Container[Task] | None = None,
     ) -> None:
+        """Only the `judged` requests get estimates, if those are given."""
+        self._judged = judged
         profile = {"slug": "gpu", "gpu": {"counts": list(range(1, GPUS_PER_NODE + 1))}}
         # The two simple rules know no limits, so none may bind here.
         self._policy = Policy.model_validate(
@@ -122,7 +130,7 @@ class Hub:
         served.due = min([served.due, *(at for _, at in self._deadlines())])
         for task in filter(self._places.__contains__, arrived):
             self._waiters += 1
-            if self._waiters % self._estimate_every == 0:
+            if self._waiters % self._estimate_every == 0 and (self._judged is None or task in self._judged):
                 self.estimates[task] = self._estimate(self._places[task])
         return served
 

@@ -61,3 +61,9 @@ def _task(name: str, row: Row, user: int) -> Task:
     arrival = int(row["creation_time"])
     began = int(row["scheduled_time"] or arrival)  # if never scheduled, it runs as long as it waited
     return Task(name, user, int(row["num_gpu"]), arrival, max(1, int(row["deletion_time"]) - began))
+
+
+def half(tasks: Sequence[Task], which: str) -> set[Task]:
+    """The "first" or "second" half of the GPU requests. Estimates are tuned on the first alone."""
+    asking = [task for task in tasks if task.gpus]
+    return set(asking[: len(asking) // 2] if which == "first" else asking[len(asking) // 2 :])

@@ -128,4 +128,4 @@ def test_two_users_tied_to_one_node_are_each_told_of_their_own_server():
 
 
 def test_the_benchmark_keeps_all_of_its_waiters_in_line():
-    assert len(measure([gpu_node(f"n{n}", [A100, T4][n % 2], 8) for n in range(4)], 50, 10)) == PASSES
+    assert len(measure([gpu_node(f"n{n}", [A100, T4][n % 2], 8) for n in range(4)], 50, 10).later) == PASSES
