@@ -13,7 +13,7 @@ from ..model.devices.gpu_types import GpuType
 from ..model.policy.schema import Policy, Profile
 from ..model.scheduling import Json
 from ..model.times import DAY
-from .admission.fit import CandidateNode, filter_nodes
+from .admission.fit import CandidateNode, filter_nodes, gpu_types
 from .admission.pools import members, node_templates, pool_types
 from .admission.profiles import default_profiles, may_use
 from .admission.sizing import Sizer
@@ -48,8 +48,13 @@ class Reach:
     @cached_property
     def most(self) -> dict[Slot, int]:
         """How many servers of one GPU each node could hold if it were empty."""
-        sizer, empty = Sizer(self.request), (replace(c, free=c.node.allocatable) for c in self.candidates)
-        return {(c.node.name, c.offer.type.resource): c.servers_that_fit(sizer, True) for c in empty}
+        sizer, by_kind, found = Sizer(self.request), dict[object, int](), {}
+        for one in self.candidates:
+            node = one.node
+            if (kind := (one.offer.type, node.offers, node.cards, *node.allocatable.items())) not in by_kind:
+                by_kind[kind] = replace(one, free=node.allocatable).servers_that_fit(sizer, True)
+            found[node.name, one.offer.type.resource] = by_kind[kind]
+        return found
 
 
 class Commitments:
@@ -58,22 +63,41 @@ class Commitments:
     def __init__(self, policy: Policy, inventory: Inventory, site: Site = Site()) -> None:
         self.policy, self._inventory, self._site = policy, inventory, site
         self.headroom: dict[Slot, int] = {}
+        self._reaches: dict[str, Reach] = {}  # each visits all of its nodes, so it is made only if needed
 
     @cached_property
     def profiles(self) -> dict[str, Reach]:
         """The GPU profiles, by slug."""
+        return {slug: self._reach_of(slug) for slug in self._requests}
+
+    @cached_property
+    def _requests(self) -> dict[str, Request]:
         policy, inventory, base = self.policy, self._inventory, self._site.spec or {"containers": [{}]}
         own = policy.profiles
         if not (own or self._site.inherited):
             own = default_profiles(inventory, pool_types(policy, inventory), policy.check_availability)
         found = [(profile, spec, True) for profile, spec in self._site.inherited]
         found += [(profile, _overridden(base, profile.kubespawner_override), False) for profile in own]
-        return {profile.slug: self._reach(profile, *rest) for profile, *rest in found if profile.gpu}  # type: ignore[arg-type]
+        nobody = Person(Owner("", ""))
+        return {
+            profile.slug: Request(nobody, profile, 1, spec, ("", ""), tuple(profile.images), sized=sized)
+            for profile, spec, sized in found
+            if profile.gpu
+        }
 
-    def _reach(self, profile: Profile, spec: Json, sized: bool) -> Reach:
+    def _reach_of(self, slug: str) -> Reach:
+        if slug not in self._reaches:
+            self._reaches[slug] = self._reach(self._requests[slug])
+        return self._reaches[slug]
+
+    def _types(self, request: Request) -> list[GpuType]:
+        """All that it might get, on the nodes that exist or from a pool."""
+        new = node_templates(request, Snapshot(self.policy, self._inventory))
+        return [*gpu_types(request, self._inventory), *(one.candidate.offer.type for one in new)]
+
+    def _reach(self, request: Request) -> Reach:
+        profile, empty = request.profile, Snapshot(self.policy, self._inventory)
         assert profile.gpu
-        nobody, empty = Person(Owner("", "")), Snapshot(self.policy, self._inventory)
-        request = Request(nobody, profile, 1, spec, ("", ""), tuple(profile.images), sized=sized)
         existing = [one for one in filter_nodes(request, empty) if not one.obstacle]
         candidates = list(existing)
         for template in node_templates(request, empty):
@@ -94,7 +118,12 @@ class Commitments:
         for group, entry in sorted(self.policy.limits.groups.items()):
             member = Person(Owner("", ""), frozenset({group}))
             for model, cards in entry.guaranteed.items():
-                usable = [one for one in self.profiles.values() if may_use(one.request.profile, member)]
+                usable = [
+                    self._reach_of(slug)
+                    for slug, request in self._requests.items()
+                    if may_use(request.profile, member)
+                    and any(gpu.is_model(model) for gpu in self._types(request))
+                ]
                 slots: Mapping[Slot, GpuType]
                 slots = {s: gpu for one in usable for s, gpu in one.slots.items() if gpu.is_model(model)}
                 # As in a profile, a model means whole cards if the cluster has any.
@@ -108,8 +137,9 @@ class Commitments:
         return tuple(found)
 
     def reservation(self, booking: Booking) -> Commitment:
-        if (reach := self.profiles.get(booking.profile)) is None:
+        if booking.profile not in self._requests:
             return Commitment(booking.name, booking.count, {}, 1, booking=booking)
+        reach = self._reach_of(booking.profile)
         # A class starts the profile as it comes. One person may want all that they booked in one server.
         is_for_one = len(booking.users) == 1 and not booking.groups
         fitting = [count for count in reach.counts if count <= booking.count] or [1]

@@ -104,7 +104,7 @@ class Ground:
         return step
 
     def _held_under(self, one: Commitment, new: Tenancy | None) -> dict[Slot, int]:
-        own = dict(self._own.get(one, ()))
+        own = self._own.get(one, {}).copy()
         if new and new.under is one:
             own[new.slot] = own.get(new.slot, 0) + min(new.units, max(0, self._room[new.slot]))
         return {slot: units for slot, units in own.items() if slot in one.slots}

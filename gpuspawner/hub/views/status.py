@@ -164,7 +164,7 @@ class Status:
             for _, pod, record in self._accountant.running()
             if pod.notebook and visible(pod.notebook.owner)
         ]
-        names = _present_names((row[-1] for row in (*waiting, *running)), owners or ())
+        names = _present_names([*(row[1] for row in waiting), *(row[2] for row in running)], owners or ())
         content: Json = {
             "length": len(places),
             "waiting": [
