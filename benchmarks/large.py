@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import chain, cycle, islice
@@ -72,10 +72,14 @@ def _record(nodes: list[Json], model: Json, file: Path) -> None:
         out.writelines(json.dumps(manifest) + "\n" for manifest in chain(more, pods))
 
 
-def _stall(hub: RunningHub, during: Callable[[], object] = lambda: None) -> float:
-    during()
+def _stalls(during: str, ours: RunningHub, stock: RunningHub | None = None, target: float = 0.1) -> None:
+    """Prints the longest since the last call."""
     time.sleep(0.1)
-    return hub.api("GET", "probe").json()
+    whole, own = ours.api("GET", "probe?both=1").json()
+    results.figure(
+        f"Longest stall: {during}", [whole], target, against=stock and stock.api("GET", "probe").json()
+    )
+    results.figure("  without full garbage collections", [own], None)
 
 
 def _added_memory(pair: Sequence[RunningHub]) -> float:
@@ -104,26 +108,24 @@ def run(nodes: list[Json], rounds: int) -> None:
             wait_for(
                 lambda: any(card["free"] for card in ours.api("GET", "gpu/profiles").json()["profiles"]), 300
             )
-            results.figure(
-                "Longest stall: the first list and count", [_stall(ours)], 0.1, against=_stall(stock)
-            )
-            against, own = (_stall(hub, partial(_start_servers, hub, "t4")) for hub in pair)
-            results.figure(f"Longest stall: {_SERVERS} spawns", [own], 0.1, against=against)
+            _stalls("the first list and count", ours, stock)
+            for hub in pair:
+                _start_servers(hub, "t4")
+            _stalls(f"{_SERVERS} spawns", ours, stock)
 
             sessions, churn = [hub.login("reader") for hub in pair], _churn(cluster, nodes)
             results.ratio(f"The form, {size} and {_PODS:,} pods", *_forms(pair, sessions, churn, rounds), 1.5)
-            results.figure("Longest stall: those forms", [_stall(ours)], 0.1, against=_stall(stock))
+            _stalls("those forms", ours, stock)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
-            results.figure(
-                "Longest stall: the admin's map, and metrics", [_stall(ours, partial(_look, ours))], 0.1
-            )
+            _look(ours)
+            _stalls("the admin's map, and metrics", ours)
 
             model = cluster.run(cluster.api.items(f"{_PATH}?limit=1"))[0]
             _record(nodes, model, recording := cluster.folder / "recording.jsonl")
             ours.api("POST", "probe", json={"file": str(recording)}, timeout=600).raise_for_status()
             size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, sessions, churn, rounds)
             results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", *larger, 1.5)
-            results.figure(f"Longest stall: the list and forms at {size}", [_stall(ours)], 0.05)
+            _stalls(f"the list and forms at {size}", ours, stock, 0.05)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], 60, megabytes)
             against, own = (hub.api("DELETE", "probe").json() for hub in pair)
             results.figure("A full garbage collection there", [own], None, against=against)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import threading
 import time
 from itertools import islice
 from typing import Any
@@ -11,8 +12,14 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.app import JupyterHub
 
 _TICK = 0.002
-_stalls: list[float] = []
+_stalls: list[tuple[float, float]] = []  # each whole, and without its full garbage collections
+_collections: list[float] = []  # when those of this turn began and ended
 _tasks: list[asyncio.Task[None]] = []
+
+
+def _note_collection(phase: str, details: dict[str, int]) -> None:
+    if details["generation"] == 2 and threading.current_thread() is threading.main_thread():
+        _collections.append(time.thread_time())
 
 
 async def _time_the_loop() -> None:
@@ -21,15 +28,17 @@ async def _time_the_loop() -> None:
         await asyncio.sleep(_TICK)
     while True:
         before = time.thread_time()
+        _collections.clear()
         await asyncio.sleep(_TICK)
         if (took := time.thread_time() - before) > _TICK:
-            _stalls.append(took)
+            _stalls.append((took, took - sum(_collections[1::2]) + sum(_collections[::2])))
 
 
 class Probe(APIHandler):
     def get(self) -> None:
-        """The longest stall since it was last asked."""
-        self.finish(json.dumps(max(_stalls, default=_TICK)))
+        """The longest stall since it was last asked. With `?both=1`, also the longest but for collections."""
+        longest = [max(column) for column in zip((_TICK, _TICK), *_stalls, strict=True)]
+        self.finish(json.dumps(longest if self.get_argument("both", None) else longest[0]))
         _stalls.clear()
 
     def delete(self) -> None:
@@ -52,4 +61,5 @@ class Probe(APIHandler):
 
 def install(c: Any) -> None:
     c.JupyterHub.extra_handlers = [*c.JupyterHub.get("extra_handlers", []), ("/api/probe", Probe)]
+    gc.callbacks.append(_note_collection)
     _tasks.append(asyncio.create_task(_time_the_loop()))

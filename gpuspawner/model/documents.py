@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import chardet
 import yaml
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # as in UTF-16, and in what is not text
 MAX_DEPTH = 64
 MAX_ALIASED = 200_000  # the values that aliases may add to a file
 _VALUE_LENGTH = 32  # a longer text counts as several values, since each copy of it may be written out
@@ -45,9 +45,18 @@ class Unreadable(ValueError):
         self.line = line
 
 
+def _encoding_of(data: bytes) -> str | None:
+    with suppress(UnicodeError):
+        if not _CONTROL.search(data.decode()):
+            return "utf-8-sig"
+    import chardet  # whose models take 27 MB, which a hub with a plain policy file need not hold
+
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+
+
 def decode(data: bytes) -> str:
     """A file's text, with Unix line endings. Raises Unreadable."""
-    if encoding := chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]:
+    if encoding := _encoding_of(data):
         with suppress(UnicodeError):
             return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     raise Unreadable("this is not a text file; save it as UTF-8")

@@ -21,6 +21,7 @@ Slot = tuple[str, str]  # a node or a pool, and one of its GPU resources
 # A node drains for this long before its maintenance. Any longer, and one that is announced early would
 # leave a single workstation unused for weeks.
 DRAIN = DAY
+FEW_SLOTS = 100
 
 
 def lead_time(policy: Policy) -> float:
@@ -171,6 +172,14 @@ class Calendar:
     @cached_property
     def slots_in_order(self) -> list[Slot]:
         return sorted(self.slots)
+
+    @cached_property
+    def few_slots(self) -> list[Slot]:
+        """On a large cluster, some of each commitment's: the last by name, as new work goes there last."""
+        if len(self.slots) <= 2 * FEW_SLOTS or self.divisible:
+            return []
+        places = {one.place: one.slots for moment in self.moments for one in moment.commitments}
+        return sorted({slot for slots in places.values() for slot in sorted(slots)[-FEW_SLOTS:]})
 
     @cached_property
     def divisible(self) -> Mapping[str, Collection[GpuType]]:

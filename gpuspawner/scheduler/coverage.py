@@ -251,29 +251,34 @@ class Coverage:
             return self._calendar.headroom.get(slot, 0)
         return snapshot.capacity(name, resource)
 
-    def _ground(self, moment: Moment) -> Ground:
+    def _ground(self, moment: Moment, few: bool) -> Ground:
         """Moments share one unless a promised lease ends, or maintenance begins or ends, between them."""
         if "ends" not in self._known:
             self._known["ends"] = sorted(self.release_times())
         at, closed = max(moment.at, self._snapshot.now), moment.out_of_service
-        key = bisect_right(self._known["ends"], at), closed
+        key = bisect_right(self._known["ends"], at), closed, few
         if key not in self._grounds:
-            room = self._capacities()
+            room = self._capacities(few)
             room = {slot: units for slot, units in room.items() if slot[0] not in closed} if closed else room
             lasting = (one for one in self._tenancies if one.until > at)
             self._grounds[key] = Ground(room, lasting, self._calendar.divisible)
         return self._grounds[key]
 
-    def _capacities(self) -> dict[Slot, int]:
-        known, key = self._snapshot.derived_from_nodes, (self._calendar, self._snapshot.inventory.changes)
+    def _capacities(self, few: bool) -> dict[Slot, int]:
+        calendar = self._calendar
+        known, key = self._snapshot.derived_from_nodes, (calendar, self._snapshot.inventory.changes, few)
         if key not in known:
-            slots = self._calendar.slots_in_order
+            slots = calendar.few_slots if few else calendar.slots_in_order
             known[key] = {slot: units for slot in slots if (units := self._capacity(slot)) > 0}
         return known[key]
 
     def _lay_out(self, moment: Moment, new: Tenancy | None = None) -> Layout:
         lasts = new and new.until > max(moment.at, self._snapshot.now)
-        layout = self._ground(moment).lay_out(moment.commitments, new if lasts else None)
+        # On a large cluster a corner usually has room for everything, which proves that the whole has.
+        for few in (True, False) if self._calendar.few_slots else (False,):
+            layout = self._ground(moment, few).lay_out(moment.commitments, new if lasts else None)
+            if not layout.split:
+                break
         if not (layout.split or self._calendar.divisible):
             self._calendar.layouts.put(moment, layout.taken)
         return layout

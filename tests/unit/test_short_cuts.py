@@ -15,6 +15,7 @@ from gpuspawner.model.cluster.objects import read_pod
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.times import HOUR
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+from gpuspawner.scheduler import calendar
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Commitment, LastLayouts
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
@@ -127,7 +128,7 @@ def test_a_home_is_followed_alike_with_and_without_a_whole_snapshot():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_terms_are_the_same_with_and_without_the_last_layouts(seed, monkeypatch):
+def test_terms_are_the_same_with_and_without_short_cuts(seed, monkeypatch):
     def day():
         chance = Random(seed)
         classes = [
@@ -136,13 +137,15 @@ def test_terms_are_the_same_with_and_without_the_last_layouts(seed, monkeypatch)
             for n in range(12)
         ]
         guarantee = {"vision": {"guaranteed": {"A100": 4}}}
-        lab = Department({f"n{n}": 4 for n in range(5)}, groups=guarantee, reservations=classes)
-        for number in range(20):
+        lab = Department({f"n{n}": 4 for n in range(7)}, groups=guarantee, reservations=classes)
+        for number in range(26):
             user = chance.choice(["", "", "vision-"]) + f"u{number}"
             lab.ask(user, chance.choice([1, 1, 2]), seconds=chance.choice([None, None, HOUR, 5 * HOUR]))
         return [(work.node, work.pod and lab.terms(work), work.code) for work in lab.work]
 
-    quick = day()
+    with monkeypatch.context() as large:
+        large.setattr(calendar, "FEW_SLOTS", 3 if seed % 2 else 100)
+        quick = day()
     monkeypatch.setattr(LastLayouts, "put", lambda *_: None)
     assert day() == quick and any(terms and terms.borrowed for _, terms, _ in quick)
 
