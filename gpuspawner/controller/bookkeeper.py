@@ -72,8 +72,9 @@ class Bookkeeper:
                 f"{failure}, so nothing can be booked{effect}; restore it from a backup, "
                 f"or delete it from the namespace {namespace}."
             )
-        is_needed = self._store.records.version or self._allocator.memory != Memory()
-        is_needed = is_needed or self.incidents.failed_gpus
+        is_needed = (
+            self._store.records.version or self._allocator.memory != Memory() or self.incidents.failed_gpus
+        )
         if isinstance(failure, ApiError) and not self._api.is_outage(failure) and is_needed:
             return (
                 f"The hub cannot store its record of bookings ({failure.message}), so a restart would lose "

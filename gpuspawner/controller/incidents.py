@@ -124,7 +124,7 @@ class IncidentWatch:
             owner, lease = notebook.owner, self._admission.allocator.lease_of(key, pod)
             is_ours = lease or (key[0] == hub.namespace and hub.made(owner))
             if is_ours and not (notebook.terminating or self._workloads.is_going(pod.uid)):
-                account, units = owner.account and str(owner.account), sum(pod.gpus.values())
+                account, units = str(owner.account) if owner.account else None, sum(pod.gpus.values())
                 gpu_type = lease.type.name if lease else None
                 yield LostWork(pod.uid, owner.user, account, owner.server, notebook.job, units, gpu_type)
 

@@ -43,7 +43,7 @@ def node_state(node: Node) -> NodeState | None:
         return "not_ready"
     if not node.offers:
         return "ready" if uncounted_gpus(node.allocatable) else "no_plugin"
-    return "unhealthy" if node.withdrawn or node.quarantined else "ready"
+    return "unhealthy" if node.withdrawn else "ready"
 
 
 def take_census(

@@ -8,7 +8,7 @@ _ADVICE = {
     r"ask your administrator for (more|access( to one)?)": "change the policy",
     r"ask your administrator for its log": "read its log",
     r"ask your administrator for ": "arrange for ",
-    r"(tell your administrator|ask your administrator about it)": (
+    r"(tell your administrator|ask your administrator( about it|(?=\.)))": (
         "see Problems on the GPU page and run `gpuspawner doctor`"
     ),
 }

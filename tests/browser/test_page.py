@@ -18,7 +18,7 @@ from tests.support.gpus import make_busy, running, set_load, unhealthy, until_st
 from tests.support.homes import CPU, delete_user, measure
 from tests.support.jobs import ended, home, jobs, submit, until
 from tests.support.manifests import add_tenant, mounts_of, pod_of, remove_pod
-from tests.support.pages import log_in
+from tests.support.pages import part, visiting
 from tests.support.queueing import cli, join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
 
@@ -36,28 +36,7 @@ def hub(start_module_hub):
 
 @pytest.fixture
 def visit(hub, browser):
-    """Opens the page by the hub's link. It must then run no stray script, and ask no other host."""
-    pages, troubles = [], []
-
-    def opened(user, **context):
-        pages.append(page := log_in(browser, hub, user, landing="home", **context))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: troubles.append(dialog))
-        page.on("request", lambda sent: hub.url in sent.url or troubles.append(sent.url))
-        if not page.get_by_role("link", name="GPUs").is_visible():
-            page.get_by_role("button", name="Toggle navigation").click()
-        page.get_by_role("link", name="GPUs").click()
-        return page
-
-    yield opened
-    for page in pages:
-        assert page.locator("main img, main b").count() == 0
-        page.context.close()
-    assert not troubles
-
-
-def part(page, name):
-    return page.get_by_role("region", name=name, exact=True)
+    yield from visiting(browser, hub)
 
 
 def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit):

@@ -85,6 +85,9 @@ ROUTES = [
     ("POST", "/api/gpu/actions", {"json": {"action": "front", "user": "waiter"}}, 403, 403, 200),
     ("POST", "/api/gpu/actions", {"json": {"action": "back", "user": "waiter"}}, 403, 403, 200),
     ("POST", "/api/gpu/actions", {"json": {"action": "cancel", "user": MARKUP, "job": "<b>"}}, 403, 403, 409),
+    ("POST", "/api/gpu/actions", {"json": {"action": "stop", "ids": ["<b>"]}}, 403, 409, 409),
+    ("DELETE", "/api/gpu/lost-nodes/any", {}, 403, 403, 404),
+    ("DELETE", "/api/gpu/failed-gpus/any", {}, 403, 403, 404),
     ("GET", "/api/gpu/jobs", THEIRS, 403, 200, 200),
     ("POST", "/api/gpu/jobs", THEIRS | {"json": {"command": "true", "profile": "<b>"}}, 403, 403, 400),
     ("GET", "/api/gpu/jobs/JOB", {}, 403, 404, 200),
@@ -190,6 +193,24 @@ def test_naming_oneself_does_not_reach_anothers_job(hub):
     assert ended(hub, waiting)["state"] == "cancelled"
 
 
+def test_ids_reach_only_what_they_name_and_what_the_caller_may_stop(hub):
+    def by_ids(who, action, *ids, **more):
+        return ask(hub, who, "POST", "/api/gpu/actions", json={"action": action, "ids": ids, **more})
+
+    rows = queue(hub)
+    ids = {row["user"]: row["id"] for row in (*rows["running"], *rows["waiting"])}
+    assert by_ids("leader", "stop", ids["member"], ids[MARKUP]).status_code == 403
+    assert by_ids("other", "remove", ids["waiter"]).status_code == 403
+    for action, user in [("stop", "waiter"), ("remove", "member"), ("cancel", "member"), ("back", "member")]:
+        assert by_ids("admin", action, ids[user]).status_code == 409
+    first, second = (by_ids("admin", end, ids["waiter"]).json()["move"] for end in ("back", "front"))
+    undone = [
+        by_ids("admin", "undo", ids["waiter"], move=move).status_code for move in (first, second, second)
+    ]
+    assert undone == [409, 200, 409]
+    assert line(hub) == ["waiter"] and len(queue(hub)["running"]) == 2
+
+
 def test_a_notebooks_token_can_look_but_not_act(hub):
     token = hub.token("member", ["read:users:activity!user=member", "users:activity!user=member"])
     assert hub.api("GET", "gpu/mine", token).json()["running"]
@@ -206,6 +227,9 @@ def test_a_notebooks_token_can_look_but_not_act(hub):
         ('{"action": "stop", "user": "member", "job": "abc"}', "a job takes"),
         ('{"action": "stop"}', "'user'"),
         ('{"action": "stop", "user": ""}', "'user'"),
+        ('{"action": "stop", "user": "member", "ids": ["a"]}', "either"),
+        ('{"action": "undo", "ids": ["a"]}', "needs a move"),
+        pytest.param('{"action": "stop", "ids": [' + '"a",' * 1000 + '"a"]}', "1000 items", id="many"),
         ('{"action": "stop", "user": "other/member"}', "'user'"),
         ('{"action": "stop", "user": "member", "server": null}', "'server'"),
         ('{"action": "stop", "user": "member", "remove": true}', "'remove'"),

@@ -229,3 +229,28 @@ def test_a_cell_is_sent_again_only_if_the_kernel_cannot_have_begun_it(page, hub)
     }"""
     url = f"{hub.url}/user/ada/lab/extensions/jupyterlab-gpuspawner/lib/cells.js"
     assert page.evaluate(script, [url, list(HISTORIES)]) == list(HISTORIES.values())
+
+
+def test_an_open_tab_says_why_an_admin_stopped_it_with_or_without_a_save(lab, hub):
+    """Last, because a tab cannot come back from a stop that saved nothing."""
+    card = standing(lab)
+
+    def stop(reason):
+        assert hub.api("POST", "gpu/actions", json={"action": "stop", "user": "ada", "reason": reason}).ok
+
+    stop("Exam")
+    expect(card).to_contain_text(re.compile("Paused.*an administrator asked for it .“Exam”"))
+    press(card, "Resume")
+    expect(card).to_be_hidden()
+
+    token = lab.evaluate("JSON.parse(document.getElementById('jupyter-config-data').textContent).token")
+    set_policy(hub, pause={"enabled": False})
+    assert hub.api("GET", "gpu/queue").ok  # which reads the policy
+    stop("<b>Repair")
+    expect(card).to_contain_text(re.compile("Stopped.*“<b>Repair”"))
+    card.get_by_role("button", name="Start again").click(trial=True)
+    screenshot(lab, "stopped")
+    assert hub.api("POST", "users/ada/server", token).status_code in (403, 404)
+    assert hub.api("POST", "gpu/jobs", token, json={"command": "true"}).status_code == 403
+    assert hub.begin_spawn("ada", {"profile": "a100"}).ok
+    wait_for(lambda: hub.api("GET", "gpu/pause", token).status_code == 403)

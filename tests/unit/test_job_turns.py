@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuspawner.messages.reasons import sentence
 from gpuspawner.model.annotations import JOB, LEASE
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.reasons import Reason, Refused
@@ -14,6 +15,7 @@ from gpuspawner.scheduler.holdings import Assumption
 from gpuspawner.scheduler.request import SoleHome
 
 from .builders import GPU, HUB, as_job, person, pod, policy, request
+from .department import Department
 
 
 class Lab:
@@ -191,3 +193,12 @@ def test_jobs_run_one_at_a_time_on_a_home_for_one_pod():
     cause = Reason("home_serves_one_pod", holder=("job", "a1"))
     assert lab.places["a2"].status.reason == Reason("waits_for_home", cause=cause)
     assert lab.drain() == ["a1", "a2"]
+
+
+def test_what_is_kept_for_a_groups_waiter_does_not_read_as_held():
+    lab = Department({"n": 8}, groups={"nlp": {"total_gpus": 4}})
+    first, _ = lab.ask("nlp-ada", 2, job=True), lab.ask("nlp-bob", 4, job=True)
+    assert "already holds 2, with more kept for a member" in sentence(lab.form("nlp-cy"))
+    lab.end(first)
+    lab.ask("nlp-ada", 4, job=True)
+    assert "already holds 4;" in sentence(lab.form("nlp-cy"))

@@ -8,6 +8,7 @@ from string import Formatter
 import pytest
 
 import gpuspawner
+from gpuspawner.messages.for_admins import for_admin
 from gpuspawner.messages.reasons import TEMPLATES, advice, fact, sentence
 from gpuspawner.model.pausing import Loss
 from gpuspawner.model.policy.schema import GpuMatch
@@ -59,6 +60,7 @@ def test_every_code_has_one_sentence_with_a_fact_and_advice():
         params |= {name: SAMPLES[style] for name, style in fields(code) if style in SAMPLES}
         why, what_next = sentence(Reason(code, **params)).split("; ")
         assert not why[0].islower() and what_next.endswith(".") and not what_next.endswith(".."), code
+        assert "your administrator" not in for_admin(what_next), code
 
 
 def test_the_labels_are_those_of_the_documented_metric():

@@ -163,7 +163,7 @@ class Status:
             for _, pod, record in self._accountant.running()
             if pod.notebook and visible(pod.notebook.owner)
         ]
-        names = _present_names(row[-1] for row in (*waiting, *running))
+        names = _present_names([*(owner for _, owner in waiting), *(owner for _, _, owner in running)])
         content: Json = {
             "length": len(places),
             "waiting": [

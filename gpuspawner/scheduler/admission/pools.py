@@ -226,7 +226,8 @@ def would_take_failed_gpu(request: Request, assignment: Assignment, snapshot: Sn
 
 def is_autoscaled(node: Node, policy: Policy, inventory: Inventory) -> bool:
     in_a_pool = any(pool.members.items() <= node.labels.items() for pool in all_pools(policy, inventory))
-    return node.in_cloud or in_a_pool or POOL_LABEL in node.labels
+    is_scaled_down = any(taint["key"] == "ToBeDeletedByClusterAutoscaler" for taint in node.taints)
+    return node.in_cloud or in_a_pool or is_scaled_down or POOL_LABEL in node.labels
 
 
 def _takes(node: Node, request: Request, assignment: Assignment, free: Mapping[str, int]) -> bool:

@@ -1,7 +1,7 @@
 """Find the server, job or request that an action names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....controller.driver import Driver
 from ....model.cluster.objects import Key
@@ -91,10 +91,10 @@ def _servers(handler: Handler) -> Iterator[tuple[str | None, Target]]:
                 continue
             server, driver = Target(user.name, name, spawner=spawner), spawner.driver
             yield id_of(spawner), server
-            yield driver and driver.workload.pod_uid, server
+            yield driver.workload.pod_uid if driver else None, server
             for waiter in filter(None, [driver, handler.gpu.switches.of(spawner.orm_spawner)]):
-                request = Target(user.name, name, spawner=spawner, waiter=waiter, is_request=True)
-                yield waiter.place and waiter.place.waiter.id, request
+                if waiter.place:
+                    yield waiter.place.waiter.id, replace(server, waiter=waiter, is_request=True)
     for record, ticket in handler.gpu.resumption.dormant():
         spawner = handler.users[record.user].spawners[record.name]
         yield ticket.id, Target(record.user.name, record.name, spawner=spawner, is_request=True)
