@@ -65,6 +65,7 @@ nav:
       - Keep it running:
           - admin/usage.md
           - admin/bills.md
+          - admin/failures.md
           - admin/monitoring.md
           - admin/troubleshooting.md
   - Concepts:
