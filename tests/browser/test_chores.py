@@ -129,7 +129,9 @@ def test_a_class_is_found_by_its_group_and_acted_on_at_once(hub, visit, who):
     expect(toast(page)).to_contain_text("Took 2 requests out of line.")
     assert line(hub) == ["outsider"]
     if who == "leader":
-        expect(page.locator(".gpu-stats")).to_contain_text(re.compile("2 by other users.*1waiting1 of other"))
+        expect(page.locator(".gpu-stats")).to_contain_text(
+            re.compile("2 by other users.*1waiting1 from other")
+        )
         expect(waiting).to_contain_text("Nobody whom your role covers is waiting.")
 
     holders.get_by_label("Choose all 3").check()

@@ -44,7 +44,7 @@ export function confirm(question, effect, verb, reasonFor) {
     const box = dialog(question, () =>
       resolve(box.returnValue ? (box.querySelector("input")?.value ?? "") : null),
     );
-    const reason = h("input.form-control", { maxlength: viewer.maxReason, autocomplete: "off" });
+    const reason = h("input.form-control", { maxlength: viewer.maxReason, autocomplete: "off", autofocus: true });
     const no = h("button.btn.gpu-plain", { type: "button", onclick: () => box.close() }, "Go back");
     draw(
       box,

@@ -61,7 +61,7 @@ function summary(data) {
     figure(
       number(data.waiting.length + others),
       "waiting",
-      others > 0 ? `${number(others)} of other users` : line,
+      others > 0 ? `${number(others)} from other users` : line,
     ),
   );
 }
@@ -75,8 +75,7 @@ function problems(data, pages) {
     h(
       "li",
       { key: `${node?.name} ${text}` },
-      node && h("strong", `${node.name}: `),
-      withCode(localTimes(text)),
+      h("span", node && h("strong", `${node.name}: `), withCode(localTimes(text))),
       viewer.manages && text === node?.problems.at(-1) && putBackButtons(node),
     );
   return (

@@ -48,7 +48,7 @@ export function queue(data, rows, pages, choose, groupsOf) {
   const nobody = others > 0 ? "Nobody whom your role covers is waiting." : "Nobody is waiting.";
   return section(
     "Queue",
-    others > 0 && h("span.gpu-quiet", `${count(others, "request")} of other users in line`),
+    others > 0 && h("span.gpu-quiet", `${count(others, "request")} from other users`),
     rows.length
       ? [
           toolbar((chosen) => [viewer.manages && moveButtons(chosen), removeButton(chosen)]),
