@@ -73,7 +73,7 @@ def _wrap_the_hub() -> None:
 
     @wraps(stop_single_user)
     async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
-        if (spawner := user.spawners.get(server_name)) and not spawner.pending:
+        if isinstance(spawner := user.spawners.get(server_name), GPUSpawner) and not spawner.pending:
             deletes_user = isinstance(handler, UserAPIHandler)
             spawner.is_stopped_by_other = handler.current_user is not user and not deletes_user
             if spawner.is_stopped_by_other and not spawner.stop_cause:
