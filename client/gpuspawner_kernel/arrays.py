@@ -160,7 +160,17 @@ def _sharer(build: Any, args: Any, attribute: str, refs: Any) -> Any:
     return obj
 
 
+def _reduce_frame(pickler: Any, obj: Any) -> Any:
+    """Its own state leaves out attributes such as the one that `df.name = "train"` sets."""
+    added = {
+        name: value for name, value in vars(obj).items() if name[0] != "_" and not hasattr(type(obj), name)
+    }
+    how = obj.__reduce_ex__(pickler.proto) if added else ()
+    return (*how[:2], {**added, **how[2]}) if how[2:] and type(how[2]) is dict else NotImplemented
+
+
 REDUCERS = {
+    "pandas.NDFrame": _reduce_frame,
     "numpy.ndarray": _reduce_array,
     "pandas.Block": _reduce_sharer,
     "pandas.SingleBlockManager": lambda pickler, obj: (type(obj), (obj.blocks[0], obj.axes[0])),

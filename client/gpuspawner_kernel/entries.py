@@ -11,6 +11,7 @@ from typing import Any, Iterator, NamedTuple
 from . import hub_token, modules
 from .cells import Facts
 from .problems import describe, loss
+from .references import Globals
 from .settings import SETTINGS
 
 _OF_IPYTHON = re.compile(r"In|Out|get_ipython|exit|quit|open|_[iod]h|_i{1,3}|_i?\d+|_{1,3}")
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
 
 
 # The new kernel makes these itself, or their loss is named elsewhere.
-QUIET = ("startup", "underscore", "module")
+QUIET = ("startup", "underscore")
 
 
 def collect(shell: Any, facts: Facts, losses: list[dict[str, str]]) -> list[Entry]:
@@ -51,7 +52,8 @@ def collect(shell: Any, facts: Facts, losses: list[dict[str, str]]) -> list[Entr
     ]
     entries.append(Entry("history", "In", inputs))
     entries += [Entry("module", name, value) for name, value in modules.own_variables()]
-    assigned = [*modules.patches(shell), *modules.assignments(shell, facts), *_attribute_dicts(entries)]
+    in_libraries = [*modules.patches(shell), *modules.assignments(shell, facts, Globals().holds)]
+    assigned = [*in_libraries, *_attribute_dicts(entries)]
     entries += [Entry("assignment", name, value) for name, value in dict(assigned).items()]
     for name, setting in SETTINGS.items():
         if module := sys.modules.get(setting.module):

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import types
 import zlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from .cells import Facts
 
@@ -158,13 +158,14 @@ def own_variables() -> Iterator[tuple[str, Any]]:
                         yield f"{module_name}.{name}.{member}", (module, [name, member], held)
 
 
-def assignments(shell: Any, facts: Facts) -> Iterator[tuple[str, Any]]:
-    """Attributes of modules and imported classes that a cell assigns to, as (owner, path, value now)."""
+def assignments(shell: Any, facts: Facts, is_imported: Callable[[Any], Any]) -> Iterator[tuple[str, Any]]:
+    """What cells assign to in modules and in imported classes and objects, as (owner, path, value now)."""
     for dotted in dict.fromkeys(facts.assigned):
         first, *path = dotted.split(".")
         owner = shell.user_ns.get(first)
         imported_class = issubclass(type(owner), type) and owner.__module__ != "__main__"
-        if not (_attributes(owner) or imported_class) or (owner is sys and path[0] in _OF_THE_PROCESS):
+        comes_back_new = _attributes(owner) or imported_class or is_imported(owner)
+        if not comes_back_new or (owner is sys and path[0] in _OF_THE_PROCESS):
             continue
         with contextlib.suppress(Exception):  # the assignment may never have run
             parent = functools.reduce(getattr, path[:-1], owner)

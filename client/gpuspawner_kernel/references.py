@@ -42,6 +42,10 @@ class Globals:
             self._by_module[module] = _index(module)
         return self._by_module[module].get(id(obj))
 
+    def holds(self, obj: Any) -> bool:
+        module = type(obj).__module__
+        return id(obj) in self.singletons or (module != "builtins" and bool(self.find(obj, module)))
+
     def reduce(self, obj: Any) -> Any:
         kind: Any = type(obj)
         if kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not object.__reduce__:

@@ -29,7 +29,7 @@ class _Limits:
 
     def check_size(self, size: int) -> None:
         if self._bytes is not None and size > self._bytes:
-            raise Problem("too_large", f"it needs more than the limit of {_size(self._bytes)}")
+            raise Problem("too_large", "it is over the limit")
 
 
 class _Sink:
@@ -102,8 +102,8 @@ def _save(shell: Any, limits: _Limits, folder: str | None, result: dict[str, Any
     if not folder:
         return
 
-    if memory["bytes"] > (free := shutil.disk_usage(folder).free):
-        raise Problem("no_room", f"it needs {_size(result['bytes'])}, and {_size(free + sink.size)} is free")
+    if memory["bytes"] > shutil.disk_usage(folder).free:
+        raise Problem("no_room", "the disk has too little room")
     with manifest.create(os.path.join(folder, manifest.BLOCKS)) as blocks:
         pickler.memory.write(memory, blocks, limits.check_time)
         manifest.sync(blocks)
@@ -169,11 +169,3 @@ def _keyed_by_id(entries: list[Entry], pickler: Pickler) -> dict[int, str]:
     saved = pickler.memo.copy() if suspects else {}
     why = "keyed by id(), which differs in a new kernel"
     return {number: why for number, keys in suspects.items() if any(key in saved for key in keys)}
-
-
-def _size(count: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.0f} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"

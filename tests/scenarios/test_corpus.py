@@ -28,6 +28,7 @@ ARRAYS = {
     "borrowed": ("raw = bytearray(8); over = np.frombuffer(raw, 'u1', offset=2)", "over[0] = 9\nassert raw[2] == 9"),
     "memmap": ("mapped = np.memmap('m.dat', 'u1', 'w+', shape=4); mapped[0] = 1; tail = mapped[2:]", "tail[0] = 2; tail.flush()\nassert open('m.dat', 'rb').read() == bytes([1, 0, 2, 0])"),
     "pandas": ("def frames():\n df = pd.DataFrame({'a': [1., 2.], 'b': [3, 4], 's': ['x', 'y']})\n return df, df['a'], df[:1], pd.Index(df['b']), df['b'].to_numpy()\ndef changed(df, column, *rest):\n df.iloc[0, :2] = 7; column.iloc[1] = 8\n return repr((df, column, rest))\nparts = frames()", "assert changed(*parts) == changed(*frames())"),
+    "a frame's attributes": ("named = pd.DataFrame({'a': [1]}); named.name = 'train'; named.attrs['unit'] = 'm'; named.plot", "assert (named.name, named.attrs, list(named)) == ('train', {'unit': 'm'}, ['a'])"),
     "options": ("np.set_printoptions(precision=2); np.seterr(over='raise'); pd.options.display.max_rows = 3", "assert (np.get_printoptions()['precision'], np.geterr()['over'], pd.options.display.max_rows) == (2, 'raise', 3)"),
     "numpy random": ("np.random.seed(1); normal = np.random.randn(2); np.random.seed(1); np.random.randn(); from numpy.random import randn", "assert randn() == normal[1]"),
 }  # fmt: skip

@@ -36,6 +36,7 @@ KEPT = {
     "closed file": ("with open('kept.txt', 'w') as written: written.write('whole')", "assert written.closed and (written.name, written.mode) == ('kept.txt', 'w') and open(written.name).read() == 'whole'"),
     "submodule": ("import xml.dom.minidom", "assert xml.dom.minidom.parseString('<a/>')"),
     "patches": ("import textwrap, fractions, string\nfill = textwrap.fill\ntextwrap.fill = functools.wraps(fill)(lambda s: fill(s).upper())\nstring.digits = '01'\nsetattr(fractions.Fraction, 'twice', lambda self: self * 2)", "assert textwrap.fill('a') == 'A' and fill('a') == 'a' and string.digits == '01' and fractions.Fraction(2).twice() == 4"),
+    "a library's object": ("from reprlib import aRepr\naRepr.maxlist = 1", "assert aRepr.maxlist == 1 and __import__('reprlib').repr([1, 2]) == '[1, ...]'"),
     "source": ("import inspect\ndef documented():\n    return 1 / 0", "assert inspect.getsource(documented) == 'def documented():\\n    return 1 / 0\\n'"),
     "pickle": ("import pickle\nclass Plain: pass\nplain = Plain()", "assert type(pickle.loads(pickle.dumps(plain))) is Plain"),
     "random": ("import random\nfrom random import random as draw\nrandom.seed(1); expected = [draw(), draw()]; random.seed(1)", "assert [draw(), random.random()] == expected"),
@@ -61,10 +62,10 @@ LOST = {
     "large": ("bytes((1 << 20) - 9) + token.encode()", "a copy of the hub's token"),
 }  # fmt: skip
 
-OWN = "seen = []\nclass Counted:\n count = 0\n def __init__(self): Counted.count += 1\n"
+OWN = "seen = []\nbatches = None\nclass Counted:\n count = 0\n def __init__(self): Counted.count += 1\n"
 FRAGILE = """
 import own, gone
-own.seen.append(1); own.Counted()
+own.seen.append(1); own.Counted(); vars(own).update(batches=(n for n in [1]))
 class Fragile:
     def __setstate__(self, state): raise ValueError("no")
 fragile = Fragile(); fragile.part = [1]
@@ -145,6 +146,7 @@ def test_what_cannot_be_saved_is_named_and_undefined(pause):
     expected |= {
         "waiter": "a running thread",
         "poll": "a running asyncio task",
+        "own.batches": "a generator",
         "$COPY": token,
         "Out[4]": token,
     }
