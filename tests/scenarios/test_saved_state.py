@@ -304,7 +304,7 @@ def test_a_hung_kernel_costs_only_itself_and_a_fresh_start_is_clean(pod):
     hung.begin("import signal, time; signal.signal(2, signal.SIG_IGN); print(flush=True); time.sleep(1000)")
     assert pod.ask("save", interrupt=True, accept_losses=True, seconds=1)["outcome"] == "failed"
     report = pod.ask("save", **STOP)
-    assert report["losses"][-1]["why"] == "the kernel does not respond"
+    assert [each["why"] for each in report["losses"]] == ["the kernel does not respond"]
     assert (report["outcome"], report["kernels"], names(report, "kernel")) == ("saved", 1, ["hung.ipynb"])
     pod.stop()
     assert not process.is_running()

@@ -146,9 +146,10 @@ class Attempt:
             await asyncio.to_thread(self._store.remove, state.id)
             if earlier and not earlier[0].lost and self._store.mark_of(earlier[0].id):
                 self._carry(kernel, earlier[0])  # nothing has run since, so it is as good
+                self._losses += earlier[0].losses if kernel.resumed_from != earlier[0].id else []
                 return
             await asyncio.to_thread(self._store.add, state.id)
-            state.losses.append(reports.of_kernel(kernel, state.lost))
+            state.losses = [reports.of_kernel(kernel, state.lost)]  # which includes its cells
         self._losses += state.losses
         # Its user has run nothing since the last resume, and so may not have seen what that one lacked.
         unseen = earlier[0].losses if earlier and kernel.resumed_from == earlier[0].id else []

@@ -27,7 +27,8 @@ def failed(problem: str) -> Json:
 
 
 def busy(kernels: list[Kernel], programs: list[str]) -> Json:
-    cells = [loss("cell", each.name, "a cell is running", each.notebook) for each in kernels if each.cells]
+    why = "a cell is running, so no variables have been checked"
+    cells = [loss("cell", each.name, why, each.notebook) for each in kernels if each.cells]
     return report("busy", [*cells, *of_programs(programs)], len(kernels))
 
 

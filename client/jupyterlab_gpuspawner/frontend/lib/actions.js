@@ -23,9 +23,12 @@ export class Actions {
         this.pausing = false;
         const { losses } = answer.body;
         const cells = losses.filter((loss) => loss.kind === "cell");
+        const rest = cells.length
+          ? "All else that can be saved comes back when you resume, and a notice names the rest."
+          : "Everything else is saved, and comes back when you resume.";
         const how = await ask(
           "Pause, and lose these?",
-          ["Everything else is saved, and comes back when you resume.", lossList(losses)],
+          [rest, lossList(losses)],
           [
             cells.length > 0 && ["Wait for the cell", "accept", { wait: true, force: losses.length > cells.length }],
             ["Pause anyway", "warn", { force: true }],
