@@ -23,8 +23,7 @@ from .accounts import is_keeper
 from .enforcement.presence import marks_at_start
 from .homes.claims import Homes
 from .jobs.spawning import SettingsAreReady
-from .pausing import logins
-from .pausing.saver import PAUSED, note_problem
+from .pausing.saver import PAUSED, end_pause, note_problem
 from .pods import site_code
 from .pods.spawner import PodSpawner
 from .servers.driver import ServerDriver
@@ -177,11 +176,8 @@ class GPUSpawner(PodSpawner):
         return driver.url
 
     def _forget_pause(self, spawn: "asyncio.Future[None]") -> None:
-        """Only once the server has answered, since until then its saved state is untouched."""
         if not spawn.cancelled() and spawn.exception() is None and self.server:
-            logins.bring_back(self)
-            self.pause_marks = PauseMarks()
-            self.save_state()
+            end_pause(self)
 
     async def _say_it_is_ready(self) -> None:
         if self.spawning:

@@ -129,7 +129,7 @@ def _wire(settings: Spawner) -> Services:
     meter = Meter(admission, activity, log)
     jobs = Jobs(admission, workloads, api, client, notices, metrics, meter, tasks, keeper.interval)
     problems.others += [lambda: jobs.problem_text, lambda: client.problem, lambda: bookkeeper.problem]
-    saver = Saver(ServerApi(log), admission, log)
+    saver = Saver(ServerApi(log), admission, tasks, log)
     switches = Switches(
         app.db if app and has_keeper else None, saver, resumption, client, admission, notices, tasks
     )

@@ -112,6 +112,8 @@ TEMPLATES = {
     "run your cells again",
     "not_paused": "That server is not paused; start it from the hub",
     "not_resuming": "That server is not being resumed; stop it from the hub if it runs",
+    "too_late_for_fresh": "That server is already starting or running with its variables; "
+    "restart its kernels to be rid of them",
     "no_switch": "That server is not waiting for a switch; ask for one first",
     "switch_other_home": "That profile has another home, where your variables would not be found; "
     "choose another profile",

@@ -1,5 +1,6 @@
 """What a notebook server says about saving its kernels, and what the hub stores of a pause or a switch."""
 
+import hashlib
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -22,6 +23,11 @@ class Loss(BaseModel):
     why: _Text
     notebook: _Text | None = None
 
+    @property
+    def digest(self) -> str:
+        """A short name for it, to be stored."""
+        return hashlib.sha256(ascii((self.kind, self.notebook, self.name)).encode()).hexdigest()[:12]
+
 
 class Report(BaseModel):
     """How a save went, or would go."""
@@ -38,8 +44,6 @@ class Work(BaseModel):
 
     quiet_seconds: _Amount
     save_seconds: _Amount
-    cells: list[_Text] = []
-    programs: list[_Text] = []
 
 
 class Paused(BaseModel):
@@ -51,6 +55,8 @@ class Paused(BaseModel):
     bytes: int
     losses: list[Loss]
     options: dict[str, Any]  # that it ran with
+    pod: str  # the uid of the one that was saved
+    cause: str
 
 
 class SwitchOrder(BaseModel):
@@ -59,9 +65,18 @@ class SwitchOrder(BaseModel):
     options: dict[str, Any]
     arrived: float
     force: bool = False
+    agreed: list[str] = []  # digests of the losses that `force` is for; with none, it is for any
     granted: bool = False
     pinned: float | None = None
     keeps_place: bool = False  # the server is being stopped, and is to be started with these options
+
+    def agree_to(self, losses: list[Loss]) -> None:
+        self.force, self.agreed = True, sorted({*self.agreed, *(loss.digest for loss in losses)})
+
+    def not_agreed(self, losses: list[Loss]) -> list[Loss]:
+        if self.force and not self.agreed:
+            return []
+        return [loss for loss in losses if loss.digest not in self.agreed]
 
 
 class Problem(BaseModel):

@@ -39,7 +39,8 @@ _TABLE = {
         too_many_execs execs_full
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
-        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
+        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled
+        too_late_for_fresh""",
     Category("access"): "gang_needs_nodes gang_lacks_rights exec_lacks_rights",
     Category("options", 404): "no_such_booking no_such_grant",
     Category("unknown", 503): "record_denied record_damaged record_unreachable",

@@ -102,10 +102,16 @@ def test_a_pause_asks_first_and_a_resume_brings_back_the_rest(hub, notebook):
     assert ask(hub, "DELETE", "resume").ok
     assert until_paused(hub)["problem"] is None
     hub.stop("bob")
-    resume(hub)
-    assert notebook.kernel() == kernel
+
+    # A hub that is killed now finds a running server that is marked as paused, and must not stop it.
+    assert ask(hub, "POST", "resume").status_code == 202
+    pod = wait_for(lambda: (pod := pod_of(hub, "ada")) and pod["status"].get("podIP") and pod)
+    assert ask(hub, "POST", "resume", fresh=True).json()["code"] == "too_late_for_fresh"
+    hub.kill()
+    hub.start()
+    wait_for(lambda: (now := standing(hub))["state"] == "running" and now["paused"] is None)
+    assert pod_of(hub, "ada")["metadata"]["uid"] == pod["metadata"]["uid"] and notebook.kernel() == kernel
     assert (notebook.run("print(answer)"), notebook.run("rows")) == ("[42]", "NameError")
-    assert standing(hub)["paused"] is None
 
 
 def test_a_switch_waits_for_a_busy_kernel_only_so_long(hub, notebook):
@@ -118,6 +124,17 @@ def test_a_switch_waits_for_a_busy_kernel_only_so_long(hub, notebook):
     notebook.api("PUT", "contents/go", json={"type": "file", "format": "text", "content": ""})
     assert notebook.run("print(answer)") == "[42]" and pod_of(hub, "ada")["metadata"]["uid"] == pod
     hub.set_policy(POLICY)
+
+
+def test_a_switch_from_a_running_cell_names_its_losses_while_it_is_still_in_line(hub, notebook):
+    notebook.run(f"rows = (n for n in range(3))\n{UNTIL_GO}", until="began")
+    assert ask(hub, "POST", "switch", **A100_GPU).json()["switch"]["losses"] == []
+    notebook.api("PUT", "contents/go", json={"type": "file", "format": "text", "content": ""})
+    [loss] = wait_for(lambda: standing(hub)["switch"]["losses"])
+    assert (loss["name"], standing(hub)["switch"]["phase"]) == ("rows", "waiting")
+    assert ask(hub, "POST", "switch", **A100_GPU, force=True).json()["switch"]["losses"] == []
+    assert ask(hub, "DELETE", "switch").ok
+    notebook.run("del rows")
 
 
 def test_a_switch_keeps_its_place_through_a_kill_and_its_grant_through_a_cell(hub, notebook):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..servers import Server, place_in_line, server_options
+from ..servers import Server, is_in_a_cell, place_in_line, server_options
 
 
 @click.command("switch")
@@ -40,4 +40,8 @@ def command(force: bool, cancel: bool, server: str | None, user: str | None, **c
         click.echo(f"{place_in_line(entry['waiting'])} You can go on working meanwhile.")
     else:
         click.echo("There is no wait, so the server moves as soon as no cell is running.")
+    if target.is_this_one and is_in_a_cell() and not force:
+        click.echo(
+            "Your variables are checked after this cell. If some cannot be saved, you are asked first."
+        )
     click.echo("`gpuspawner status` shows how far it is, and `gpuspawner switch --cancel` calls it off.")

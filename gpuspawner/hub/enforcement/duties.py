@@ -218,8 +218,7 @@ class Duties:
 
     def servers_to_stop(self, users: UserDict) -> dict[str, Spawner]:
         """By pod, those that are saved for it, past their deadline, or on a node that has gone."""
-        saved = {pod["metadata"]["uid"]: one for one in self._saver.to_stop() if (pod := one.current_pod)}
-        return saved | self._servers(users, self._is_due)
+        return self._saver.to_stop() | self._servers(users, self._is_due)
 
     def _servers(self, users: UserDict, wanted: Callable[[Workload], bool]) -> dict[str, Spawner]:
         return {

@@ -41,6 +41,10 @@ class EarlyPauses:
         one, stage = self._stages.get(lease, (None, None))
         return stage == "saving" or bool(one and stage == "saved" and self._saver.saved(one.spawner))
 
+    def leaving_anyway(self) -> set[str]:
+        """Those whose saves for any other stop have gone too far for a pause to spare them."""
+        return self._saver.leaving()
+
     @property
     def is_undecided(self) -> bool:
         return any(stage in ("checking", "saving") for _, stage in self._stages.values())

@@ -119,7 +119,7 @@ class Reclaimer:
             return set()
         # One that is to be stopped anyway need not keep a waiter waiting through its grace.
         unhurried = {i: replace(one, verdict=None) if one.pausable else one for i, one in found.items()}
-        leaving, candidates = self._sorted_out(unhurried, True, set(), db)
+        leaving, candidates = self._sorted_out(unhurried, True, self._pauses.leaving_anyway(), db)
         groups = await self._plan(leaving, [one for one in candidates if one.id in pausable])
         for group in groups:
             self._pauses.advance([pausable[lease] for lease in group])

@@ -14,6 +14,7 @@ from .saver import Saver
 
 _AHEAD_SECONDS = 30  # well over the time between the keeper's rounds
 _TICK_SECONDS = 0.5
+_ESTIMATE_SECONDS = 10
 _GPU_MIB_PER_SECOND = 50
 
 
@@ -51,11 +52,11 @@ class Countdown:
             """Saving interrupts cells, so it needs the same knowledge as a stop."""
             return not is_in_doubt() and (deadline.reason != IDLE or bool(self._activity.idle_since(lease)))
 
-        seconds = time_to_save(deadline, self._admission.policy)
-        if work := await self._saver.api.work(spawner):
-            on_gpu = (self._activity.of(lease).memory_used_mib or 0) / _GPU_MIB_PER_SECOND
-            seconds = min(seconds, work.save_seconds + on_gpu)
+        seconds, estimated_at = await self._estimate(deadline, lease, spawner), time.time()
         while stands() and not (time.time() >= deadline.at - seconds and is_certain()):
+            # A cell that is running may load gigabytes meanwhile.
+            if estimated_at + _ESTIMATE_SECONDS < time.time() < deadline.at - seconds - _ESTIMATE_SECONDS:
+                seconds, estimated_at = await self._estimate(deadline, lease, spawner), time.time()
             await asyncio.sleep(_TICK_SECONDS / 5)
         if not stands():
             return
@@ -65,3 +66,11 @@ class Countdown:
             await asyncio.sleep(_TICK_SECONDS)
         if (saved := self._saver.saved(spawner)) and not saved.stop:
             await self._saver.release(spawner)
+
+    async def _estimate(self, deadline: Deadline, lease: str, spawner: Spawner) -> float:
+        """The seconds that its save is given."""
+        longest = time_to_save(deadline, self._admission.policy)
+        if (work := await self._saver.api.work(spawner)) is None:
+            return longest
+        on_gpu = (self._activity.of(lease).memory_used_mib or 0) / _GPU_MIB_PER_SECOND
+        return min(longest, work.save_seconds + on_gpu)

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...controller.admission import Admission
+from ...controller.tasks import Supervisor
 from ...messages.pausing import paused_text
 from ...messages.reasons import sentence
-from ...model.pausing import STORED_LOSSES, Loss, Paused, Problem, Report
+from ...model.pausing import STORED_LOSSES, Loss, Paused, PauseMarks, Problem, Report
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...scheduler.deadlines import Deadline
@@ -21,6 +21,7 @@ from .server_api import ServerApi
 PAUSED, SWITCHED = "paused", "switched"  # in the ledger
 _HOLD_SECONDS = 120  # for which saved kernels wait for the stop, before they run on
 _CHECK_SECONDS = 60
+_TICK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Saved:
     report: Report | None
     expires: float
     stop: Deadline | None = None  # if the keeper is now to stop the server
+    is_inherited: bool = False  # from the last hub, so its kernels may have been let go, and run cells since
 
 
 def refusal(report: Report | None) -> Reason:
@@ -49,9 +51,22 @@ def note_problem(spawner: Spawner, reason: Reason) -> None:
     spawner.save_state()
 
 
+def end_pause(spawner: Spawner) -> None:
+    """The next server has answered. Until then, the saved state is untouched."""
+    logins.bring_back(spawner)
+    spawner.pause_marks = PauseMarks()
+    spawner.save_state()
+
+
+def _pod_of(spawner: Spawner) -> str:
+    return str(pod["metadata"]["uid"]) if (pod := spawner.current_pod) else ""
+
+
 class Saver:
-    def __init__(self, api: ServerApi, admission: Admission, log: logging.Logger) -> None:
-        self.api, self._admission, self._log = api, admission, log
+    def __init__(self, api: ServerApi, admission: Admission, tasks: Supervisor, log: logging.Logger) -> None:
+        self.api, self._admission, self._tasks, self._log = api, admission, tasks, log
+        self._wishes: dict[Spawner, tuple[Deadline, bool]] = {}  # for pauses that wait for a cell
+        self._forced: set[Spawner] = set()  # while they are being saved for a stop
         # Both until the server has stopped.
         self._saved: dict[Spawner, Saved] = {}
         self._turns: dict[Spawner, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -76,8 +91,14 @@ class Saver:
         """Whether the server is being saved, or has been and is about to stop."""
         return bool(self.saved(spawner) or (spawner in self._turns and self._turns[spawner].locked()))
 
-    def to_stop(self) -> list[Spawner]:
-        return [one for one in self._saved if one.ready and (saved := self.saved(one)) and saved.stop]
+    def to_stop(self) -> dict[str, Spawner]:
+        """By the uid of their pod."""
+        due = (one for one in self._saved if one.ready and (saved := self.saved(one)) and saved.stop)
+        return {pod: one for one in due if (pod := _pod_of(one))}
+
+    def leaving(self) -> set[str]:
+        """The uids of the pods that are saved for a stop, or are being saved for one that is due."""
+        return {_pod_of(one) for one in (*self._forced, *filter(self.saved, self._saved))}
 
     async def check(self, spawner: Spawner) -> Report | None:
         """What a save would lose. None if the server cannot be paused at all."""
@@ -110,6 +131,30 @@ class Saver:
                 self._saved[spawner] = Saved(report, time.time() + _HOLD_SECONDS - 10, stop)
             return report
 
+    def pause_after_cell(self, spawner: Spawner, stop: Deadline, accept_losses: bool) -> None:
+        """Asking again replaces the earlier request."""
+        if spawner not in self._wishes:
+            self._tasks.start(f"pause {spawner.full_name}", self._pause_after_cell(spawner))
+        self._wishes[spawner] = stop, accept_losses
+
+    async def _pause_after_cell(self, spawner: Spawner) -> None:
+        longest = self._admission.policy.pause.busy_wait
+        try:
+            while spawner.ready:
+                stop, accept_losses = self._wishes[spawner]
+                report = await self.save(spawner, stop, accept_losses=accept_losses)
+                is_busy = report is not None and report.outcome == "busy"
+                if (report and report.outcome == "saved") or not spawner.ready:
+                    return
+                if not is_busy or time.time() >= stop.at + longest:
+                    note_problem(
+                        spawner, Reason("still_busy", waited=longest) if is_busy else refusal(report)
+                    )
+                    return
+                await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            del self._wishes[spawner]
+
     async def pause_if_whole(self, spawner: Spawner, quiet_seconds: float, stop: Deadline) -> bool:
         """Only if nothing at all has run for that long, and nothing would be lost."""
         report = await self.save(spawner, stop, quiet_seconds=quiet_seconds)
@@ -117,15 +162,19 @@ class Saver:
 
     async def save_for_stop(self, spawner: Spawner, cause: str, seconds: float) -> None:
         """Save what can be saved in that time, for a stop that happens anyway."""
-        ends, terms = time.time() + seconds, {"interrupt": True, "accept_losses": True, "forced_stop": True}
-        with suppress(TimeoutError):
+        ends, terms = time.time() + seconds, {"forced_stop": True, "hold_seconds": _HOLD_SECONDS + seconds}
+        self._forced.add(spawner)
+        try:
             async with asyncio.timeout(seconds + 2), self._turns[spawner]:
-                if not self.saved(spawner):
+                if (saved := self.saved(spawner)) is None or saved.is_inherited:
                     report = await self._ask(spawner, max(1, ends - time.time()), cause, terms)
                     self._saved[spawner] = Saved(report, ends + _HOLD_SECONDS - 10)
-        if not self.saved(spawner):
-            report = Report(outcome="failed", problem="there was too little time")
-            self._saved[spawner] = Saved(report, time.time() + _HOLD_SECONDS)
+        except TimeoutError:
+            if not self.saved(spawner):
+                report = Report(outcome="failed", problem="there was too little time")
+                self._saved[spawner] = Saved(report, time.time() + _HOLD_SECONDS)
+        finally:
+            self._forced.discard(spawner)
 
     async def _ask(self, spawner: Spawner, seconds: float, cause: str, terms: Json) -> Report | None:
         rules = self._admission.policy.pause
@@ -133,11 +182,10 @@ class Saver:
             return None
         request = {
             "seconds": seconds,
-            "hold_seconds": _HOLD_SECONDS + (seconds if terms.get("forced_stop") else 0),
+            "hold_seconds": _HOLD_SECONDS,
             "cause": cause,
             "max_bytes": rules.max_size,
             "keep_seconds": rules.keep_for,
-            "quiet_seconds": 0,
         }
         return await self.api.report(spawner, "save", request | terms)
 
@@ -166,6 +214,8 @@ class Saver:
                     bytes=report.bytes,
                     losses=report.losses[:STORED_LOSSES],
                     options=spawner.user_options,
+                    pod=_pod_of(spawner),
+                    cause=stop.cause,
                 ),
             )
             logins.park(spawner)
@@ -176,9 +226,14 @@ class Saver:
         else:
             note_problem(spawner, Reason("stopped_unsaved", problem=report.problem or "of an error"))
 
-    def finish_stop(self, spawner: Spawner) -> None:
-        """For a server that the last hub had saved and begun to stop."""
-        self._saved[spawner] = Saved(None, time.time() + _HOLD_SECONDS, Deadline(time.time(), PAUSED))
+    def go_on_after_restart(self, spawner: Spawner) -> None:
+        """For a running server that is marked as paused: the last hub was stopping it, or starting it."""
+        paused, now = spawner.pause_marks.paused, time.time()
+        if paused and paused.pod == _pod_of(spawner):
+            stop = Deadline(now, PAUSED, paused.cause)
+            self._saved[spawner] = Saved(None, now + _HOLD_SECONDS, stop, is_inherited=True)
+        else:
+            end_pause(spawner)
 
     def forget(self, spawner: Spawner) -> None:
         self._saved.pop(spawner, None)

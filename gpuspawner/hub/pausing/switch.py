@@ -10,7 +10,7 @@ from ...controller.admission import Admission
 from ...controller.driver import Driver
 from ...controller.tasks import Supervisor
 from ...lifecycle.workload import Workload
-from ...model.pausing import Loss, SwitchOrder
+from ...model.pausing import Loss, Report, SwitchOrder
 from ...model.reasons import Reason, Refused
 from ...scheduler.deadlines import Deadline
 from ...scheduler.request import Request
@@ -20,6 +20,7 @@ from ..pods.spawner import PodSpawner
 from .saver import SWITCHED, Saver, refusal
 
 _TICK_SECONDS = 1
+_LOOK_SECONDS = 5
 _HAND_OVER_SECONDS = 180  # from the save, for the old pod to go and the next server to be asked for
 
 
@@ -46,7 +47,7 @@ class Switch(Driver):
         self.order, self.spawner, self._saver = order, spawner, saver
         self.accepted = asyncio.Event()  # once its user has been told of what it would lose
         self.held_until: float | None = None  # for a running cell, or for an answer about new losses
-        self.losses: list[Loss] = []
+        self.losses: list[Loss] = []  # that its user has yet to agree to
         self.is_moving = False
         self._obstacle: Reason | None = None
         # Not the server's own spawner, whose settings a profile would overwrite while it runs.
@@ -72,7 +73,26 @@ class Switch(Driver):
         return request
 
     async def recheck(self) -> None:
-        await self._builder.keep_current()
+        looking = self.tasks.start(f"check {self.spawner.full_name}", self._look_for_losses())
+        try:
+            await self._builder.keep_current()
+        finally:
+            looking.cancel()
+
+    async def _look_for_losses(self) -> None:
+        """A running cell hides them when the switch is asked for, and the grant may come at night."""
+        await self.accepted.wait()
+        while report := await self._saver.check(self.spawner):
+            if report.outcome != "busy":
+                self.losses = self.order.not_agreed(report.losses)
+                if not self.losses:
+                    return
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def force(self) -> None:
+        self.order.agree_to(self.losses)
+        self.losses = []
+        self.save()
 
     async def create(self) -> None:
         await self.accepted.wait()
@@ -94,18 +114,25 @@ class Switch(Driver):
 
     async def _save(self) -> Reason | None:
         """None once the kernels are saved, and otherwise what keeps them from it for now."""
-        saver, spawner, force = self._saver, self.spawner, self.order.force
+        saver, spawner = self._saver, self.spawner
         # The server remembers a check until a cell has run, and so repeats it cheaply.
-        report = await saver.check(spawner) if self.losses and not force else None
-        if report is None or report.outcome == "whole":
-            report = await saver.save(spawner, Deadline(time.time(), SWITCHED), accept_losses=force)
+        if (self.losses or self.order.agreed) and (obstacle := self._judge(await saver.check(spawner))):
+            return obstacle
+        report = await saver.save(spawner, Deadline(time.time(), SWITCHED), accept_losses=self.order.force)
+        if obstacle := self._judge(report):
+            await self.clean_up()  # a cell may have added a loss between the check and the save
+            return obstacle
+        # It was refused for losses, to which its user has agreed meanwhile.
+        return None if report and report.outcome == "saved" else refusal(report)
+
+    def _judge(self, report: Report | None) -> Reason | None:
         if report is None or report.outcome == "failed":
             raise Refused(refusal(report))
-        self.losses = report.losses if report.outcome == "losses" else []
-        if report.outcome == "saved":
-            return None
-        waited = self.admission.policy.pause.busy_wait
-        return refusal(report) if self.losses else Reason("still_busy", waited=waited)
+        if report.outcome == "busy":
+            self.losses = []
+            return Reason("still_busy", waited=self.admission.policy.pause.busy_wait)
+        self.losses = self.order.not_agreed(report.losses)
+        return Reason("pause_would_lose", losses=self.losses) if self.losses else None
 
     def save(self) -> None:
         self.order.granted, self.order.pinned = self.workload.assumption is not None, self.workload.pinned

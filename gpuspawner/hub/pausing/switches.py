@@ -56,16 +56,16 @@ class Switches:
         self._saver.require(spawner)
         earlier = self.of(spawner.orm_spawner)
         if earlier and earlier.order.options == options:
-            earlier.order.force |= force
-            earlier.save()
+            if force:
+                earlier.force()
             return
         self._require_idle(spawner)
-        switch = self._make(SwitchOrder(options=options, arrived=time.time(), force=force), spawner)
+        switch = self._make(SwitchOrder(options=options, arrived=time.time()), spawner)
         try:
             switch.handle(events.Submitted())
             await switch.until(lambda workload: workload.phase is not Phase.PREPARING)
             _raise_if_ended(switch.workload)
-            await self._check(spawner, force)
+            await self._check(switch, force)
             _raise_if_ended(switch.workload)
             self._saver.require(spawner)
             self._require_idle(spawner)
@@ -79,12 +79,15 @@ class Switches:
         if self._saver.is_at_work_on(spawner):
             raise Refused(Reason("pause_under_way"))
 
-    async def _check(self, spawner: PodSpawner, force: bool) -> None:
+    async def _check(self, switch: Switch, force: bool) -> None:
         """A running cell is no loss here, since a switch waits for it."""
-        report = await self._saver.check(spawner)
+        report = await self._saver.check(switch.spawner)
         if report is None or report.outcome == "failed":
             raise Refused(refusal(report))
-        if not force and (losses := [loss for loss in report.losses if loss.kind != "cell"]):
+        losses = [loss for loss in report.losses if loss.kind != "cell"]
+        if force:
+            switch.order.agree_to(losses)
+        elif losses:
             raise Refused(Reason("pause_would_lose", losses=losses))
 
     def _adopt(self, switch: Switch) -> None:
@@ -158,7 +161,7 @@ class Switches:
                 continue
             self._interrupted.remove(server)
             if spawner and spawner.pause_marks.paused:
-                self._saver.finish_stop(spawner)
+                self._saver.go_on_after_restart(spawner)
             elif spawner and (order := spawner.pause_marks.switch) and server not in self._by_server:
                 order.keeps_place = False
                 self._resumption.wait_for(server)

@@ -44,12 +44,17 @@ def entry(
 
 
 def _dated(stored: Paused | Problem | None) -> Json | None:
-    return stored.model_dump(exclude={"options"}) | {"at": iso(stored.at)} if stored else None
+    return stored.model_dump(exclude={"options", "pod", "cause"}) | {"at": iso(stored.at)} if stored else None
 
 
 def _switch(switch: Switch) -> Json:
     if switch.is_moving:
         phase, message = "moving", "Your variables are saved, and your server is moving."
+    elif switch.losses and switch.place:
+        phase, message = (
+            "waiting",
+            "You are in line for other GPUs, but moving would lose something; confirm it.",
+        )
     elif switch.losses:
         phase, message = "granted", "Your GPUs are ready, but moving now would lose something; confirm it."
     elif switch.is_held_up:

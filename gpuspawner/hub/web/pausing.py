@@ -12,14 +12,13 @@ from tornado.web import HTTPError
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...scheduler.deadlines import Deadline
-from ..pausing.saver import PAUSED, note_problem, refusal
+from ..pausing.saver import PAUSED, refusal
 from ..servers.refusals import SpawnRefused
 from ..spawner import GPUSpawner
 from ..state import Ticket, forget_ticket, pause_marks_in
 from .base import Handler
 
 _MAX_BYTES = 16 * 1024
-_TICK_SECONDS = 0.5
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
@@ -93,7 +92,7 @@ class PauseHandler(_ServerHandler):
             self.gpu.saver.require(spawner)
             assert spawner
             if wait:
-                self.gpu.tasks.start(f"pause {spawner.full_name}", self._pause_after_cell(spawner, force))
+                self.gpu.saver.pause_after_cell(spawner, self._stop, force)
                 self.answer(202, "Your server will be paused as soon as no cell is running.")
                 return
             report = await self.gpu.saver.save(spawner, self._stop, interrupt=force, accept_losses=force)
@@ -116,19 +115,6 @@ class PauseHandler(_ServerHandler):
             time.time(), PAUSED, "" if self.caller == self.owner.name else "an administrator asked"
         )
 
-    async def _pause_after_cell(self, spawner: GPUSpawner, force: bool) -> None:
-        longest = self.gpu.admission.policy.pause.busy_wait
-        gives_up = time.time() + longest
-        while spawner.ready:
-            report = await self.gpu.saver.save(spawner, self._stop, accept_losses=force)
-            is_busy = report is not None and report.outcome == "busy"
-            if (report and report.outcome == "saved") or not spawner.ready:
-                return
-            if not is_busy or time.time() >= gives_up:
-                note_problem(spawner, Reason("still_busy", waited=longest) if is_busy else refusal(report))
-                return
-            await asyncio.sleep(_TICK_SECONDS)
-
 
 class ResumeHandler(_ServerHandler):
     async def post(self) -> None:
@@ -142,6 +128,8 @@ class ResumeHandler(_ServerHandler):
                 raise SpawnRefused(Reason("not_paused"))
             options = paused.options | ({"fresh": True} if fresh else {})
             await self.spawn_single_user(self.owner, self.server, options=options)
+        elif fresh and not pause_marks_in(record.state).fresh:
+            raise SpawnRefused(Reason("too_late_for_fresh"))
         self.answer(202, "Your server is starting afresh." if fresh else "Your server is being resumed.")
 
     async def delete(self) -> None:
