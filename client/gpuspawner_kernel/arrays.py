@@ -165,7 +165,7 @@ def _reduce_frame(pickler: Any, obj: Any) -> Any:
     added = {
         name: value for name, value in vars(obj).items() if name[0] != "_" and not hasattr(type(obj), name)
     }
-    how = obj.__reduce_ex__(pickler.proto) if added else ()
+    how: Any = obj.__reduce_ex__(pickler.proto) if added else ()
     return (*how[:2], {**added, **how[2]}) if how[2:] and type(how[2]) is dict else NotImplemented
 
 

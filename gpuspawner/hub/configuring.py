@@ -74,8 +74,10 @@ def _wrap_the_hub() -> None:
     @wraps(stop_single_user)
     async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
         if (spawner := user.spawners.get(server_name)) and not spawner.pending:
-            deletes_user = isinstance(handler, UserAPIHandler)
-            spawner.is_stopped_by_other = handler.current_user is not user and not deletes_user
+            if handler.current_user is user or isinstance(handler, UserAPIHandler):  # which deletes the user
+                spawner.stopped_because = ""
+            elif not getattr(spawner, "stopped_because", ""):
+                spawner.stopped_because = "an administrator or the hub stopped it"
         return await stop_single_user(handler, user, server_name)
 
     JupyterHub.update_config, JupyterHub.init_services = update_and_extend, init_with_keeper

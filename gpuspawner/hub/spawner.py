@@ -45,7 +45,7 @@ class GPUSpawner(PodSpawner):
 
     driver: ServerDriver | None = None  # from a request until the hub has stopped the server
     last_stop_shown: str | None = None
-    is_stopped_by_other = False  # such as an admin or the idle culler, and then it is saved first
+    stopped_because = ""  # if by someone else, such as an admin or the idle culler; it is then saved first
 
     @default("options_form")
     def _default_gpu_form(self) -> Any:
@@ -230,8 +230,8 @@ class GPUSpawner(PodSpawner):
         is_due = bool(workload and workload.deadline and workload.stop == workload.deadline)
         if stop is None and workload and is_due:
             stop = workload.stop
-        elif stop is None and self.is_stopped_by_other:
-            stop = Deadline(time.time(), _STOPPED, "an administrator or the hub stopped it")
+        elif stop is None and self.stopped_because:
+            stop = Deadline(time.time(), _STOPPED, self.stopped_because)
         if order := self.pause_marks.switch:
             order.keeps_place |= is_due or (asked is not None and asked.reason != PAUSED)
         await self.services.saver.before_stop(self, stop)
@@ -259,7 +259,7 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
-        self.is_stopped_by_other = False
+        self.stopped_because = ""
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

@@ -187,8 +187,11 @@ def test_the_state_outlasts_a_new_server_that_cannot_start(hub, notebook):
 
 
 def test_an_admins_stop_saves_and_starting_fresh_holds_only_once(hub, notebook):
+    assert hub.api("POST", "gpu/actions", json={"action": "stop", "user": "ada", "reason": "a new fan"}).ok
+    assert "“a new fan”" in until_paused(hub)["paused"]["message"]
+    resume(hub)
     hub.stop("ada")
-    assert standing(hub)["paused"]["kernels"] >= 1
+    assert standing(hub)["paused"]["kernels"] >= 1 and "a new fan" not in standing(hub)["paused"]["message"]
     resume(hub, fresh=True)
     assert notebook.run("answer") == "NameError" and standing(hub)["options"] == A100_GPU
     assert hub.api("DELETE", "users/ada/server", hub.ada).ok

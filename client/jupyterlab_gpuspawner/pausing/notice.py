@@ -56,7 +56,8 @@ class Notice:
 
     def restored(self, state: State, answer: Json) -> None:
         failed = [loss(each["kind"], each["name"], each["why"], state.notebook) for each in answer["losses"]]
-        losses, count = listed([*state.losses, *failed]), len(answer["names"])
+        names = [name for name in answer["names"] if name != "_exit_code"]  # IPython's, from `!command`
+        losses, count = listed([*state.losses, *failed]), len(names)
         message = f"{count} name{'' if count == 1 else 's'} came back"
         if missing := sum(each["kind"] == "variable" for each in losses):
             message += f", and {missing} did not"
@@ -66,7 +67,7 @@ class Notice:
             state,
             "partly" if losses else "restored",
             f"{message}.",
-            names=answer["names"],
+            names=names,
             losses=losses,
             moved_to_cpu=answer["moved_to_cpu"],
             notes=answer["notes"],

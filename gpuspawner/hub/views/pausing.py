@@ -56,9 +56,9 @@ def _switch(switch: Switch) -> Json:
             "You are in line for other GPUs, but moving would lose something; confirm it.",
         )
     elif switch.losses:
-        phase, message = "granted", "Your GPUs are ready, but moving now would lose something; confirm it."
+        phase, message = "granted", "Your server can move now, but that would lose something; confirm it."
     elif switch.is_held_up:
-        phase, message = "granted", "Your GPUs are ready, and your server moves when no cell is running."
+        phase, message = "granted", "It is your turn, and your server moves when no cell is running."
     elif switch.workload.phase is Phase.ADMITTED:
         phase, message = "granted", "Your variables are being saved."
     else:

@@ -81,7 +81,7 @@ export class Standing {
           move.message,
           lossList(move.losses),
           ...inLine(waiting),
-          until && `They are held for you until ${until}.`,
+          until && `The change is called off at ${until}.`,
         ],
         actions: [
           ["Cancel the change", "reject", this.#actions.cancelSwitch],

@@ -111,6 +111,7 @@ class ActionsHandler(Handler):
         record_action(self, action)
         stopped = Deadline(time.time(), _BY_ADMIN, action.cause("asked for it"))
         self._tell(action, spawner, "was stopped", stopped.afterwards)
+        spawner.stopped_because = stopped.cause
         # The hub's own way, which also knows how to interrupt a start.
         await UserServerAPIHandler.delete(self, user_name=action.user, server_name=action.server)
 
