@@ -34,7 +34,10 @@ class SweepObjects:
         try:
             return await self._jobs.add_record(config_map)
         except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-        found = await self._jobs.api.call("GET", self._path(config_map["metadata"]["name"]))
-        return str(found["metadata"]["uid"])
+            # A full quota answers before the name is looked at. The hub may list ConfigMaps, but not get one.
+            named = f"metadata.name={config_map['metadata']['name']}"
+            if error.status in (403, 409):
+                async for page in self._jobs.api.pages(self._path(), fields=named):
+                    for found in page.get("items") or ():
+                        return str(found["metadata"]["uid"])
+            raise

@@ -68,6 +68,8 @@ TEMPLATES = {
     "to run; give a shorter --signal-before, or a longer --time",
     "nothing_to_retry": "{job} {why}, so there is nothing to retry; `gpuspawner run` submits a new job",
     "job_still_stopping": "{job} is still stopping; retry it in a moment",
+    "job_node_silent": "The node {node} does not answer, and may still be running the job {job}; "
+    "wait until it is back, or ask your administrator to mark it out of service",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",

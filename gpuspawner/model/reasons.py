@@ -34,7 +34,7 @@ _TABLE = {
         pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
-        nothing_to_retry job_still_stopping shell_not_retried
+        nothing_to_retry job_still_stopping job_node_silent shell_not_retried
         exec_of_sweep exec_job_ended exec_too_early exec_requeued exec_job_too_old exec_cut_off exec_no_answer
         too_many_execs execs_full
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked

@@ -110,6 +110,39 @@ def test_a_large_sweep_has_few_jobs_stays_on_one_type_and_is_cancelled_whole(hub
     assert ended(hub, sweep)["counts"]["cancelled"] == 999
 
 
+def test_a_job_waits_for_one_that_is_still_saving_and_again_when_both_are_retried(hub, cluster):
+    saves = "trap 'until [ -e ~/saved ]; do sleep 0.1; done; exit' TERM; " + HELD[2]
+    first = submit(hub, "flo", ["sh", "-c", saves], profile="t4")
+    second = submit(hub, "flo", ["false"], after_any=[first], profile="cpu")
+    has_begun(hub, cluster, first)
+    assert hub.api("DELETE", f"gpu/jobs/{first}").json()["state"] == "cancelled"
+    assert job(hub, second)["code"] == "waits_for_jobs"
+    (home(hub, cluster, "flo") / "saved").touch()
+    assert ended(hub, second)["cause"] == "failed"
+    assert [retry(hub, job_id, "flo").status_code for job_id in (first, second)] == [201, 201]
+    wait_for(lambda: job(hub, second)["code"] == "waits_for_jobs")
+
+
+def test_a_sweep_outlasts_a_lost_answer_and_a_full_quota_and_can_be_cancelled_meanwhile(hub, cluster):
+    first = submit(hub, "gil", profile="cpu")
+    sweep, other = (submit(hub, "gil", ["true", "{n}"], each={"n": [1, 2]}, after=[first]) for _ in range(2))
+    name = f"gpujob-{sweep}-1"  # as if the hub had made it, and not heard back
+    hub.core.create_namespaced_config_map(hub.namespace, {"metadata": {"name": name}})
+    hard = {"count/configmaps": "1"}
+    hub.core.create_namespaced_resource_quota(
+        hub.namespace, {"metadata": {"name": "few"}, "spec": {"hard": hard}}
+    )
+    try:
+        wait_for(lambda: hub.core.read_namespaced_resource_quota("few", hub.namespace).status.used)
+        finish(hub, cluster, first)
+        assert ended(hub, f"{sweep}-1")["state"] == "succeeded"
+        wait_for(lambda: job(hub, sweep)["code"] == job(hub, other)["code"] == "quota_in_use")
+        assert hub.api("DELETE", f"gpu/jobs/{other}").json()["state"] == "cancelled"
+    finally:
+        hub.core.delete_namespaced_resource_quota("few", hub.namespace)
+    assert ended(hub, sweep)["state"] == "succeeded"
+
+
 def test_jobs_without_gpus_wait_behind_their_own_limit(hub, cluster):
     first, second = (submit(hub, "cy", profile="cpu") for _ in range(2))
     has_begun(hub, cluster, first)

@@ -9,6 +9,7 @@ import pytest
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.jobs import (
+    HELD,
     cancel_all,
     ended,
     finish,
@@ -108,8 +109,12 @@ def test_the_guides_pytorch_program_resumes_where_it_saved(hub, cluster):
 def test_a_job_on_a_silent_node_is_retried_only_once_that_node_is_known_to_be_off(hub, cluster):
     job_id = submit(hub, "eve", profile="t4", retries=1)
     has_begun(hub, cluster, job_id)
-    pod = job_pod(hub, job_id)
-    silent = pod["spec"]["nodeName"]
+    sweep = submit(hub, "eve", [*HELD, "{n}"], profile="t4", each={"n": [1]})  # beside it, with their home
+    alone = submit(hub, "eve", profile="cpu")
+    for one in (f"{sweep}-1", alone):
+        has_begun(hub, cluster, one)
+    pods = [job_pod(hub, one) for one in (job_id, f"{sweep}-1", alone)]
+    silent = pods[0]["spec"]["nodeName"]
 
     def until_it_says_why():
         wait_for(lambda: f"{silent} does not answer" in (job(hub, job_id).get("message") or ""))
@@ -118,14 +123,19 @@ def test_a_job_on_a_silent_node_is_retried_only_once_that_node_is_known_to_be_of
         hub.core.patch_node_status(
             silent, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
         )
-        hub.core.delete_namespaced_pod(pod["metadata"]["name"], hub.namespace, grace_period_seconds=0)
+        for pod in pods:
+            hub.core.delete_namespaced_pod(pod["metadata"]["name"], hub.namespace, grace_period_seconds=0)
         until_it_says_why()
+        assert [ended(hub, one)["state"] for one in (sweep, alone)] == ["failed"] * 2
+        assert hub.api("POST", f"gpu/jobs/{sweep}/retry").json()["code"] == "job_node_silent"
         hub.kill()
         hub.start()
         until_it_says_why()
         assert (job(hub, job_id)["attempt"], job_pod(hub, job_id)) == (1, None)
+        assert (job(hub, sweep)["code"], job_pod(hub, f"{sweep}-1")) == ("job_node_silent", None)
+        assert hub.api("POST", f"gpu/jobs/{alone}/retry").json()["code"] == "job_node_silent"
         hub.core.delete_node(silent)
-        assert until(hub, job_id, "running")["attempt"] == 2
+        assert [until(hub, one, "running")["attempt"] for one in (job_id, f"{sweep}-1")] == [2, 2]
         finish(hub, cluster, job_id)
     finally:
         cluster.set_nodes(NODES)

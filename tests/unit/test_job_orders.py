@@ -130,10 +130,13 @@ def test_each_attempt_appends_after_a_mark_and_runs_once(tmp_path):
 
 
 def test_a_retry_does_not_run_a_command_that_had_ended_by_itself(tmp_path):
-    script, retry = ["sh", "-c", "echo ran >> runs; exit 3"], {"has_retries": True, "is_retry": True}
-    run(tmp_path, "sh", "-c", "kill $$", has_retries=True)
-    assert [run(tmp_path, *script, attempt=n, **retry).returncode for n in (2, 3)] == [3, 3]
+    script = ["sh", "-c", "echo ran >> runs; exit 3"]
+    run(tmp_path, "sh", "-c", "kill $$", series=1)
+    # Attempt 3 is lost before it begins.
+    assert [run(tmp_path, *script, attempt=n, series=1).returncode for n in (2, 4, 5)] == [3, 3, 3]
     assert (tmp_path / "runs").read_text() == "ran\n"
+    run(tmp_path, *script, attempt=6, series=2)
+    assert (tmp_path / "runs").read_text() == "ran\nran\n"
 
 
 SAVES_SLOWLY = """

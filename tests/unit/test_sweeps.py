@@ -107,20 +107,24 @@ def test_a_sweep_succeeds_only_if_all_its_runs_do():
 
 
 @pytest.mark.parametrize(
-    ("key", "ending", "code"),
+    ("key", "ending", "is_stopping", "code"),
     [
-        ("after", None, "waits_for_jobs"),
-        ("after", SUCCEEDED, None),
-        ("after", FAILED, "dependency_failed"),
-        ("after", CANCELLED, "dependency_failed"),
-        ("after_any", None, "waits_for_jobs"),
-        ("after_any", CANCELLED, None),
+        ("after", None, False, "waits_for_jobs"),
+        ("after", SUCCEEDED, False, None),
+        ("after", FAILED, False, "dependency_failed"),
+        ("after", CANCELLED, True, "dependency_failed"),
+        ("after_any", None, False, "waits_for_jobs"),
+        ("after_any", CANCELLED, True, "waits_for_jobs"),
+        ("after_any", CANCELLED, False, None),
     ],
 )
-def test_a_dependency_blocks_until_it_ends_and_then_decides(key, ending, code):
-    find = {"abc234": JOB.model_copy(update={"ending": ending})}.get
-    awaited = blocking.still_awaited(JOB.model_copy(update={key: ["abc234"]}), ["abc234"], find)
-    assert getattr(blocking.behind_dependencies(awaited, find), "code", None) == code
+def test_a_dependency_blocks_until_it_ends_and_then_decides(key, ending, is_stopping, code):
+    job, find = (
+        JOB.model_copy(update={key: ["abc234"]}),
+        {"abc234": JOB.model_copy(update={"ending": ending})}.get,
+    )
+    awaited = blocking.still_awaited(job, ["abc234"], find, lambda _: is_stopping)
+    assert getattr(blocking.behind_dependencies(job, awaited, find), "code", None) == code
 
 
 def test_a_sweep_has_one_run_in_line_until_its_type_is_known_and_then_a_window():

@@ -26,6 +26,7 @@ from ...model.annotations import Owner
 from ...model.cluster import failures
 from ...model.cluster.interruptions import is_silent, is_stranded
 from ...model.cluster.objects import Pod
+from ...model.jobs.blocking import label
 from ...model.jobs.endings import SUCCEEDED, Ending
 from ...model.jobs.orders import Order
 from ...model.jobs.records import OUTPUT_BYTES, JobRecord, TakeBack
@@ -136,9 +137,21 @@ class Job(Driver):
     @property
     def silent_node(self) -> str | None:
         """The node that may still be running its attempt, although nobody can see that."""
-        pod = self.workload.pod
-        node = (pod.node if pod.requests else None) if pod else self.record.node
-        return node if is_silent(node, self.admission.inventory) else None
+        pod, ending = self.workload.pod, self.record.ending
+        has_exited = not pod.requests if pod else ending and ending.exit_code is not None
+        node = pod.node if pod else self.record.node
+        return node if not has_exited and is_silent(node, self.admission.inventory) else None
+
+    @property
+    def may_run_unseen(self) -> Reason | None:
+        """Why a job that has ended must not have another attempt yet."""
+        node = self.silent_node
+        return Reason("job_node_silent", node=node, job=label(self.record)) if node else None
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether its command may still be saving, for a job that has ended."""
+        return self.workload.has_live_pod
 
     def submit(self) -> None:
         self.handle(events.Submitted())
@@ -148,8 +161,8 @@ class Job(Driver):
 
     def await_only(self, ids: list[str]) -> None:
         if ids != self.awaited:
-            self.awaited = ids
-            self._write({"awaited": ids, "queued_at": time.time()})
+            self.awaited, self.record.queued_at = ids, time.time()
+            self._write({"awaited": ids})
 
     def _note_attaching(self, before: Workload, after: Workload) -> None:
         is_coming = after.phase in (Phase.ADMITTED, Phase.STARTING) and not (after.pod or after.assumption)
@@ -394,9 +407,9 @@ class Job(Driver):
             await self._remove_job()
         return not self.has_pod
 
-    async def store_retry(self) -> JobRecord:
+    async def store_retry(self, awaited: list[str]) -> JobRecord:
         """Returns the record of its next attempt, for a new driver to take over."""
-        record = self.record.model_copy(update=self.record.retried(time.time()))
+        record = self.record.model_copy(update=self.record.retried(time.time()) | {"awaited": awaited})
         async with self._saving:
             await self._insist(partial(self.objects.update_record, record.id, record.data()))
         return record

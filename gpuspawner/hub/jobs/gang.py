@@ -56,6 +56,10 @@ class Gang(Job):
         return bool(self.pod_names)
 
     @property
+    def is_stopping(self) -> bool:
+        return any(one.is_live for one in self._all)
+
+    @property
     def silent_node(self) -> str | None:
         ended = {one.pod.node for one in self._all if not one.pod.requests}
         nodes = [*(one.pod.node for one in self._all), *self.record.node_names]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 
 from ...controller.admission import Admission
@@ -14,7 +15,7 @@ from ...model.jobs.records import JobRecord
 from ...model.reasons import Reason, Refused
 from ...scheduler.admission.decision import decide
 from .driver import Job
-from .sweep import Sweep
+from .sweep import Entry, Sweep
 
 _REVIEW_SECONDS = 2  # for what no job announces: a new policy, a server that stops, the end of a pause
 
@@ -35,7 +36,7 @@ def _is_cpu_job_under_way(job: Job) -> bool:
 class Gates:
     """What holds a job back is always its owner's other work, so each account is reviewed by itself."""
 
-    def __init__(self, admission: Admission, find: blocking.Find) -> None:
+    def __init__(self, admission: Admission, find: Callable[[str], Entry | None]) -> None:
         self._admission, self._find = admission, find
         self._jobs: dict[int, dict[Job, None]] = defaultdict(dict)  # that have not ended, oldest first
         self._sweeps: dict[int, dict[Sweep, None]] = defaultdict(dict)
@@ -76,14 +77,26 @@ class Gates:
         )
 
     def dependencies(self, record: JobRecord) -> Reason | None:
-        return blocking.behind_dependencies(
-            blocking.still_awaited(record, record.awaited, self._find), self._find
-        )
+        return blocking.behind_dependencies(record, self.awaited_again(record), self._record_of)
+
+    def awaited_again(self, record: JobRecord) -> list[str]:
+        """For a retry, which also waits for a dependency that had been met and has itself been retried."""
+        known = filter(self._find, [*record.after, *record.after_any])
+        return self._still_awaited(record, list(dict.fromkeys([*record.awaited, *known])))
 
     def _dependencies_of(self, entry: Job | Sweep) -> Reason | None:
         if entry.awaited:
-            entry.await_only(blocking.still_awaited(entry.record, entry.awaited, self._find))
-        return blocking.behind_dependencies(entry.awaited, self._find)
+            entry.await_only(self._still_awaited(entry.record, entry.awaited))
+        return blocking.behind_dependencies(entry.record, entry.awaited, self._record_of)
+
+    def _still_awaited(self, record: JobRecord, awaited: list[str]) -> list[str]:
+        return blocking.still_awaited(record, awaited, self._record_of, self._is_stopping)
+
+    def _record_of(self, job_id: str) -> JobRecord | None:
+        return entry.record if (entry := self._find(job_id)) else None
+
+    def _is_stopping(self, job_id: str) -> bool:
+        return isinstance(entry := self._find(job_id), Job | Sweep) and entry.is_stopping
 
     async def keep_reviewing(self) -> None:
         while True:

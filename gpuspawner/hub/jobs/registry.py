@@ -86,7 +86,7 @@ class Jobs:
         self._meter = meter
         self._jobs: dict[str, Job] = {}
         self._sweeps: dict[str, Sweep] = {}
-        self._gates = Gates(admission, lambda job_id: entry.record if (entry := self.find(job_id)) else None)
+        self._gates = Gates(admission, self.find)
         self._requests: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._loaded = asyncio.Event()
         self._activity: JobActivity | None = None
@@ -269,7 +269,7 @@ class Jobs:
         try:
             self._check_retry(entry, sweep)
             if sweep:
-                await sweep.retry(number_of(entry.record.id))
+                await sweep.retry(number_of(entry.record.id), self._gates.awaited_again(sweep.record))
             elif isinstance(entry, Job):
                 await self._retry_job(entry)
         except Refused as refused:
@@ -300,7 +300,10 @@ class Jobs:
             await job.until_ended(_STOPPING_SECONDS)
             if job.workload.phase is not Phase.FINISHED or not await job.make_way(_STOPPING_SECONDS):
                 raise Refused(Reason("job_still_stopping", job=f"The job {label(job.record)}"))
-            self.add(await job.store_retry(), job.owner, uid=job.stored_as).submit()
+            if unseen := job.may_run_unseen:
+                raise Refused(unseen)
+            record = await job.store_retry(self._gates.awaited_again(job.record))
+            self.add(record, job.owner, uid=job.stored_as).submit()
 
     async def abandon(self, user: User, server: str) -> None:
         """The server is being deleted; the default one goes only with its user."""

@@ -10,12 +10,14 @@ from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
 from ...controller.tasks import Supervisor
+from ...kube.api import ApiError
 from ...kube.jobs import JobObjects
 from ...kube.retries import retry
 from ...kube.sweeps import SweepObjects
 from ...lifecycle.workload import Phase, Workload
 from ...messages.endings import not_started, sweep_ending
 from ...model.annotations import Owner
+from ...model.cluster import failures
 from ...model.jobs.endings import Ending
 from ...model.jobs.records import JobRecord
 from ...model.jobs.sweeps import (
@@ -36,6 +38,7 @@ T = TypeVar("T")
 _Step = Callable[[], Awaitable[None]]
 
 _AT_A_TIME = 100  # runs that are gone through before the hub's other work gets a turn
+_REFUSED_SECONDS = 2  # before the cluster is asked again for a run's record
 
 
 class Registry(Protocol):
@@ -70,6 +73,8 @@ class Sweep:
         self._jobs: dict[int, Job] = {}  # the live ones, and the ended ones that still have a record
         self._stale: dict[int, Job] = {}  # attempts from before a retry, which must go before the next
         self._doom: Ending | None = None
+        self._refusal: Reason | None = None  # of its next run's record
+        self._not_before = 0.0
         self._lock, self._changed, self._is_working = asyncio.Lock(), asyncio.Event(), False
         self.is_stored = self.is_removed = False
 
@@ -91,7 +96,14 @@ class Sweep:
     @property
     def blocker(self) -> Reason | None:
         """Why its next run is not yet a job."""
-        return self._registry.why_not_yet(self) if self._pending else None
+        if not self._pending:
+            return None
+        unseen = (job.may_run_unseen for number, job in self._stale.items() if number in self._pending)
+        return self._registry.why_not_yet(self) or self._refusal or next(filter(None, unseen), None)
+
+    @property
+    def is_stopping(self) -> bool:
+        return any(job.is_stopping for job in self._jobs.values())
 
     @property
     def jobs(self) -> list[Job]:
@@ -153,7 +165,7 @@ class Sweep:
             return None
         if self.stored.cancelled and any(not job.workload.is_ending for job in self.live.values()):
             return partial(self._cancel_live, self.stored.cancelled)
-        blocker = self.blocker
+        blocker = self._registry.why_not_yet(self) if self._pending else None
         if news := self._news():
             return partial(self._save, news)
         if not (self._pending or self.live):
@@ -161,8 +173,10 @@ class Sweep:
         doom = not_started(blocker) if blocker and not blocker.retryable else self._doom
         if doom and self._pending:
             return partial(self._end_pending, doom, list(self._pending))
-        ready = (number for number in self._pending if not self._is_held_up(number))
-        return None if blocker or (number := next(ready, None)) is None else partial(self._make, number)
+        if blocker or time.time() < self._not_before:
+            return None
+        number = next((number for number in self._pending if not self._is_held_up(number)), None)
+        return partial(self._make, number) if number else None
 
     def _news(self) -> dict[str, object]:
         """What the sweep's record has yet to learn from its runs and its dependencies."""
@@ -176,16 +190,23 @@ class Sweep:
 
     def _is_held_up(self, number: int) -> bool:
         earlier = self._stale.get(number)
-        return bool(earlier and earlier.has_pod and not earlier.has_job_object)
+        return bool(earlier and (earlier.may_run_unseen or (earlier.has_pod and not earlier.has_job_object)))
 
     async def _make(self, number: int) -> None:
         if earlier := self._stale.get(number):
-            if await earlier.make_way(0):
-                await self._remove_record(earlier)
+            async with earlier.tidying:
+                if await earlier.make_way(0):
+                    await self._remove_record(earlier)
             return
         record = self.stored.run(number, self._outcomes.get(number))
         record.queued_at = time.time()
-        uid = await self._insist(partial(self._objects.add_run, record.config_map(self.owner)))
+        add = partial(self._objects.add_run, record.config_map(self.owner))
+        try:
+            uid, self._refusal = await self._insist(add, until_it_works=False), None
+        except ApiError as error:  # waited out without the lock, which a cancel and the clearing away need
+            self._refusal = failures.rejection("job", error.message)
+            self._not_before = time.time() + _REFUSED_SECONDS
+            return
         self.adopt(job := self._registry.add(record, self.owner, uid=uid))
         job.submit()
 
@@ -241,8 +262,8 @@ class Sweep:
     def unsuccessful(self) -> list[int]:
         return [number for number, state in self._ended.items() if state != "succeeded"]
 
-    async def retry(self, only: int | None = None) -> None:
-        """Have the runs that did not succeed, or one of them, wait again."""
+    async def retry(self, only: int | None, awaited: list[str]) -> None:
+        """Have the runs that did not succeed, or `only` one of them, wait again."""
 
         async def reopen() -> None:
             numbers = [number for number in self.unsuccessful() if only in (None, number)]
@@ -254,7 +275,10 @@ class Sweep:
                 else self._outcomes[number].reopened()
                 for number in numbers
             }
-            await self._save({"ending": None, "ended": None, "usage": None}, outcomes, cancelled=None)
+            await self._save(
+                {"awaited": awaited, "ending": None, "ended": None, "usage": None}, outcomes, cancelled=None
+            )
+            self.awaited = awaited
             for number in numbers:
                 del self._ended[number]
                 if job := self._jobs.pop(number, None):
@@ -317,9 +341,9 @@ class Sweep:
         self._outcomes.update(outcomes)
         self._announce()
 
-    async def _insist(self, request: Callable[[], Awaitable[T]]) -> T:
-        what = f"go on with the sweep {self.record.id}"
-        return await retry(self._registry.objects.api, request, what, self._tasks.log, until_it_works=True)
+    async def _insist(self, request: Callable[[], Awaitable[T]], until_it_works: bool = True) -> T:
+        api, what = self._registry.objects.api, f"go on with the sweep {self.record.id}"
+        return await retry(api, request, what, self._tasks.log, until_it_works=until_it_works)
 
     def _announce(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()

@@ -15,23 +15,26 @@ def label(record: JobRecord) -> str:
     return f"{record.name} ({record.id})" if record.name else record.id
 
 
-def still_awaited(job: JobRecord, awaited: list[str], find: Find) -> list[str]:
-    """Those of its dependencies that have not ended as it needs them to."""
+def still_awaited(
+    job: JobRecord, awaited: list[str], find: Find, is_stopping: Callable[[str], bool]
+) -> list[str]:
+    """Those of its dependencies that have not ended as it needs them to, or are still saving their work."""
 
     def is_met(other: JobRecord | None) -> bool:
-        ending = other and other.ending
-        return bool(other and ending and (ending.cause == "succeeded" or other.id not in job.after))
+        if other is None or other.ending is None:
+            return False
+        return other.ending.cause == "succeeded" or not (other.id in job.after or is_stopping(other.id))
 
     return [other for other in awaited if not is_met(find(other))]
 
 
-def behind_dependencies(awaited: list[str], find: Find) -> Reason | None:
-    """`awaited` comes from `still_awaited`, so one that has ended has failed it."""
+def behind_dependencies(job: JobRecord, awaited: list[str], find: Find) -> Reason | None:
+    """`awaited` comes from `still_awaited`, so one that has ended has not succeeded."""
     labels = []
     for other_id in awaited:
         if (other := find(other_id)) is None:
             return Reason("dependency_lost", job=other_id)
-        if other.ending:
+        if other.ending and other_id in job.after:
             how = "was cancelled" if other.ending.cause == "cancelled" else "did not succeed"
             return Reason("dependency_failed", job=label(other), how=how)
         labels.append(label(other))

@@ -69,14 +69,15 @@ def open_log(path: str, attempt: int) -> BinaryIO:
     return log
 
 
-def exit_file(log: BinaryIO, attempt: int) -> str:
+def exit_file(log: BinaryIO, plan: Any) -> str:
+    """The same for all attempts, until its owner retries the job."""
     folder, name = os.path.split(log.name)
-    return os.path.join(folder, f".{name}.{attempt}.exit")
+    return os.path.join(folder, f".{name}.{plan['series']}.exit")
 
 
-def end_as_before(log: BinaryIO, attempt: int) -> None:
+def end_as_before(log: BinaryIO, plan: Any) -> None:
     """A pod can be lost after its command has ended, and before the hub has seen how."""
-    with contextlib.suppress(OSError, ValueError), open(exit_file(log, attempt - 1)) as file:
+    with contextlib.suppress(OSError, ValueError), open(exit_file(log, plan)) as file:
         fail(int(file.read()), "Its command had already ended by itself, so it is not run again.", log)
 
 
@@ -129,8 +130,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(AFTER_SIGTERM))
     plan, command = json.loads(sys.argv[1]), sys.argv[2:]
     log, cwd = open_log(os.path.expanduser(plan["log"]), plan["attempt"]), os.path.expanduser(plan["cwd"])
-    if plan.get("is_retry"):
-        end_as_before(log, plan["attempt"])
+    if "series" in plan:
+        end_as_before(log, plan)
     if not os.path.isdir(cwd):
         fail(125, f"The job has no folder {cwd}; run it from your home or a shared folder.", log)
     if os.environ.get("PYTHONNOUSERSITE") == "gpuspawner":  # meant for the runner, and not for the command
@@ -192,8 +193,8 @@ def main() -> None:
         while is_running(child.pid) or copying.is_alive():
             time.sleep(0.05)
         leave(AFTER_SIGTERM)
-    if plan.get("has_retries") and 0 <= code < 128:  # a signal may have come from a node that shuts down
-        with contextlib.suppress(OSError), open(exit_file(log, plan["attempt"]), "w") as file:
+    if "series" in plan and 0 <= code < 128:  # a signal may have come from a node that shuts down
+        with contextlib.suppress(OSError), open(exit_file(log, plan), "w") as file:
             file.write(str(code))
     send(signal.SIGKILL)  # what it left behind would keep the pipe open
     copying.join(10)
