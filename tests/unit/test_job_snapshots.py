@@ -197,6 +197,22 @@ def test_a_makefile_and_the_python_that_it_starts_are_as_submitted(home, recipe)
     assert run(job)[0] == ["old", "old"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "./run.sh | cat",
+        "timeout 60 ./run.sh",
+        ["python", "-c", "import os; os.system('./run.sh')"],
+    ],
+)
+def test_a_script_for_sh_is_as_submitted_however_it_is_started(home, command):
+    script = "#!/bin/sh\necho old; PYTHONPATH=. python t.py"
+    project = write(home / "p", {"run.sh": script, "t.py": "print('old')"})
+    job = submit(command)
+    spoil(project)
+    assert run(job)[0] == ["old", "old"]
+
+
 def test_keeping_pythonpath_leaves_no_trace_in_a_script(home):
     write(home / "p", {"run.sh": "set -x\nfalse | true\necho $? ${PIPESTATUS[0]} last\necho $_"})
     lines = run(submit("bash run.sh"))[0]

@@ -6,7 +6,7 @@ import shlex
 import sys
 from itertools import dropwhile
 
-from _gpuspawner_snapshot import HERE, Snapshot, append, content
+from _gpuspawner_snapshot import HERE, Snapshot, append, content, real, stat
 
 STAND_INS = os.path.join(HERE, "stand-ins")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -20,8 +20,9 @@ _IF_MISSING = (
     rf"""!\s+-[ef]\s+["']?({_NAME})["']?[ \]]*(?:&&.*|;?\s*then\b(?s:.*?)\b(?:fi|else|elif)\b)""",
 )
 _SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)"
-_WORD = rf"""(?:{_SUBSTITUTION}|"(?:{_SUBSTITUTION}|[^"\n])*"|'[^'\n]*'|[^\s;&|<>()'"])+"""
-_INCLUDE = rf"(?m)((?:^|[;&|({{]|\b(?:then|do|else)\s)[ \t]*(?:source|\.|sh(?: +-[abd-z]+)*)[ \t]+)({_WORD})"
+_WORD = rf"""(?:{_SUBSTITUTION}|"(?:{_SUBSTITUTION}|\$(?!\()|[^"$\n])*"|'[^'\n]*'|[^\s;&|<>()'"])+"""
+_INCLUDES = r"(?:source|\.|sh(?: +-[abd-z]+)*)[ \t]+"
+_COMMAND = rf"(?m)((?:^|[;&|({{])[ \t]*(?:(?:if|then|do|else|exec|time) +)*({_INCLUDES})?)({_WORD})"
 
 
 def with_hook(python_path: "str | None") -> str:
@@ -135,7 +136,7 @@ class Commands:
         if is_the_jobs and not re.search(r"\b(cd|pushd)\s|\\\n", text):
             parts = re.split(_BREAK, text)
             text = "".join(x if self._needs_no_stand_ins(x) else self._with_stand_ins(x) for x in parts)
-        text = re.sub(_INCLUDE, lambda found: found.group(1) + self._included(found.group(2)), text)
+        text = re.sub(_COMMAND, lambda x: x[1] + self._script_in(x[3], is_included=bool(x[2])), text)
         return re.sub(r"(?<![^\s;&|(])(?<!\w\()PYTHONPATH=", lambda found: found.group() + HERE + ":", text)
 
     def _note_writes(self, text: str) -> None:
@@ -160,16 +161,22 @@ class Commands:
             return True
         return any(map(_is_python, words)) or self._is_python_program(words[0])
 
-    def _included(self, word: str) -> str:
+    def _script_in(self, word: str, is_included: bool) -> str:
         """The folder in `source "$DIR/env.sh"` is not known yet, so the shell looks for a stand-in there."""
         name = re.sub(r"""["']""", "", word).rpartition("/")[2]
         if name not in self._snapshot.names or not re.fullmatch(r"[\w.-]+", name):
             return word
         paths = [path for path in self._snapshot.keys if os.path.basename(path) == name]
+        if not is_included:  # bash and Python fetch their scripts themselves
+            paths = [x for x in paths if "/" in word and "=" not in word and self._is_for_sh(x)]
         if not any([self._stand_in_for_script(path) for path in paths]):  # noqa: C419
             return word
         stand_in = f"${{f%{name}}}{_stand_in_name(name)}"
         return f'"$(f={word}; [ ! -e "{stand_in}" ] || f={stand_in}; printf %s "$f")"'
+
+    def _is_for_sh(self, name: str) -> bool:
+        copy = self._copy_of(name)
+        return bool(copy and re.match(rb"#!.*\b(da|z|k)?sh\b", content(copy)))
 
     def _stand_in_for_script(self, path: str) -> bool:
         """One that has not changed needs it too, if it sets PYTHONPATH or includes one that has."""
@@ -191,10 +198,12 @@ class Commands:
         """For a program that is not Python: a changed file's name gives way to that of its submitted copy."""
 
         def replace(name: str) -> str:
-            copy = self._copy_of(name, if_changed=True)
+            live, copy = os.path.join(self._cwd, os.path.expanduser(name)), self._copy_of(name, True)
+            if self._copy_of(name) and name.endswith(".sh"):
+                return _stand_in_name(name) if self._stand_in_for_script(real(live)) else name
             if copy is None:
                 return name
-            _put_stand_in(os.path.join(self._cwd, os.path.expanduser(name)), content(copy), copy)
+            _put_stand_in(live, content(copy), copy)
             return _stand_in_name(name)
 
         return replace(text) if self._copy_of(text) else re.sub(_NAME, lambda x: replace(x.group()), text)
@@ -208,7 +217,7 @@ def _put_stand_in(live: str, text: bytes, copy: str = "") -> None:
     """With `copy`, it replaces the live file in the end if the program has written to it."""
     path = _stand_in_name(live)
     if not os.path.exists(path):
-        mode = os.stat(live).st_mode & 0o777 if os.path.exists(live) else 0o600  # it may hold secrets
+        mode = stat(live).st_mode & 0o777 if os.path.lexists(live) else 0o700  # it may hold secrets
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             append(STAND_INS, path, live, copy)
             file.write(text)

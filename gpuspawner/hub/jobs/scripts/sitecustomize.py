@@ -205,7 +205,11 @@ def replace_subprocesses() -> None:
         """For multiprocessing and os.system, which pass on the process's own variables."""
         original(name, with_hook(os.fsdecode(value)) if os.fsdecode(name) == "PYTHONPATH" else value)
 
+    def system(original: Any, command: Any) -> Any:
+        return original(Commands(snapshot, ".").text(os.fsdecode(command)))
+
     subprocess.Popen.__init__ = start_adapted  # type: ignore[method-assign]
+    os.system = Replacement(os.system, system)
     os.putenv = Replacement(os.putenv, put)
     vars(os.environ)["putenv"] = os.putenv  # where it looked before Python 3.9
 
