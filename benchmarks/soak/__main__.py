@@ -32,6 +32,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=Plan.minutes, help="stop operating after this long")
     parser.add_argument("--fault-every", type=int, default=Plan.fault_every, metavar="OPERATIONS")
     parser.add_argument("--kill-every", type=int, default=Plan.kill_every, metavar="OPERATIONS")
+    parser.add_argument("--loss-every", type=int, default=Plan.loss_every, metavar="OPERATIONS")
     parser.add_argument("--config", type=Path, help="more hub configuration, such as planted_bug.py")
     parser.add_argument("--keep", type=Path, help="a new folder for the logs, the ledger and history.json")
     args = parser.parse_args()
@@ -52,6 +53,7 @@ def main() -> int:
         args.minutes,
         fault_every=args.fault_every,
         kill_every=args.kill_every,
+        loss_every=args.loss_every,
         config=config,
     )
     began = time.monotonic()

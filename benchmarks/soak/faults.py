@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 
 import psutil
 
+from gpuspawner.model.annotations import JOB
 from gpuspawner.sandbox.api import Api, Object
 from gpuspawner.sandbox.populating import NODES
 from gpuspawner.sandbox.stand_ins import simulated_node
@@ -138,10 +139,22 @@ class Faults:
     async def _delete_pods(self, chance: random.Random, seconds: float) -> None:
         pods = [pod for pod in await self._api.items(self._pods) if _is_live(pod)]
         for pod in chance.sample(pods, min(len(pods), chance.randint(1, 3))):
-            self._history.struck.add(pod["metadata"]["uid"])
-            options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
-            path = f"{self._pods}/{pod['metadata']['name']}"
-            await self._api.request("DELETE", path, options, ignore=(404, 409))
+            await self._delete(pod)
+
+    async def delete_a_jobs_pod(self, chance: random.Random) -> None:
+        """The other faults seldom meet a job that has retries."""
+        wanted = {ask.job for ask in self._history.asks if ask.retries}
+        running = await self._api.items(f"{self._pods}?fieldSelector=status.phase%3DRunning")
+        if pods := [pod for pod in running if pod["metadata"]["labels"].get(JOB) in wanted]:
+            await self._delete(chance.choice(pods))
+            self.done["delete a job's pod"] += 1
+
+    async def _delete(self, pod: Object) -> None:
+        self._history.struck.add(pod["metadata"]["uid"])
+        options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
+        await self._api.request(
+            "DELETE", f"{self._pods}/{pod['metadata']['name']}", options, ignore=(404, 409)
+        )
 
     async def _gpu_node(self, chance: random.Random) -> Object:
         nodes = await self._api.items(NODES)

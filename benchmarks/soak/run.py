@@ -43,6 +43,7 @@ class Plan:
     at_once: int = 16  # of the crowd's operations
     fault_every: int = 100  # operations; 0 for no faults
     kill_every: int = 150  # operations between the kills that are aimed at a preemption; 0 for none
+    loss_every: int = 30  # operations between the deletions of a pod whose job has retries; 0 for none
     grace: int = Lab.grace
     longest_fault: float = 70  # KubeSpawner's own watch gives up after about 50 s
     longest_job: float = 10
@@ -154,6 +155,8 @@ async def _operate(users: Users, admins: Admins, faults: Faults, lab: Lab, plan:
                 kind, seconds = next(kinds), plan.longest_fault * (0.02 + 0.98 * chance.random() ** 4)
                 log.info("After %d operations: %s (%.0f s)", number, kind, seconds)
                 tasks.create_task(faults.strike(kind, own_chance(), seconds))
+            if plan.loss_every and number % plan.loss_every == 0:
+                tasks.create_task(faults.delete_a_jobs_pod(random.Random(f"{plan.seed} {number}")))
             if plan.kill_every and number % plan.kill_every == plan.kill_every // 2:
                 tasks.create_task(faults.kill_hub_in(next(phases), own_chance()))
             await asyncio.sleep(chance.expovariate(plan.rate))

@@ -11,6 +11,7 @@ SHORT = {
     "ledger_slack": 2,
     "grace": 1,
     "kill_every": 0,
+    "loss_every": 0,
     "at_once": 32,
 }
 
