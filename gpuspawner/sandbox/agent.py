@@ -211,10 +211,18 @@ class Agent:
         return bound
 
     async def _report(self, pod: Object, status: Object) -> None:
+        if pod["metadata"]["uid"] in self._graces and await self._is_cut_off(pod):
+            return
         # With the uid, the patch cannot land on a later pod of the same name.
         started = {"startTime": now()} if status["phase"] == "Running" else {}
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status | started}
         await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, ignore=(404, 409, 422))
+
+    async def _is_cut_off(self, pod: Object) -> bool:
+        """Whether its node does not answer, so that nobody would hear how a deleted pod had ended."""
+        node = await self._api.find(f"/api/v1/nodes/{pod['spec']['nodeName']}")
+        conditions = node.get("status", {}).get("conditions", ())
+        return any((one["type"], one["status"]) == ("Ready", "Unknown") for one in conditions)
 
     async def _event(self, pod: Object, reason: str, message: str, kind: str = "Normal") -> None:
         subject = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
