@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ..model.annotations import job_of_pod
 from ..model.times import DAY, HOUR, iso
 from ..model.usage.reports import HOURS, LENDING, MAX_ROWS, Query
 from ..scheduler.deadlines import TAKEN_BACK
@@ -39,6 +40,7 @@ def _held(hub: str, query: Query, now: float, dialect: str, *only: Sql) -> sa.Su
         # By account, so that a new user of an old name does not see its history.
         wanted.append(c.account.in_(accounts) | (c.account.is_(None) & c.user.in_(names)))
     names = ["id", "cards", "start", "end", *(["reason"] if only else SUMS), *query.keys]
+    names += ["pod"] if query.by == ("lease",) else []
     carried = [name for name in dict.fromkeys(names) if name != "day"]
     cut = [start.label("since"), end.label("until"), _day_of(start, dialect).label("day")]
     whole = sa.select(*(c[name] for name in carried), *cut).where(*wanted)
@@ -113,7 +115,7 @@ def report(connection: sa.Connection, hub: str, query: Query, now: float) -> lis
     hours = [each * h.cards / HOUR for each in seconds]
     keys = [h[name] for name in query.keys]
     if query.by == ("lease",):
-        select = sa.select(h.id, *keys, *map(sa.label, HOURS, hours)).order_by(h.start, h.id)
+        select = sa.select(h.id, h.pod, *keys, *map(sa.label, HOURS, hours)).order_by(h.start, h.id)
     else:
         totals = list(map(sa.label, HOURS, map(sa.func.sum, hours)))
         select = sa.select(*keys, *totals, sa.func.count().label("leases")).group_by(*keys)
@@ -122,7 +124,8 @@ def report(connection: sa.Connection, hub: str, query: Query, now: float) -> lis
     lending, none = _lending(connection, hub, query, now), dict(zip(LENDING, (0.0, 0.0, 0), strict=True))
     for row in rows:
         row |= lending.get(tuple(row[name] for name in _identity(query)), none)
-        row.pop("id", None)
+        if row.pop("id", None):
+            row["job"] = job_of_pod(row.pop("pod"))
         if "day" in query.by:
             row["day"] = str(iso(row["day"] * DAY))[:10]
     return rows

@@ -86,7 +86,9 @@ def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit)
     expect(page.get_by_role("dialog")).to_contain_text("variables are lost")
     page.get_by_role("button", name="Stop the server").click()
     expect(page.get_by_text("You have no server running.")).to_be_visible()
-    expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(re.compile("A100 40 GB.*stopped"))
+    expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(
+        re.compile("Default server.*A100 40 GB.*stopped")
+    )
 
 
 def test_a_warning_shows_and_keep_it_calls_off_the_stop(hub, visit):
@@ -410,6 +412,9 @@ def test_an_admin_sees_what_is_lent_and_makes_and_ends_a_grant(hub, visit):
     assert (job["preemptible"], job["requeue"]) == (True, False)
     expect(part(page, "Map")).to_contain_text(re.compile(f"fay / job {job['id']}preemptible"))
     expect(part(page, "Guarantees")).to_contain_text(re.compile(f"{GROUP}: 8 × A100.* 1 lent · 5 free"))
+    wait_for(lambda: usage(hub, by="lease", user="fay"))
+    borrower.get_by_role("link", name="Yours").click()
+    expect(part(borrower, "History")).to_contain_text(re.compile(f"Job {job['id']}.*still running"))
     assert hub.api("DELETE", f"gpu/jobs/{job['id']}").ok
 
     page.get_by_role("button", name="New grant").click()

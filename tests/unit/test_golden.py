@@ -125,7 +125,11 @@ def test_an_old_ledger_takes_marks_and_its_report_only_gains_columns_at_the_end(
     ended = min((record for record in store.recent(0) if record.end), key=lambda record: record.start)
     store.save([Mark.of(ended.id, 0, "lent")])
 
-    assert list(query.columns) == [*golden("routes.json")["GET gpu/usage?by=lease"]["columns"], *LENDING]
+    assert list(query.columns) == [
+        *golden("routes.json")["GET gpu/usage?by=lease"]["columns"],
+        *LENDING,
+        "job",
+    ]
     (row,) = [row for row in store.report(query, now=ended.end + 1) if row["borrowed_hours"]]
     assert (row["start"], row["borrowed_hours"]) == (ended.start, row["gpu_hours"])
 

@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 
 import pytest
 
+from gpuspawner.model.annotations import job_of_pod
 from gpuspawner.model.devices.dcgm import GPU_UTIL, Reading, Sample, readings_of
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.jobs.endings import SUCCEEDED
@@ -120,3 +121,8 @@ def test_a_runs_figures_outlast_its_record_and_go_with_a_retry():
     ended = sweep.run(1).model_copy(update={"ending": SUCCEEDED, "usage": used})
     assert sweep.run(1, RunOutcome.model_validate_json(RunOutcome.of(ended).text())).usage == used
     assert ended.retried(1)["usage"] is None
+
+
+def test_a_lease_is_known_as_a_jobs_by_its_pod_however_it_ended():
+    pods = ["ns/gpujob-abc234-x7k2p", "ns/gpujob-abc234-12-x7k2p", "ns/gpujob-abc234-12-0-24567"]
+    assert set(map(job_of_pod, pods)) == {"abc234"} and job_of_pod("ns/jupyter-gpujob-abc234-x7k2p") is None

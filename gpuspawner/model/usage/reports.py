@@ -48,7 +48,9 @@ class Query:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.keys, *HOURS, *(() if self.by == ("lease",) else ("leases",)), *LENDING)
+        if self.by == ("lease",):
+            return (*self.keys, *HOURS, *LENDING, "job")
+        return (*self.keys, *HOURS, "leases", *LENDING)
 
 
 def read_query(arguments: Mapping[str, str]) -> Query:

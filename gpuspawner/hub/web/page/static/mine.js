@@ -211,7 +211,7 @@ function history(rows, pages) {
     duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
   const columns = [
     ["Started", (row) => moment(row.start)],
-    ["Server", (row) => (row.reason?.startsWith("job: ") ? "none" : row.server || "default")],
+    ["For", (row) => (row.job ? `Job ${row.job}` : serverName(row.server))],
     ["GPUs", gpus],
     ["Length", length],
     ["GPU-hours", (row) => hours(row.gpu_hours), "gpu-number"],
