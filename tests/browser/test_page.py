@@ -247,7 +247,7 @@ def test_an_ended_job_says_what_it_used_and_which_profile_would_have_done(hub, v
     until(hub, job_id, "running")
     for percent in (10, 20) * 3:  # each takes a new reading
         set_load(hub, "hal", percent)
-        wait_for(lambda percent=percent: running(hub, "hal").get("utilisation") == percent)
+        wait_for(lambda percent=percent: running(hub, "hal", None).get("utilisation") == percent)
     (home(hub, cluster, "hal") / job_id).touch()
     used = ended(hub, job_id)["usage"]
     assert 0 < used["mean_utilisation"] < 20 and used["smaller_profile"] == "t4"
@@ -257,7 +257,7 @@ def test_an_ended_job_says_what_it_used_and_which_profile_would_have_done(hub, v
     assert cli(hub, hub.token("hal"), "jobs", "logs", job_id).stdout.endswith(f"gpuspawner: {used['text']}\n")
     page = visit("hal")
     page.get_by_role("link", name="Jobs").click()
-    expect(part(page, "Ended")).to_contain_text("mean use, 6.4 GB peakWould have fitted t4")
+    expect(part(page, "Ended")).to_contain_text("mean, 6.4 GB peakWould fit t4")
     page.get_by_role("button", name="Output").click()
     expect(page.get_by_role("dialog").get_by_label("Output")).to_contain_text(used["text"])
 

@@ -43,6 +43,7 @@ POLICY = {
 }
 CONFIG = """
 c.KubeSpawner.uid = 1234
+c.KubeSpawner.profile_list = [{"display_name": "old", "kubespawner_override": {"mem_limit": "4G"}}]
 c.KubeSpawner.extra_labels = {"hub.jupyter.org/network-access-hub": "true"}
 c.KubeSpawner.extra_containers = [{"name": "helper", "image": "helper"}]
 def hook(spawner):
@@ -112,6 +113,14 @@ def test_a_job_gets_what_a_notebook_gets_but_its_token(hub, cluster):
     assert (home(hub, cluster, "ada") / "gpu-jobs" / f"{job_id}.log").read_text() == f"{job_id}\n"
     (lease,) = wait_for(lambda: [r for r in usage(hub, by="lease", user="ada") if r["reason"]])
     assert lease["reason"] == "job: succeeded"
+
+
+def test_a_job_is_sized_within_a_profile_of_kubespawners_own(hub):
+    assert "at most 4 GB" in post(hub, "old-hand", profile="old", memory="5G").json()["message"]
+    job_id = submit(hub, "old-hand", profile="old", memory="1G", cpus=2)
+    (container,) = wait_for(lambda: job_pod(hub, job_id))["spec"]["containers"]
+    assert container["resources"] == {"limits": {"memory": "1Gi"}, "requests": {"cpu": "2", "memory": "1Gi"}}
+    assert env_of(container)["MEM_LIMIT"] == str(2**30)
 
 
 def test_wait_streams_the_output_and_gives_the_jobs_code_and_arguments_stay_arguments(hub):

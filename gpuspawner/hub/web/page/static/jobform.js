@@ -90,13 +90,13 @@ function foldedOptions(typed) {
       ),
       group(
         "Pipeline",
-        "Give the names or ids of your jobs or sweeps, with commas between them.",
+        "Give names or ids of your jobs, with commas between them.",
         option("after", "such as lr"),
         option("after_any"),
       ),
       group(
         "Long run",
-        "It is retried after a lost node or an eviction and, with a signal, at its time limit.",
+        "It is retried if its node is lost or, with a signal, at its time limit.",
         amount("retries", "0", 0),
         option("signal_before", "such as 5m"),
       ),
@@ -149,7 +149,9 @@ export function jobForm(changed) {
 
   return function form(profiles, servers) {
     const chosen = profiles.find((profile) => profile.slug === typed.profile);
-    const counts = (chosen?.counts ?? []).map(({ gpus }) => [gpus, count(gpus, "GPU")]);
+    const offered = (chosen ? [chosen] : profiles).flatMap((profile) => profile.counts.map(({ gpus }) => gpus));
+    const amounts = chosen ? offered : [...new Set(offered)].sort((a, b) => a - b);
+    const counts = amounts.map((gpus) => [gpus, count(gpus, "GPU")]);
     const images = (chosen?.images ?? []).map((image) => [image.name, image.display_name]);
     const named = profiles.map((profile) => [
       profile.slug,

@@ -11,7 +11,7 @@ const TONES = {
   waiting: "warning",
   starting: "secondary",
   running: "primary",
-  succeeded: "success",
+  succeeded: "good",
   failed: "danger",
   cancelled: "secondary",
 };
@@ -26,7 +26,7 @@ export const usageOf = ({ usage }) =>
     "span.gpu-detail",
     { title: usage.text },
     usageText(usage),
-    usage.smaller_profile && h("span.d-block.gpu-warned", `Would have fitted ${usage.smaller_profile}`),
+    usage.smaller_profile && h("span.d-block.gpu-warned", `Would fit ${usage.smaller_profile}`),
   );
 
 /** What a row has no room for. `more` are further [name, text]. */

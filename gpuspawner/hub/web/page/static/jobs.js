@@ -73,7 +73,11 @@ export function start(root) {
       (job) => [statePill(job), mark(job), job.attempt > 1 && detail(`attempt ${job.attempt}`)],
       "gpu-state-column",
     ],
-    ["GPUs", (job) => [gpusText(job, profiles), usageOf(job) || detail(nodesText(job))], "gpu-type-column"],
+    [
+      "GPUs",
+      (job) => [gpusText(job, profiles), usageOf(job) || detail(isSweep(job) ? "for each run" : nodesText(job))],
+      "gpu-type-column",
+    ],
     ["Time", timeText, "gpu-time"],
     ["", (job) => h(".gpu-buttons", !isSweep(job) && outputButton(job), actionsFor(job))],
   ];

@@ -62,7 +62,7 @@ export function sourceText({ snapshot, commit, dirty }) {
 
 export function usageText({ mean_utilisation: mean, peak_memory_mib: peak }) {
   if (mean == null) return "Use unknown";
-  return `${number(mean, 0)}% mean use` + (peak == null ? "" : `, ${number(peak / 1024, 1)} GB peak`);
+  return `${number(mean, 0)}% mean` + (peak == null ? "" : `, ${number(peak / 1024, 1)} GB peak`);
 }
 
 /** As a terminal would leave it: no colour codes, and only the last state of a progress bar. */

@@ -28,6 +28,7 @@ function runsTable(sweep, runs) {
         run.attempt > 1 && ` attempt ${run.attempt}`,
         !isPlain(run) && detail(standingText(run)),
       ],
+      "gpu-wide",
     ],
     runs.some((run) => run.usage) && ["GPU use", usageOf],
     ["Time", (run) => run.started && timeText(run)],
