@@ -67,9 +67,7 @@ class JobRecord(_Stored):
     request_id: str | None = None
     sweep: str | None = None  # the id of the one that it is a run of
     values: dict[str, str | int | float] = {}
-    type_slug: str | None = (
-        None  # the GPU type that it or its sweep stays on; empty if the hub could not tell
-    )
+    type_slug: str | None = None  # the GPU type that it or its sweep stays on; empty if unknown
     after: list[str] = []
     after_any: list[str] = []
     awaited: list[str] = []  # those of the two lists above that still keep it from starting

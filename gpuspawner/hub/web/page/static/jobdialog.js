@@ -11,7 +11,12 @@ const hasOutput = (job) => Boolean(job.started) || job.attempt > 1;
 
 function execHint(job, rank) {
   const command = `gpuspawner jobs exec ${job.id}${rank ? ` --rank ${rank}` : ""}`;
-  return [h("code.gpu-command", command), " opens a shell in it. For one command, add ", h("code", "-- nvidia-smi"), "."];
+  return [
+    h("code.gpu-command", command),
+    " opens a shell in it. For one command, add ",
+    h("code", "-- nvidia-smi"),
+    ".",
+  ];
 }
 
 export function openJob(job) {
