@@ -78,7 +78,7 @@ class Usage(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     missing: Missing | None = None
-    mean: float | None = None  # 0 to 100, over its GPUs and its time
+    mean: float | None = None  # a whole percentage, over its GPUs and its time
     peak_mib: int | None = None  # on any one GPU
     unused: int = 0  # GPUs that were never seen at work, while others were
     smaller: Smaller | None = None
@@ -118,7 +118,7 @@ def usage_of(tallies: Sequence[Tally], gpu: GpuType, units: int, ended: float, i
         return Usage(missing="gaps")
     worked = sum(len(one.worked) for one in tallies)
     return Usage(
-        mean=round(sum(one.load / one.seconds for one in tallies) / len(tallies), 1),
+        mean=round(sum(one.load / one.seconds for one in tallies) / len(tallies)),
         peak_mib=_highest(one.peak_mib for one in tallies),
         unused=worked and max(0, units - worked),
     )
@@ -155,7 +155,7 @@ def of_sweep(runs: Sequence[Usage | None]) -> Usage | None:
         return next(filter(None, runs), None)
     smaller = [run.smaller for run in measured if run.smaller]
     return Usage(
-        mean=round(sum(run.mean or 0 for run in measured) / len(measured), 1),
+        mean=round(sum(run.mean or 0 for run in measured) / len(measured)),
         peak_mib=_highest(run.peak_mib for run in measured),
         smaller=max(smaller, key=lambda one: one.share) if len(smaller) == len(runs) else None,
         runs=len(measured),
