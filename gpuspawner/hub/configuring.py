@@ -25,7 +25,7 @@ from tornado.log import access_log
 from traitlets.config.loader import LazyConfigValue
 
 from .accounts import KEEPER, is_keeper
-from .spawner import GPUSpawner
+from .spawner import UNKNOWN_CAUSE, GPUSpawner
 from .startup import start_with_hub
 from .web.page.navigation import Navigation
 from .web.routes import routes
@@ -74,10 +74,10 @@ def _wrap_the_hub() -> None:
     @wraps(stop_single_user)
     async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
         if isinstance(spawner := user.spawners.get(server_name), GPUSpawner) and not spawner.pending:
-            deletes_user = isinstance(handler, UserAPIHandler)
-            spawner.is_stopped_by_other = handler.current_user is not user and not deletes_user
-            if spawner.is_stopped_by_other and not spawner.stop_cause:
-                spawner.stop_cause = _stop_cause(handler)
+            if handler.current_user is user or isinstance(handler, UserAPIHandler):  # which deletes the user
+                spawner.stopped_because = ""
+            elif not spawner.stopped_because:
+                spawner.stopped_because = _stop_cause(handler)
         return await stop_single_user(handler, user, server_name)
 
     JupyterHub.update_config, JupyterHub.init_services = update_and_extend, init_with_keeper
@@ -85,13 +85,13 @@ def _wrap_the_hub() -> None:
 
 
 def _stop_cause(handler: BaseHandler) -> str:
-    """Empty where it cannot be told: the keeper has its own causes, and a script may act for the owner."""
+    """It cannot always be told: the keeper has its own causes, and a script may act for the owner."""
     caller = handler.current_user
     if caller is None or is_keeper(caller):
-        return ""
+        return UNKNOWN_CAUSE
     if caller.kind == "service":
         return f"the hub's service {caller.name} asked for it"
-    return "" if handler.get_auth_token() else "an administrator asked for it"
+    return UNKNOWN_CAUSE if handler.get_auth_token() else "an administrator asked for it"
 
 
 def _extend(app: JupyterHub) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..model.annotations import Account
+from ..model.annotations import Account, job_of_pod
 from ..model.usage.holders import Holder, holder_id
 from ..model.usage.periods import bounds
 from ..model.usage.prices import currencies_in
@@ -121,7 +121,7 @@ class Reporter:
         return {"user": one.name, "user_id": one.account, "deleted": one.deleted}
 
     def _leases(self, since: float, until: float) -> list[Row]:
-        source, edges, names, rows = self._source, (since, until), ("id", "account", *LEASE_KEYS), []
+        source, edges, names, rows = self._source, (since, until), ("id", "account", "pod", *LEASE_KEYS), []
         for selection in self._selections:
             beyond = sa.select(leases.c.id).where(*source.within(leases, edges, selection)).offset(MAX_ROWS)
             if source.connection.scalar(beyond.limit(1)):
@@ -130,7 +130,7 @@ class Reporter:
                 rows.append(dict(zip((*names, *OF_LEASES), (*values, *figures), strict=True)))
         for row in rows:
             row |= self._named(holder_id(row["account"], row["user"]))
-            row["taken_back"] = int(row["taken_back"])
+            row["taken_back"], row["job"] = int(row["taken_back"]), job_of_pod(row["pod"])
         return rows
 
     def _sums(self, since: float, until: float) -> list[Row]:

@@ -72,6 +72,8 @@ TEMPLATES = {
     "to run; give a shorter --signal-before, or a longer --time",
     "nothing_to_retry": "{job} {why}, so there is nothing to retry; `gpuspawner run` submits a new job",
     "job_still_stopping": "{job} is still stopping; retry it in a moment",
+    "job_node_silent": "The node {node} does not answer, and may still be running the job {job}; "
+    "wait until it is back, or ask your administrator to mark it out of service",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",
@@ -118,6 +120,8 @@ TEMPLATES = {
     "run your cells again",
     "not_paused": "That server is not paused; start it from the hub",
     "not_resuming": "That server is not being resumed; stop it from the hub if it runs",
+    "too_late_for_fresh": "That server is already starting or running with its variables; "
+    "restart its kernels to be rid of them",
     "no_switch": "That server is not waiting for a switch; ask for one first",
     "switch_other_home": "That profile has another home, where your variables would not be found; "
     "choose another profile",

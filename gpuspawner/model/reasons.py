@@ -36,12 +36,13 @@ _TABLE = {
         pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
-        nothing_to_retry job_still_stopping shell_not_retried
+        nothing_to_retry job_still_stopping job_node_silent shell_not_retried
         exec_of_sweep exec_job_ended exec_too_early exec_requeued exec_job_too_old exec_cut_off exec_no_answer
         too_many_execs execs_full
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
-        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
+        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled
+        too_late_for_fresh""",
     Category("home", 400): "gift_bad_path gift_no_such_user",
     Category("home", 404): "no_such_home",
     Category("access"): "gang_needs_nodes gang_lacks_rights exec_lacks_rights",

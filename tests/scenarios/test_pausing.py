@@ -103,10 +103,16 @@ def test_a_pause_asks_first_and_a_resume_brings_back_the_rest(hub, notebook):
     assert ask(hub, "DELETE", "resume").ok
     assert until_paused(hub)["problem"] is None
     hub.stop("bob")
-    resume(hub)
-    assert notebook.kernel() == kernel
+
+    # A hub that is killed now finds a running server that is marked as paused, and must not stop it.
+    assert ask(hub, "POST", "resume").status_code == 202
+    pod = wait_for(lambda: (pod := pod_of(hub, "ada")) and pod["status"].get("podIP") and pod)
+    assert ask(hub, "POST", "resume", fresh=True).json()["code"] == "too_late_for_fresh"
+    hub.kill()
+    hub.start()
+    wait_for(lambda: (now := standing(hub))["state"] == "running" and now["paused"] is None)
+    assert pod_of(hub, "ada")["metadata"]["uid"] == pod["metadata"]["uid"] and notebook.kernel() == kernel
     assert (notebook.run("print(answer)"), notebook.run("rows")) == ("[42]", "NameError")
-    assert standing(hub)["paused"] is None
 
 
 def test_a_switch_waits_for_a_busy_kernel_only_so_long(hub, notebook):
@@ -119,6 +125,17 @@ def test_a_switch_waits_for_a_busy_kernel_only_so_long(hub, notebook):
     notebook.api("PUT", "contents/go", json={"type": "file", "format": "text", "content": ""})
     assert notebook.run("print(answer)") == "[42]" and pod_of(hub, "ada")["metadata"]["uid"] == pod
     hub.set_policy(POLICY)
+
+
+def test_a_switch_from_a_running_cell_names_its_losses_while_it_is_still_in_line(hub, notebook):
+    notebook.run(f"rows = (n for n in range(3))\n{UNTIL_GO}", until="began")
+    assert ask(hub, "POST", "switch", **A100_GPU).json()["switch"]["losses"] == []
+    notebook.api("PUT", "contents/go", json={"type": "file", "format": "text", "content": ""})
+    [loss] = wait_for(lambda: standing(hub)["switch"]["losses"])
+    assert (loss["name"], standing(hub)["switch"]["phase"]) == ("rows", "waiting")
+    assert ask(hub, "POST", "switch", **A100_GPU, force=True).json()["switch"]["losses"] == []
+    assert ask(hub, "DELETE", "switch").ok
+    notebook.run("del rows")
 
 
 def test_a_switch_keeps_its_place_through_a_kill_and_its_grant_through_a_cell(hub, notebook):
@@ -171,8 +188,11 @@ def test_the_state_outlasts_a_new_server_that_cannot_start(hub, notebook):
 
 
 def test_an_admins_stop_saves_and_starting_fresh_holds_only_once(hub, notebook):
+    assert hub.api("POST", "gpu/actions", json={"action": "stop", "user": "ada", "reason": "a new fan"}).ok
+    assert "“a new fan”" in until_paused(hub)["paused"]["message"]
+    resume(hub)
     hub.stop("ada")
-    assert standing(hub)["paused"]["kernels"] >= 1
+    assert standing(hub)["paused"]["kernels"] >= 1 and "a new fan" not in standing(hub)["paused"]["message"]
     resume(hub, fresh=True)
     assert notebook.run("answer") == "NameError" and standing(hub)["options"] == A100_GPU
     assert hub.api("DELETE", "users/ada/server", hub.ada).ok

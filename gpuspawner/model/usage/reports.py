@@ -58,7 +58,7 @@ def columns_of(query: Query, has_prices: bool) -> tuple[str, ...]:
         return (*query.by, "capacity_hours", "capacity_share", *HOURS[:3], *WAITING)
     cost = ("cost", "currency") if has_prices else ()
     if query.lists_leases:
-        return (*LEASE_KEYS, *HOURS, *LENDING, "user_id", "deleted", *cost)
+        return (*LEASE_KEYS, *HOURS, *LENDING, "job", "user_id", "deleted", *cost)
     holder = ("user_id", "deleted") if "user" in query.by else ()
     lent = ("lent_hours",) if shows_lent(query) else ()
     return (*query.by, *HOURS, "leases", *LENDING, *holder, *lent, "capacity_share", *cost)

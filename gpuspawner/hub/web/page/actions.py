@@ -156,8 +156,10 @@ class ActionsHandler(Handler):
         starting = spawner.driver and spawner.driver.workload
         workload = self.gpu.workloads.at((spawner.namespace, spawner.pod_name)) if spawner.ready else starting
         if not is_own(self, target):
-            spawner.stop_cause = self.action.cause("asked for it")
-            self._tell(target, "was stopped", Deadline(time.time(), _BY_ADMIN, spawner.stop_cause).afterwards)
+            spawner.stopped_because = self.action.cause("asked for it")
+            self._tell(
+                target, "was stopped", Deadline(time.time(), _BY_ADMIN, spawner.stopped_because).afterwards
+            )
             if workload and workload.pod_uid:
                 self.gpu.workloads.stop(workload.pod_uid, _BY_ADMIN)
         record_action(self, self.action, target)
