@@ -350,3 +350,13 @@ def test_a_gift_that_is_stored_elsewhere_is_left_out_and_one_taken_back_is_gone(
 
     assert volumes(hub, "take-back", "claim-local-leaver", "-n", hub.namespace).returncode == 0
     assert gifts_of(hub, "heiress") == {}
+
+
+def test_a_home_from_before_gpuspawner_can_be_given_and_a_namesake_then_has_no_part_in_it(hub):
+    add_claim(hub, "claim-emeritus", "emeritus")
+    hub.add_user("archivist")
+    assert give(hub, "claim-emeritus", "--to", "archivist", "--at", "/data/emeritus").returncode == 0
+    assert gifts_of(hub, "archivist") == {"/data/emeritus": "claim-emeritus"}
+    own = visit(hub, "emeritus")
+    assert own != "claim-emeritus" and list(listed(hub, hub.token("emeritus"))) == [own]
+    assert listed(hub)["claim-emeritus"]["gift"]["user"] == "archivist"

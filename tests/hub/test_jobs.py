@@ -8,6 +8,7 @@ import pytest
 from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 from tests.support import wait_for
+from tests.support.homes import give, volumes
 from tests.support.jobs import (
     RWX,
     cancel_all,
@@ -19,12 +20,22 @@ from tests.support.jobs import (
     job_pod,
     jobs,
     post,
+    printed,
     runs,
     submit,
     until,
     without_usage,
 )
-from tests.support.manifests import add_tenant, card, env_of, mounts_of, pod_of, remove_pod, wait_for_card
+from tests.support.manifests import (
+    add_claim,
+    add_tenant,
+    card,
+    env_of,
+    mounts_of,
+    pod_of,
+    remove_pod,
+    wait_for_card,
+)
 from tests.support.queueing import cli, join, queue, until_ready, usage
 
 NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
@@ -368,6 +379,19 @@ def test_a_job_has_a_size_and_its_servers_typed_image_only_where_its_profile_all
         assert codes == ["image_not_allowed", "size_over_profile", "size_over_profile"]
     finally:
         hub.set_policy(POLICY)
+
+
+def test_a_job_has_its_owners_gift_or_says_that_another_node_has_it(hub):
+    add_claim(hub, "claim-alumna", "alumna")  # which is ReadWriteOnce
+    hub.add_user("big")
+    assert give(hub, "claim-alumna", "--to", "big").returncode == 0
+    first = submit(hub, "big", profile="t4")
+    until(hub, first, "running")
+    assert "/home/jovyan/from-alumna" in mounts_of(job_pod(hub, first))
+    second = submit(hub, "big", ["true"], profile="a100")
+    assert ended(hub, second)["state"] == "succeeded"
+    assert "are not in ~/from-alumna this time, because another server or job" in printed(hub, second)
+    volumes(hub, "take-back", "claim-alumna", "-n", hub.namespace)
 
 
 def test_deleting_a_user_ends_their_jobs_and_keeps_their_home(hub, cluster):

@@ -14,6 +14,8 @@ from tests.support.homes import (
     delete_user,
     do_as_told,
     give,
+    listed,
+    measure,
     row,
     until_deleted,
     visit,
@@ -89,6 +91,12 @@ def test_without_the_right_to_patch_homes_are_kept_too_and_an_unstamped_one_neve
     until_deleted(hub, "claim-cy")
     assert visit(hub, "dee") == visit(hub, "dee") == "claim-bob"
     assert "claim-ada" in claims_of(hub)
+
+    assert "has not answered" in give(hub, "claim-ada", "--to", "dee", "--wait", "0").stderr
+    wait_for(lambda: "so it cannot record a gift" in hub.log())
+    hub.set_policy({"homes": {"size": "20Gi"}})
+    wait_for(lambda: "cannot grow to 20 GB: Kubernetes refused it" in hub.log())
+    assert hub.spawn("dee", CPU).ready and "/home/jovyan/from-lovelace" not in mounts_of(pod_of(hub, "dee"))
 
 
 def test_two_hubs_in_one_namespace_never_mount_or_delete_each_others_homes(start_hub):
@@ -195,7 +203,10 @@ def test_a_folder_on_a_shared_claim_stays_with_its_account(start_hub):
     assert adopt(hub, "folder/data", "--replace").returncode == 0
     assert folder(hub, "data") == "data"
 
+    assert hub.spawn("bob", CPU).ready and measure(hub, "bob", 900, 900, counted=5).json()["is_full"]
+    hub.stop("bob")
     hub.restart(wipe_database=True)
+    wait_for(lambda: listed(hub).get("folder/bob", {}).get("used") == 5)  # from the ledger
     do_as_told(hub, hub.spawn("bob", CPU).message)
     assert folder(hub, "bob") == "bob"
     assert adopt(hub, "--all").returncode == 0

@@ -56,8 +56,8 @@ def listed(hub, token=None):
     return {one["home"]: one for one in hub.api("GET", "gpu/homes", token).json()["homes"]}
 
 
-def measure(hub, user, used_gb, total_gb=10, server=""):
+def measure(hub, user, used_gb, total_gb=10, server="", **more):
     """Report as the user's server would, which a stub does not."""
     sizes = {"total": total_gb, "used": used_gb, "free": total_gb - used_gb}
     body = {name: int(size * 2**30) for name, size in sizes.items()}
-    return hub.api("POST", f"gpu/homes/measurements?server={server}", hub.token(user), json=body)
+    return hub.api("POST", f"gpu/homes/measurements?server={server}", hub.token(user), json=body | more)

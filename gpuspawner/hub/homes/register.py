@@ -9,6 +9,7 @@ from ...controller.admission import Admission
 from ...kube.records import RecordStore
 from ...model.annotations import Owner
 from ...model.cluster.objects import Claim, Key
+from ...model.homes.gifts import Gift
 from ...model.homes.marks import Kept
 from ...model.homes.records import HomeRecords
 from ..accounts import user_of
@@ -69,6 +70,8 @@ def living_owner(db: Session, claim: Claim) -> orm.User | None:
         # Its owner is still here if their deletion failed half-way, or the database was restored.
         remembered = {(row.state or {}).get("pvc_name") for row in user.orm_spawners.values()} if user else ()
         return user if not kept.replaced and (not owner.server or claim.name in remembered) else None
+    if (gift := Gift.of(claim)) and gift.account:  # so a later user of its owner's name does not have it
+        return user
     if user := user or orm.User.find(db, owner.user):  # as after a rebuilt database
         return user
     # One that is not stamped may be a renamed user's, or a team's.
