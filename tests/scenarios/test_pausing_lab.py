@@ -248,6 +248,7 @@ def test_an_open_tab_says_why_an_admin_stopped_it_with_or_without_a_save(lab, hu
     assert hub.api("GET", "gpu/queue").ok  # which reads the policy
     stop("<b>Repair")
     expect(card).to_contain_text(re.compile("Stopped.*“<b>Repair”"))
+    expect(notice(lab)).to_be_hidden()
     card.get_by_role("button", name="Start again").click(trial=True)
     screenshot(lab, "stopped")
     assert hub.api("POST", "users/ada/server", token).status_code in (403, 404)

@@ -52,12 +52,13 @@ export async function createPlugin(fromJupyterLab) {
     function draw() {
       const seconds = stopsAt === null ? null : (stopsAt - Date.now()) / 1000;
       const { away, entry } = presence;
+      const gone = away || Boolean(entry?.why_stopped);
       standing.draw();
       commands.draw();
-      notice.draw(away ? null : channels.withoutCellsSentAgain(resumed));
-      filling.draw(away ? null : status?.home);
-      item.draw(away ? null : status, seconds, stale && !away, away && standing.heading);
-      warning.draw(away ? null : status?.server, seconds, stale, entry?.can_pause);
+      notice.draw(gone ? null : channels.withoutCellsSentAgain(resumed));
+      filling.draw(gone ? null : status?.home);
+      item.draw(gone ? null : status, seconds, stale && !gone, gone && standing.heading);
+      warning.draw(gone ? null : status?.server, seconds, stale, entry?.can_pause);
     }
 
     function accept(answer) {
