@@ -187,6 +187,7 @@ def test_new_files_and_packages_are_named_but_not_litter_or_what_lasts(tmp_path,
         "torchinductor_ada/a.so",
         "a/__pycache__/a.pyc",
         "pymp-abc/x",
+        ".tensorboard-info/pid-7.info",
         "matplotlib-abcdefgh/f.json",
         ".cache/x",
     )

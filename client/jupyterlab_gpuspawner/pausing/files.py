@@ -25,7 +25,7 @@ _LITTER = re.compile(
     r"|torchinductor_.*|torch_\d+_.*|torch_extensions|torch-shm-dir-.*|_remote_module_non_scriptable\.py"
     r"|pymp-.*|sem\..*|loky-.*|joblib_memmapping_folder_.*|__KMP_REGISTERED_LIB_.*|nccl-.*|cuda\.shm\..*"
     r"|matplotlib-\w{8}|pip-[a-z-]+-\w{8}|__autograph_generated_file.*|hsperfdata_.*|tmux-\d+|ssh-\w+"
-    r"|node-compile-cache|v8-compile-cache.*|python-languageserver-cancellation"
+    r"|node-compile-cache|v8-compile-cache.*|python-languageserver-cancellation|\.tensorboard-info"
 )
 
 
