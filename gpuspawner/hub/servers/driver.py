@@ -79,10 +79,8 @@ class ServerDriver(Driver):
         if not request.count or self.workload.resumed:
             return request
         await self._resumption.until_jobs_are_back()  # or it would count as having waited for a GPU
-        if self.admission.allocator.restoring:
-            # Or this would take the limit that its user's requests from before a restart count on.
-            self._settle()
-            await self._resumption.until_back([row.id for row in self._spawner.user.orm_spawners.values()])
+        self._settle()
+        await self._resumption.until_back([row.id for row in self._spawner.user.orm_spawners.values()])
         return request
 
     async def recheck(self) -> None:

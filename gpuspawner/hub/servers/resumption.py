@@ -29,7 +29,8 @@ class Resumption:
         rows = db.query(orm.Spawner.id).filter(state_mentions(TICKET_KEY)) if db else ()
         self._asked_at = {spawner_id: 0.0 for (spawner_id,) in rows}
         self._tries: Counter[int] = Counter()
-        self._awaited: set[int] = set()
+        self._absent: set[int] = set()  # not yet back in line
+        self._awaited: set[int] = set()  # those of them that the whole queue waits for
         self.wait_for(*self._asked_at)
 
     def expect(self, spawner_id: int) -> None:
@@ -37,19 +38,25 @@ class Resumption:
         self._asked_at[spawner_id], self._tries[spawner_id] = time.time(), 0
 
     def wait_for(self, *spawner_ids: int) -> None:
+        self._absent.update(spawner_ids)
         self._awaited.update(spawner_ids)
         self._allocator.restoring = bool(self._awaited)
         asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self.settle, *spawner_ids)
 
     def settle(self, *spawner_ids: int) -> None:
         """These are back in line, or will not be soon. Nothing is granted until that is so of all."""
+        self._absent.difference_update(spawner_ids)
+        self._go_on_without(*spawner_ids)
+
+    def _go_on_without(self, *spawner_ids: int) -> None:
         self._awaited.difference_update(spawner_ids)
         if self._allocator.restoring and not self._awaited:
             self._allocator.restoring = False
             self._allocator.on_room()
 
     async def until_back(self, spawner_ids: Collection[int]) -> None:
-        while not self._awaited.isdisjoint(spawner_ids):
+        """For a user's new request, which would take the limit that their kept places count on."""
+        while not self._absent.isdisjoint(spawner_ids):
             await asyncio.sleep(0.1)
 
     async def until_jobs_are_back(self) -> None:
@@ -84,10 +91,10 @@ class Resumption:
         return found
 
     def _is_due(self, record: orm.Spawner) -> bool:
-        """Whether the keeper should try it now. One that it has tried in vain holds nobody up any longer."""
+        """Whether the keeper should try it now. One that it has tried in vain holds up no other user."""
         asked_at, now = self._asked_at[record.id], time.time()
         if asked_at and now - asked_at > self._retry_seconds / 2:
-            self.settle(record.id)
+            self._go_on_without(record.id)
         if now - asked_at < min(self._retry_seconds * self._tries[record.id], _SLOWEST_RETRY):
             return False
         if not asked_at and record.id not in self._awaited:  # the hub was in doubt for all of the pause
