@@ -23,6 +23,7 @@ from .accounts import is_keeper
 from .enforcement.presence import marks_at_start
 from .homes.claims import Homes
 from .jobs.spawning import SettingsAreReady
+from .pausing import logins
 from .pausing.saver import PAUSED, end_pause, note_problem
 from .pods import site_code
 from .pods.spawner import PodSpawner
