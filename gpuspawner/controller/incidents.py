@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..model.annotations import job_name
-from ..model.cluster.failed_gpus import after_readings
+from ..model.cluster.failed_gpus import after_readings, on_their_nodes
 from ..model.cluster.lost_nodes import NEWS_SECONDS, How, LostNode, LostWork, with_loss
 from ..model.cluster.objects import Node
 from ..model.times import HOUR
@@ -45,8 +45,9 @@ class IncidentWatch:
         activity.on_readings = self._has_news.set
 
     def _saw_leave(self, node: Node) -> None:
-        if node.offers or node.problems:
-            self._left.append((node, list(self._running_on(node.name))))  # now, while its pods are there
+        running = list(self._running_on(node.name))  # now, while its pods are there
+        if running or node.offers or node.problems:
+            self._left.append((node, running))
             self._has_news.set()
 
     def _saw_record(self, record: Record) -> None:
@@ -69,10 +70,11 @@ class IncidentWatch:
 
     def _note_failed_gpus(self) -> None:
         before, inventory = self._bookkeeper.incidents, self._inventory
+        readings = on_their_nodes(self._activity.devices, inventory.nodes, inventory.pods)
         # A cloud gives a node's name to later machines, so a failure goes with its node.
         failed = tuple(
             one
-            for one in after_readings(before.failed_gpus, self._activity.devices)
+            for one in after_readings(before.failed_gpus, readings)
             if one.node in inventory.nodes or not inventory.knows_nodes
         )
         for one in set(failed) - set(before.failed_gpus):

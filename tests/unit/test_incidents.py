@@ -6,7 +6,7 @@ import pytest
 
 from gpuspawner.diagnostics.gpu_map import Painter
 from gpuspawner.kube.books import Books, Incidents, books_of
-from gpuspawner.model.cluster.failed_gpus import FailedGpu, after_readings, put_back
+from gpuspawner.model.cluster.failed_gpus import FailedGpu, after_readings, on_their_nodes, put_back
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.lost_nodes import MAX_LOST_NODES, LostNode, LostWork, dismissing, with_loss
 from gpuspawner.model.devices.dcgm import Reading
@@ -55,6 +55,16 @@ def test_a_card_that_is_put_back_fails_again_only_by_a_new_error():
     assert after_readings(after_readings(back, []), [reading(79)]) == back != (CARD,)
     assert after_readings(back, [reading(48)]) == (replace(CARD, xid=48, at=20),)
     assert after_readings(after_readings(back, [reading(0)]), [reading(79)]) == (replace(CARD, at=20),)
+
+
+def test_a_failure_finds_its_node_where_the_exporter_gives_its_own_pod_as_the_host():
+    metadata = {"name": "exporter-x7", "namespace": "gpu", "uid": "1"}
+    exporter = {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n", "containers": [{"name": "x"}]}}
+    inventory = Inventory.of([gpu_node("n", A100, 4), exporter])
+    readings = on_their_nodes(
+        [replace(reading(79, at=10), node="exporter-x7")], inventory.nodes, inventory.pods
+    )
+    assert after_readings([], readings) == (CARD,)
 
 
 def offering(node, **allocatable):
@@ -144,7 +154,7 @@ def test_a_node_that_fails_and_is_deleted_days_later_is_one_loss():
         loss(9, "failed", "bob"),
         loss(3 * DAY, "left"),
     )
-    assert after(*events) == (loss(0, "left", "ada", "bob"),)
+    assert after(*events) == (loss(0, "failed_and_left", "ada", "bob"),)
 
 
 def test_a_later_loss_of_the_same_name_is_news_of_its_own():

@@ -1,12 +1,12 @@
 """Cards that have reported a hardware error, and which of their nodes' GPUs that closes to new work."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..devices.dcgm import Reading
 from ..devices.gpu_types import GpuType
-from .objects import Node
+from .objects import Key, Node, Pod
 
 _OFF_THE_BUS = 79
 
@@ -22,6 +22,16 @@ class FailedGpu:
     at: float
     slices: int = 0  # under MIG
     is_put_back: bool = False  # by an admin, though the exporter goes on repeating the error
+
+
+def on_their_nodes(
+    readings: Sequence[Reading], nodes: Container[str], pods: Mapping[Key, Pod]
+) -> Sequence[Reading]:
+    """An exporter that is not told its node's name gives its own pod's as the host's."""
+    if not (strays := {one.node for one in readings if one.node and one.node not in nodes}):
+        return readings
+    hosts = {name: pod.node for (_, name), pod in pods.items() if name in strays and pod.node}
+    return [replace(one, node=hosts[one.node]) if one.node in hosts else one for one in readings]
 
 
 def after_readings(known: Sequence[FailedGpu], readings: Sequence[Reading]) -> tuple[FailedGpu, ...]:

@@ -10,7 +10,7 @@ MAX_LOST_NODES = 100
 # For so long a loss can be noticed again, so one that was dismissed is kept twice as long.
 NEWS_SECONDS = DAY
 
-How = Literal["left", "left_unseen", "failed"]  # "failed" is still in the cluster
+How = Literal["left", "left_unseen", "failed", "failed_and_left"]  # "failed" is still in the cluster
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def with_loss(known: Sequence[LostNode], new: LostNode) -> tuple[LostNode, ...]:
     earlier = next((one for one in known if one.node == new.node and _goes_on(one, new)), None)
     if earlier:
         # Its work was lost when it failed, so that time stands.
-        how = new.how if earlier.how == "failed" else earlier.how
+        how = "failed_and_left" if earlier.how == "failed" != new.how else earlier.how
         hidden_from = () if work else earlier.hidden_from
         new = replace(earlier, how=how, work=(*earlier.work, *work), hidden_from=hidden_from)
     elif new.work and not work:

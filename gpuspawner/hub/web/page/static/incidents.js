@@ -10,6 +10,7 @@ const HOW = {
   left: (when) => `left the cluster on ${when}.`,
   left_unseen: (when) => `left the cluster while the hub was down, before ${when}.`,
   failed: (when) => `went out of service on ${when}.`,
+  failed_and_left: (when) => `went out of service on ${when}, and has since left the cluster.`,
 };
 
 const forget = (route, { id }) => send("DELETE", `${route}/${encodeURIComponent(id)}`);
