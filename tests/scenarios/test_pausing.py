@@ -82,6 +82,8 @@ def test_bad_requests_and_strangers_change_nothing(hub):
         "no_switch": ask(hub, "DELETE", "switch"),
     }
     assert [response.json()["code"] for response in refusals.values()] == list(refusals)
+    late = hub.api("POST", "gpu/pause?id=an-earlier-lease&force=true", hub.ada)
+    assert late.status_code == 409 and "already stopped" in late.json()["message"]
     assert (standing(hub)["state"], queue(hub)["length"]) == ("running", 0)
 
 

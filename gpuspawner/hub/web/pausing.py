@@ -17,13 +17,14 @@ from ..servers.refusals import SpawnRefused
 from ..spawner import GPUSpawner
 from ..state import Ticket, forget_ticket, pause_marks_in
 from .base import Handler
+from .page.targets import SERVER_GONE, by_ids
 
 _MAX_BYTES = 16 * 1024
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
 class _ServerHandler(Handler):
-    """About the server in `?user=` and `?server=`."""
+    """About the server in `?user=` and `?server=`. With `?id=`, never about a later one of that name."""
 
     owner: User
     server: str
@@ -45,6 +46,10 @@ class _ServerHandler(Handler):
         if record is None and self.server:
             raise SpawnRefused(Reason("no_such_server", server=self.server))
         spawner: GPUSpawner = self.owner.spawners[self.server]
+        if shown := self.get_query_argument("id", None):
+            target = by_ids(self, [shown]).get(shown)
+            if not (target and target.spawner is spawner):
+                raise HTTPError(409, SERVER_GONE)
         return spawner if spawner.active else None
 
     def read_body(self, *flags: str) -> Json:

@@ -19,13 +19,13 @@ from ...state import Ticket, forget_ticket
 from ..base import Handler
 from .access import MANAGE, STOP, may_stop
 from .journal import is_own, read_action, record_action
-from .targets import Target, by_ids, by_names
+from .targets import SERVER_GONE, Target, by_ids, by_names
 
 _BY_ADMIN = "stopped by an admin"  # in the ledger
 _STORING_SECONDS = 10
 _NOT_IN_LINE = "That request is not in line; it may have just started or left."
 _GONE = {
-    "stop": "That server has already stopped, so nothing was done.",
+    "stop": SERVER_GONE,
     "cancel": "That job is not running or waiting; it may have just ended.",
     "undo": "That move can no longer be undone, as its requests have started, left or been moved again.",
 }

@@ -12,6 +12,8 @@ from ...spawner import GPUSpawner
 from ..base import Handler
 from .access import MANAGE, STOP, may_stop
 
+SERVER_GONE = "That server has already stopped, so nothing was done."
+
 
 @dataclass(frozen=True)
 class Target:

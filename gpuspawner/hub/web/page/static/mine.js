@@ -73,12 +73,13 @@ function activeCard(server, row) {
   const saving = server.pausing?.state === "saving";
   const phase =
     (saving || !ready) && pill(saving ? "Saving" : server.state === "stop" ? "Stopping" : "Starting", "secondary");
-  const switching = switchNote(server.pausing);
+  const entry = server.pausing && { ...server.pausing, id: server.id };
+  const switching = switchNote(entry);
   const buttons = server.state !== "stop" && [
     ready
       ? link("Open", server.url, "btn-primary")
       : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
-    ready && !saving && server.pausing?.can_pause && pauseButton(server.pausing),
+    ready && !saving && entry?.can_pause && pauseButton(entry),
     server.id && stopButton({ id: server.id, user: viewer.name, server: server.name }),
   ];
   if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", switching, buttons);

@@ -1,4 +1,4 @@
-// Pausing, resuming and switching one's own server. An `entry` is one of the queue's `servers`.
+// Pausing, resuming and switching one's own server. An `entry` is one of the queue's `servers`, with its `id` if it runs.
 
 import { attempt, confirm, nameOf, say } from "./acting.js";
 import { h } from "./dom.js";
@@ -8,7 +8,8 @@ import { count, gpus, localTimes, size } from "./words.js";
 
 const SAVE_SECONDS = 900; // the hub answers a pause only when the kernels are saved
 
-const ask = (method, route, { server }, body) => send(method, route, { server }, body, SAVE_SECONDS);
+const ask = (method, route, { server, id }, body) =>
+  send(method, route, { server, ...(id && { id }) }, body, SAVE_SECONDS);
 
 function losses(list) {
   const where = (loss) => loss.notebook && loss.notebook !== loss.name && `in ${loss.notebook}`;
