@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import time
+import zlib
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from .hub import ABSENT_SECONDS, GPUStatus, Json
 from .pausing import places
 
 _REPEAT_SECONDS = 600  # for a report that has not changed
+_MAX_NAMES = 1000  # which is as many as the hub takes
 _COUNTING_SHARE = 0.01  # of the time, the most that goes into adding up files
 
 
@@ -58,8 +60,29 @@ def size_of(home: Path, skipped: set[str]) -> int:
     return total
 
 
-def _roughly(report: Json) -> list[str]:
-    return [f"{value or 0:.1e}" for value in report.values()]
+def names_in(home: Path) -> list[int]:
+    """Checksums of the names at the top of the home, so that the hub mounts no gift over one of them."""
+    mounted, taken = places.lasting(), []
+    with contextlib.suppress(OSError), os.scandir(home) as entries:
+        for entry in entries:
+            is_own = not entry.name.startswith(".") and os.path.realpath(entry.path) not in mounted
+            if is_own and not _is_empty_folder(entry):
+                taken.append(zlib.crc32(os.fsencode(entry.name)))
+                if len(taken) == _MAX_NAMES:
+                    break
+    return sorted(taken)
+
+
+def _is_empty_folder(entry: os.DirEntry[str]) -> bool:
+    """As an earlier mount leaves one."""
+    if entry.is_dir(follow_symlinks=False):
+        with contextlib.suppress(OSError), os.scandir(entry.path) as inside:
+            return next(inside, None) is None
+    return False
+
+
+def _roughly(report: Json) -> list[object]:
+    return [value if isinstance(value, list) else f"{value or 0:.1e}" for value in report.values()]
 
 
 class HomeGauge:
@@ -112,4 +135,5 @@ class HomeGauge:
         if self._is_counting and (began := time.monotonic()) >= self._count_at:
             self._counted = size_of(self._home, mount_points())
             self._count_at = began + (time.monotonic() - began) / _COUNTING_SHARE
-        return disk_of(self._home) | {"counted": self._counted if self._is_counting else None}
+        counted = self._counted if self._is_counting else None
+        return disk_of(self._home) | {"counted": counted, "names": names_in(self._home)}

@@ -50,7 +50,7 @@ def give(
     with cluster() as (core, current), _refusing():
         namespace = namespace or outer_namespace or current
         home = _read(core, namespace, name)
-        check_can_be_given(home, user)
+        check_can_be_given(home)
         offer = Gift(user, checked_path(default_path(home) if path is None else path), datetime.now(UTC))
         _save_gift(core, namespace, replace(home, gift=offer.annotation()))
         # Only the hub knows who has an account.

@@ -138,7 +138,7 @@ def _wire(settings: Spawner) -> Services:
     folders, kept_homes = Folders(admission, api, store, log), KeptHomes(admission, api, store, log)
     register, gauges = Register(admission, store), Gauges(admission, ledger.notes, notices)
     growth = Growth(admission, api, register, log)
-    gifts = Gifts(admission, api, register, notices, settings.home_mount_path, log)
+    gifts = Gifts(admission, api, register, gauges, notices, settings.home_mount_path, log)
     storage = Storage(register, folders, kept_homes, growth, gauges, gifts)
     problems.others.append(lambda: growth.problem)
     resumption = Resumption(app.db if app and has_keeper else None, admission.allocator, keeper.interval)

@@ -5,7 +5,7 @@ import re
 # In order. The first has the advice go on with what the administrator was to be asked.
 _ADVICE = {
     r"ask your administrator to ": "",
-    r"ask your administrator for (more|access( to one)?)": "change the policy",
+    r"ask your administrator for (more( room)?|access( to one)?)": "change the policy",
     r"ask your administrator for its log": "read its log",
     r"ask your administrator for ": "arrange for ",
     r"(tell your administrator|ask your administrator( about it|(?=\.)))": (

@@ -9,6 +9,8 @@ _OR_ASK = "or ask your administrator for more room"
 
 LEFT_OUT = {
     "path": "something else is mounted there; ask your administrator to give it again at another path",
+    "own_files": "you have a file or folder of that name; rename it, wait a minute, and start again",
+    "no_volume": "their claim has no volume; tell your administrator",
     "full": "your home is too full to make that folder in; make room, and start again",
     "in_use": "another server or job has it on another node; stop that one, and start again",
     "elsewhere": "it is stored where this cannot run; try a server without a GPU, or a new named server",

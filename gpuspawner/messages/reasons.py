@@ -344,7 +344,7 @@ TEMPLATES = {
     "gift_adopted": "{home} is adopted for {user}, and will be their home; give another",
     "gift_already_given": "{home} is already given to {user}; take it back first",
     "gift_not_given": "{home} is not given to anyone; there is nothing to take back",
-    "gift_path_taken": "The home of {user}, or another gift to them, is in the way of {value:quoted}; "
+    "gift_path_taken": "The files of {user}, or another gift to them, are in the way of {value:quoted}; "
     "choose another folder",
     "gift_changed": "{home} changed meanwhile; look at it again",
     "gift_needs_patch": "The hub may not change claims, so it cannot record a gift; "

@@ -1,5 +1,6 @@
 """Nobody gets another person's volume, and none is deleted that is not provably its owner's."""
 
+import zlib
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -360,3 +361,14 @@ def test_a_home_from_before_gpuspawner_can_be_given_and_a_namesake_then_has_no_p
     own = visit(hub, "emeritus")
     assert own != "claim-emeritus" and list(listed(hub, hub.token("emeritus"))) == [own]
     assert listed(hub)["claim-emeritus"]["gift"]["user"] == "archivist"
+
+
+def test_a_gift_is_never_mounted_over_its_holders_own_files(hub):
+    add_claim(hub, "claim-retired", "retired")
+    assert hub.spawn("tidy", CPU).ready
+    measure(hub, "tidy", 1, names=[zlib.crc32(b"work")])
+    assert "are in the way" in give(hub, "claim-retired", "--to", "tidy", "--at", "work").stderr
+    assert give(hub, "claim-retired", "--to", "tidy", "--at", "old").returncode == 0
+    measure(hub, "tidy", 1, names=[zlib.crc32(b"old")])
+    hub.stop("tidy")
+    assert gifts_of(hub, "tidy") == {}

@@ -8,12 +8,13 @@ from datetime import timedelta
 import pytest
 from jupyter_core.application import JupyterApp
 
+from gpuspawner.messages.for_admins import for_admin
 from gpuspawner.messages.homes import fullness_text, fullness_warning
 from gpuspawner.model.annotations import Account
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import StorageClass, Volume, read_claim
 from gpuspawner.model.homes.fullness import Fullness, Measurement
-from gpuspawner.model.homes.gifts import Gift, checked_path, is_path_free, taken_back
+from gpuspawner.model.homes.gifts import Gift, check_can_be_given, checked_path, is_path_free, taken_back
 from gpuspawner.model.homes.marks import has_expired
 from gpuspawner.model.homes.mounts import move_runtime_folder
 from gpuspawner.model.homes.records import HOMES, HomeRecords, folder
@@ -26,7 +27,7 @@ from gpuspawner.scheduler.pods.extra_volumes import bring_along
 from gpuspawner.scheduler.request import Assignment, Size, VolumeAffinity
 from gpuspawner.scheduler.snapshot import Snapshot
 from jupyterlab_gpuspawner import full_home
-from jupyterlab_gpuspawner.home import size_of
+from jupyterlab_gpuspawner.home import names_in, size_of
 
 from .builders import BORN, policy, request
 from .test_ownership import FOR_ADA, ME, ORPHANED, claim, deleted, outcome
@@ -90,6 +91,21 @@ def test_fullness_is_the_homes_own_wherever_it_is_stored(found, text, warning):
     assert text in fullness_text(found)
     said = fullness_warning(found, 90)
     assert said.startswith(warning) if warning else said is None
+
+
+def test_an_admin_with_a_full_home_is_not_sent_to_an_admin():
+    assert for_admin(fullness_warning(measured(9.7, 9, 0.7), 90)).endswith(", or change the policy.")
+
+
+def test_the_hub_learns_where_a_gift_would_hide_files_or_fail_to_mount(tmp_path, monkeypatch):
+    for name in ("work/a.py", "thèse", "mounted/theirs", ".hidden"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "once-mounted").mkdir()
+    (tmp_path / "link").symlink_to("once-mounted")
+    monkeypatch.setenv("GPUSPAWNER_LASTING", f"{tmp_path}:{tmp_path}/mounted")
+    found = measured(9.7, 1, 8.7, names=names_in(tmp_path))
+    assert {name for name in [*os.listdir(tmp_path), "new"] if found.has(name)} == {"work", "thèse", "link"}
 
 
 def test_a_shared_disk_gives_no_figure_until_the_files_are_counted():
@@ -190,6 +206,13 @@ def test_a_given_home_is_not_for_a_later_account_of_its_owners_name(rule):
         assert outcome(replace(home, gift=GIFT.annotation()), when_owner_is_gone=rule).startswith("fresh")
 
 
+def test_a_gift_does_not_pass_to_a_namesake_of_its_holder_without_being_taken_back():
+    check_can_be_given(replace(ORPHANED, gift=replace(GIFT, account=None).annotation()))
+    with pytest.raises(Refused) as refused:
+        check_can_be_given(replace(ORPHANED, gift=GIFT.annotation()))
+    assert refused.value.reason.code == "gift_already_given"
+
+
 def test_an_owner_who_is_back_with_the_database_has_their_home_although_it_was_given():
     assert outcome(replace(deleted(claim(owner=ME)), gift=GIFT.annotation())) == "claim-ada"
 
@@ -241,3 +264,10 @@ def test_a_gift_comes_along_only_where_the_pod_can_still_start(
         why or {name for name, one in inventory.nodes.items() if selects(spec, name, one.labels)}
     ) == result
     assert not why or spec == {"containers": [{}]}
+
+
+def test_a_gift_without_a_volume_is_left_out_since_its_pod_would_never_be_scheduled():
+    lost = read_claim({"metadata": {"name": "c"}, "spec": {"volumeName": "pv"}, "status": {"phase": "Lost"}})
+    for home in (lost, volume(volumeName=None)):
+        now = Snapshot(policy(), Inventory())
+        assert bring_along({"containers": [{}]}, home, [], request(), Assignment(Size()), now) == "no_volume"

@@ -1,6 +1,7 @@
 """How full each home was when a server last measured it. The ledger keeps that across restarts."""
 
 import hashlib
+import posixpath
 import time
 from dataclasses import asdict
 
@@ -23,6 +24,11 @@ class Gauges:
     def of(self, home: Claim) -> Fullness | None:
         stored = self._notes.read(_name(home))
         return Fullness(**stored).grown_to(home.size) if stored else None
+
+    def is_in_the_way(self, home: Claim, mounted_at: str, path: str) -> bool:
+        """Whether a mount at `path` would hide the owner's files, or fail because a file is there."""
+        found = self.of(home)
+        return bool(found and found.has(posixpath.relpath(path, mounted_at)))
 
     def warning(self, found: Fullness | None) -> str | None:
         return fullness_warning(found, self._admission.policy.homes.warn_at) if found else None

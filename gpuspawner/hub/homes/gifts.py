@@ -26,6 +26,7 @@ from ...model.reasons import Reason, Refused
 from ...scheduler.attachments import attachments
 from ..accounts import account_of, owner_of
 from ..compat import until_the_hub_is_up
+from .gauges import Gauges
 from .register import Register, living_owner
 
 _ROUND_SECONDS = 1
@@ -39,11 +40,12 @@ class Gifts:
         admission: Admission,
         api: Api,
         register: Register,
+        gauges: Gauges,
         notices: Notices,
         home_path: str,
         log: logging.Logger,
     ) -> None:
-        self._admission, self._api, self._register = admission, api, register
+        self._admission, self._api, self._register, self._gauges = admission, api, register, gauges
         self._notices, self._home_path, self._log = notices, home_path, log
         self._failed: TTLCache[str, bool] = TTLCache(10_000, _RETRY_SECONDS)
         self._coming: dict[tuple[Key, Key], tuple[str | None, Driver]] = {}  # by claim and pod
@@ -70,7 +72,7 @@ class Gifts:
         hub = self._admission.hub
         if hub.namespace is None:
             raise Refused(Reason("gift_needs_one_namespace"))
-        check_can_be_given(home, gift.user)
+        check_can_be_given(home)
         if holder := living_owner(db, home):
             raise Refused(Reason("gift_has_owner", home=home.name, user=holder.name))
         user = orm.User.find(db, gift.user) or orm.User.find(db, gift.user.lower())
@@ -79,7 +81,10 @@ class Gifts:
             raise Refused(Reason("gift_no_such_user", value=gift.user))
         owner, path = owner_of(user, hub), mount_path(gift, self._home_path)
         taken = [mount_path(its, self._home_path) for one, its in self.given_to(owner) if one.uid != home.uid]
-        if not is_path_free(path, self._home_path, taken):
+        hides = (
+            self._gauges.is_in_the_way(own, self._home_path, path) for own in self._register.homes_of(owner)
+        )
+        if any(hides) or not is_path_free(path, self._home_path, taken):
             raise Refused(Reason("gift_path_taken", user=owner.user, value=gift.path))
         gift = replace(gift, user=owner.user, hub=hub.name, account=owner.account)
         await self._save(home, replace(home, gift=gift.annotation()))

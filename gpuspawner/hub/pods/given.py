@@ -46,8 +46,10 @@ def _add(builder: PodBuilder, spec: Json, home: Claim, gift: Gift) -> str | None
         path, own_path, (m["mountPath"] for m in spec["containers"][0].get("volumeMounts", ()))
     ):
         return "path"
-    # A container does not start if its runtime cannot make the folder to mount on.
     own = homes.gauged(builder.home)
+    if own and homes.gauges.is_in_the_way(own, own_path, path):
+        return "own_files"
+    # A container does not start if its runtime cannot make the folder to mount on.
     if is_within(path, own_path) and own and (found := homes.gauges.of(own)) and found.is_full:
         return "full"
     if home.name.startswith(FOLDER):

@@ -263,6 +263,7 @@ class Claim:
     capacity: int | None = None  # what its volume has, which follows `requested` when it grows
     grows_at_mount: bool = False  # its volume has grown, and its file system will when a pod mounts it
     growth_error: str | None = None  # in the storage driver's words
+    is_lost: bool = False  # its volume has been deleted
 
     @property
     def size(self) -> int | None:
@@ -295,6 +296,7 @@ def read_claim(manifest: Json) -> Claim:
         capacity=amounts(status.get("capacity")).get("storage"),
         grows_at_mount="FileSystemResizePending" in conditions,
         growth_error=conditions.get("ControllerResizeError") or conditions.get("NodeResizeError"),
+        is_lost=status.get("phase") == "Lost",
     )
 
 

@@ -1,5 +1,7 @@
 """How full a home is, from what its server measures."""
 
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from ..cluster.objects import Claim
 from ..quantities import GIB, MIB
 
 _Bytes = Annotated[int, Field(strict=True, ge=0, lt=2**70)]
+_Checksum = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 # A file system that is made on a volume is a little smaller than the volume, and clouds round sizes.
 _OWN_DISK = (0.85, 1.1)
 _FULL = MIB
@@ -23,6 +26,7 @@ class Measurement(BaseModel):
     free: _Bytes
     out_of_inodes: bool = False
     counted: _Bytes | None = None  # the home's own files, which are added up only if the hub asks
+    names: Annotated[list[_Checksum], Field(max_length=1000)] = []  # of what is at the top of the home
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Fullness:
     size: int | None  # of its claim at that time. A folder has none
     shares_disk: bool  # as a hostPath or NFS volume does, whose size nothing enforces
     out_of_inodes: bool = False
+    names: Sequence[int] = ()
 
     @classmethod
     def of(cls, found: Measurement, home: Claim, now: float) -> "Fullness":
@@ -42,7 +47,7 @@ class Fullness:
         sizes = filter(None, [home.capacity, home.requested])  # which differ while it grows
         is_own = any(least <= found.total / size <= most for size in sizes)
         used = found.used if is_own else found.counted
-        return cls(now, used, found.free, home.size, not is_own, found.out_of_inodes)
+        return cls(now, used, found.free, home.size, not is_own, found.out_of_inodes, found.names)
 
     def grown_to(self, size: int | None) -> "Fullness":
         """A home can grow while no server is there to measure it."""
@@ -70,6 +75,10 @@ class Fullness:
     @property
     def is_disk_low(self) -> bool:
         return self.shares_disk and self.free < _LOW_ON_SHARED_DISK
+
+    def has(self, name: str) -> bool:
+        """Whether a file, or a folder with something in it, has this name at the top of the home."""
+        return zlib.crc32(name.encode()) in self.names
 
     def is_over(self, percent: float) -> bool:
         return (self.percent or 0) >= percent

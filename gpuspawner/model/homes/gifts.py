@@ -90,7 +90,7 @@ def is_path_free(path: str, home_path: str, taken: Iterable[str]) -> bool:
     return not (is_within(home_path, path) or any(is_within(path, o) or is_within(o, path) for o in others))
 
 
-def check_can_be_given(claim: Claim, user: str) -> None:
+def check_can_be_given(claim: Claim) -> None:
     """What can be told without the hub's database. Raises Refused."""
     earlier, adoption = Gift.of(claim), Adoption.of(claim)
     if claim.deleting:
@@ -99,7 +99,7 @@ def check_can_be_given(claim: Claim, user: str) -> None:
         raise Refused(Reason("gift_not_a_home", home=claim.name))
     if adoption and adoption.by_name:
         raise Refused(Reason("gift_adopted", home=claim.name, user=adoption.user))
-    if earlier and earlier.account and earlier.user not in (user, user.lower()):
+    if earlier and earlier.account:  # even to a user of the same name, who may be another by now
         raise Refused(Reason("gift_already_given", home=claim.name, user=earlier.user))
 
 

@@ -20,11 +20,13 @@ def bring_along(
     request: Request,
     assignment: Assignment,
     snapshot: Snapshot,
-) -> Literal["in_use", "elsewhere"] | None:
+) -> Literal["no_volume", "in_use", "elsewhere"] | None:
     """Narrow a placed pod to where it can mount `claim`, or else say why not and leave the pod alone.
 
     `held_on` has the node of each other pod that mounts the claim, or None for one that has no node yet.
     """
+    if claim.is_lost or not claim.volume:  # the scheduler would leave the pod pending
+        return "no_volume"
     own = list(volume_affinities([claim], None, snapshot.inventory))
     rules = [affinity.terms for affinity in own]
     node = None  # the only one that will do

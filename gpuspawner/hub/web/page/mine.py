@@ -32,7 +32,11 @@ class MineHandler(Handler):
         ]
         doubt = admission.not_ready and self.worded(sentence(admission.not_ready))
         owner, storage = owner_of(user, admission.hub), self.gpu.storage
-        content |= {"homes": own_homes(owner, storage), "gifts": gift_entries(owner, storage.gifts)}
+        homes = [
+            home | {"warning": home["warning"] and self.worded(home["warning"])}
+            for home in own_homes(owner, storage)
+        ]
+        content |= {"homes": homes, "gifts": gift_entries(owner, storage.gifts)}
         self.finish(json.dumps(content | {"servers": servers, "doubt": doubt}))
 
 
