@@ -78,6 +78,8 @@ class Ledger:
         self.notes = Notes(self.put)
         self._unsaved: dict[str, Entry] = {}
         self._spooled: dict[str, Entry] = {}
+        self._left: list[Entry] | None = None  # in the spool by an earlier hub, once that has been read
+        self._opening = asyncio.Lock()
         self._dirty, self._saved = asyncio.Event(), asyncio.Event()
         self._saved.set()
         self._reports = asyncio.Semaphore(2)
@@ -89,7 +91,18 @@ class Ledger:
         self._dirty.set()
 
     async def leftovers(self) -> list[Entry]:
-        """What an earlier hub left in the spool. Each entry is saved, unless this hub has a newer one."""
+        """What an earlier hub left in the spool. It is given only once, since it goes out of date."""
+        await self._take_over()
+        left, self._left = self._left or [], []
+        return left
+
+    async def _take_over(self) -> None:
+        """Save each entry that an earlier hub left, unless this hub has a newer one."""
+        async with self._opening:
+            if self._left is None:
+                self._left = await self._read_spools()
+
+    async def _read_spools(self) -> list[Entry]:
         for spool in self._spools:
             try:
                 rows = json.loads(await _in_thread(spool.read_bytes))
@@ -102,7 +115,7 @@ class Ledger:
             self._spooled |= {entry.id: entry for entry in entries}
         found = list(self._spooled.values())
         for entry in found:
-            if not self.notes.has_written(entry.id):
+            if not (entry.id in self._unsaved or self.notes.has_written(entry.id)):
                 self.put(entry)
         return found
 
@@ -142,6 +155,7 @@ class Ledger:
         return answer
 
     async def keep_writing(self) -> None:
+        await self._take_over()  # first, since prices are stored in order, and a failure rewrites the spool
         while True:
             await self._dirty.wait()
             batch = await self._retry(self._save)

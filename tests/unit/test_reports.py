@@ -1,8 +1,11 @@
 """Reports agree with a count of every half hour, whether or not the ledger has its totals yet."""
 
+import asyncio
+import json
+import logging
 import random
 from collections import Counter, defaultdict
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -10,6 +13,7 @@ import pytest
 
 from gpuspawner.ledger import reporting
 from gpuspawner.ledger.store import Store
+from gpuspawner.ledger.writer import Ledger
 from gpuspawner.model.annotations import Account
 from gpuspawner.model.reasons import Refused
 from gpuspawner.model.times import DAY, HOUR
@@ -231,3 +235,32 @@ def test_a_csv_and_its_file_name_the_period(store):
 def test_a_query_that_could_be_read_two_ways_is_refused(asked, code):
     with pytest.raises(Refused, match=code):
         read_query(asked)
+
+
+def test_a_price_from_an_outage_keeps_its_time_though_the_next_hub_states_it_first(store, tmp_path):
+    store.save([PriceList("old", BEGAN, None, {"A100": 1}, BEGAN), lease("a", BEGAN, BEGAN + 3 * HOUR)])
+    raised = PriceList("raised", BEGAN + HOUR, None, {"A100": 10}, BEGAN)
+    (spool := tmp_path / "spool").write_text(json.dumps([asdict(raised)]))
+
+    async def restart():
+        ledger = Ledger(store, spool, logging.getLogger())
+        writing = asyncio.create_task(ledger.keep_writing())
+        ledger.put(replace(raised, id="restated", at=NOW))
+        await ledger.holders()  # by when that is written
+        assert await ledger.leftovers() == [raised]
+        report = await ledger.report(read_query({}), NOW)
+        writing.cancel()
+        return report.rows[0]["cost"]
+
+    assert asyncio.run(restart()) == pytest.approx(1 + 2 * 10)
+
+
+def test_what_is_lent_of_a_model_with_several_types_is_no_type_in_demand(store):
+    store.save(
+        [
+            Spell("four", "capacity", "A100 40 GB", 4, BEGAN, NOW),
+            Spell("lent", "lent", "A100", 2, BEGAN, NOW, group="vision"),
+        ]
+    )
+    rows = store.report(read_query({"report": "demand", "by": "type"}), NOW).rows
+    assert [row["gpu_type"] for row in rows] == ["A100 40 GB"]
