@@ -7,12 +7,14 @@ from dataclasses import replace
 from jupyterhub import orm
 from sqlalchemy.orm import Session
 
+from ..controller.tasks import wait_for
 from ..ledger.writer import Ledger, Unavailable
 from ..model.annotations import Account
 from ..model.usage.holders import Holder
 from .accounts import account_of
 
 _AT_ONCE = 200
+_SECONDS = 600
 
 
 class Roster:
@@ -26,9 +28,12 @@ class Roster:
         self._has_changed.set()
 
     async def keep_current(self) -> None:
-        """Not only before a report, or someone who is renamed and then deleted would keep the older name."""
+        """Not only before a report, or someone who is renamed and then deleted would keep the older name.
+
+        Nor only after a change, since KubeSpawner's pods can be tied to an account only before a rename.
+        """
         while True:
-            await self._has_changed.wait()
+            await wait_for(self._has_changed, _SECONDS)
             self._has_changed.clear()
             with suppress(Unavailable):
                 await self.update()
