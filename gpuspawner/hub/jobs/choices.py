@@ -16,7 +16,10 @@ def complete(job: JobRecord, catalogue: Catalogue, saved: Any) -> None:
     """Give a new job its spawn options, and its server's image. `saved` are that server's options."""
     saved, options = saved if isinstance(saved, dict) else {}, job.options
     try:
-        server: Selection | None = catalogue.select(catalogue.choose(saved), saved)
+        own = catalogue.choose(saved)
+        # The server's size is no matter to a job. It may have gone, or be a field of the site's own form.
+        unsized = saved | {"size": None} if catalogue.reads_size(own) else saved
+        server: Selection | None = catalogue.select(own, unsized)
     except Refused:
         server = None
     if server and not may_use(server.profile, catalogue.person):

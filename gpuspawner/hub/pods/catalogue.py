@@ -176,7 +176,7 @@ class Catalogue:
         else:
             least = count = profiles.pick_count(options, profile)
             images = profiles.pick_images(options, profile) or self._public_images(profile, settings["image"])
-        if self._reads_size(profile):
+        if self.reads_size(profile):
             asked = self.spawner.job.size if self.spawner.job else {}
             profile = asked_size.at_size(profile, options.get("size"), self.person.groups, count, asked)
         default_home = self.homes.is_default(settings, spec)
@@ -187,7 +187,7 @@ class Catalogue:
         selection = Selection(profile, count, images, overrides, spec, has_home, default_home, least, account)
         return replace(selection, is_image_typed=is_typed)
 
-    def _reads_size(self, profile: Profile) -> bool:
+    def reads_size(self, profile: Profile) -> bool:
         """Whether the option `size` is ours. A site may have a meaning of its own for it."""
         spawner, entry = self.spawner, getattr(profile, "entry", None) or {}
         if profile.sizes or spawner.job:
