@@ -1,17 +1,24 @@
 """Which group pays, what the form says an hour costs, and budgets that follow the calendar."""
 
+import time
 from dataclasses import replace
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from gpuspawner.hub.views.charges import hourly_price
+from gpuspawner.hub.pods import site_code
+from gpuspawner.hub.pods.paying import Paying
+from gpuspawner.hub.views.charges import account_choices, hourly_price
+from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.policy.text import PolicyError, read_policy
+from gpuspawner.model.reasons import Refused
 from gpuspawner.model.times import HOUR
 from gpuspawner.model.usage.records import Record, Usage
 from gpuspawner.scheduler.admission.budgets import charged_to, in_order_of_charge, measure
 from gpuspawner.scheduler.admission.charging import payers
+from gpuspawner.scheduler.admission.profiles import ANY_GPU
 
 from .builders import GPU, person, policy
 
@@ -110,7 +117,7 @@ def test_a_monthly_budget_starts_afresh_at_the_hubs_midnight():
 )
 def test_the_form_gives_the_price_of_the_closest_key_for_the_share_of_a_card(types, counts, text):
     price = hourly_price(
-        types, counts, policy(prices={"A100": 1.2, "A100 80GB": 2, "T4": 0.35}, currency="EUR")
+        types, counts, policy(prices={"NVIDIA-A100": 1.2, "A100 80GB": 2, "T4": 0.35}, currency="EUR")
     )
     assert (price and price["text"]) == text
 
@@ -128,3 +135,28 @@ def test_the_form_gives_the_price_of_the_closest_key_for_the_share_of_a_card(typ
 def test_a_mistake_in_these_keys_says_what_to_write(text, fix):
     with pytest.raises(PolicyError, match=fix):
         read_policy(text.encode(), "policy.yaml")
+
+
+def paying(spawner, rules, usage):
+    admission = SimpleNamespace(policy=rules, inventory=Inventory(), history=SimpleNamespace(usage=usage))
+    spawner.user = SimpleNamespace(orm_spawners={})
+    found = Paying(spawner, person(groups=["free", "nlp"]), admission)
+    found._sizes = {}
+    return found
+
+
+def test_the_form_does_not_pick_a_way_round_a_spent_budget():
+    rules = policy(limits={"groups": {"free": {}, "nlp": {"total_gpu_hours": 1}}})
+    usage = usage_of(held(time.time() - 5 * HOUR, 2, group="nlp"))
+    choices = account_choices(ANY_GPU, paying(SimpleNamespace(), rules, usage))
+    assert [(one["name"], one["available"], one["selected"]) for one in choices] == [
+        ("free", True, False),
+        ("nlp", False, True),
+    ]
+
+
+def test_a_sites_own_form_may_mean_something_else_by_account_but_a_job_cannot(monkeypatch):
+    monkeypatch.setattr(site_code, "has_own_form", lambda spawner: True)
+    assert paying(SimpleNamespace(job=None), policy(), Usage()).person_for(ANY_GPU, "npl").charged_group
+    with pytest.raises(Refused, match="no_such_account"):
+        paying(SimpleNamespace(job=object()), policy(), Usage()).person_for(ANY_GPU, "npl")

@@ -63,11 +63,9 @@ class Paying:
 
     def _may_be_the_sites(self, profile: Profile) -> bool:
         """Whether the site may have a meaning of its own for an option of this name."""
-        return (
-            has_own_account_option(profile)
-            or site_code.has_own_form(self._spawner)
-            or site_code.has_own_parser(self._spawner)
-        )
+        spawner = self._spawner
+        has_own_fields = site_code.has_own_form(spawner) or site_code.has_own_parser(spawner)
+        return has_own_account_option(profile) or (has_own_fields and not spawner.job)  # a job has no form
 
     def settle(self, profile: Profile, asked: Any) -> dict[str, str]:
         """Remember a new request's choice. Returns the option that keeps later choices from changing it."""

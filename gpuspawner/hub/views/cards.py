@@ -189,8 +189,8 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
                 raise Refused(home)
             if selection.count:
                 card["accounts"] = account_choices(selection.profile, catalogue.paying)
-                chosen = next((one["name"] for one in card["accounts"] if one["selected"]), None)
-                selection = replace(selection, account=chosen)
+                able = (one["name"] for one in card["accounts"] if one["available"])
+                selection = replace(selection, account=next(able, None))
             request = catalogue.request(
                 selection, home if selection.has_home and isinstance(home, Home) else None
             )

@@ -11,14 +11,13 @@ from ..pods.paying import Paying, has_own_account_option
 
 
 def account_choices(profile: Profile, paying: Paying) -> list[Json]:
-    """The first that has budget left is selected."""
+    """The one that would pay is selected even if it is spent, so that it takes a choice to get round it."""
     names = [] if has_own_account_option(profile) else paying.accounts(profile)
     spent = {name: paying.charged(name).out_of_budget for name in names}
-    selected = next((name for name in names if not spent[name]), next(iter(names), None))
     return [
         {
             "name": name,
-            "selected": name == selected,
+            "selected": name == names[0],
             "available": not reason,
             "reason": reason and sentence(reason),
             "brief": reason and "budget used up",

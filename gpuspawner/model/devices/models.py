@@ -89,6 +89,11 @@ def is_model(wanted: str, label: str | None, memory_gb: int | None = None) -> bo
     return _spelled_by(_words(wanted), words) or _spelled_by(asked, words)
 
 
+def detail(name: str) -> int:
+    """How much a name says of a card. Its brand and its punctuation say nothing."""
+    return len("".join(_words(name)))
+
+
 def _spelled_by(asked: list[str], words: list[str]) -> bool:
     if not asked:
         return False

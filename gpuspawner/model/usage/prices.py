@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..devices.models import is_model
+from ..devices.models import detail, is_model
 from ..policy.schema import Policy
 from .periods import bounds
 
@@ -50,7 +50,7 @@ def card_price(prices: Mapping[str, float], model: str | None, type_name: str) -
     """
     memory = re.search(r" (\d+) GB$", type_name)
     keys = [key for key in prices if is_model(key, model, int(memory[1]) if memory else None)]
-    return prices[max(keys, key=lambda key: (len(key), key))] if keys else None
+    return prices[max(keys, key=lambda key: (detail(key), key))] if keys else None
 
 
 def price_text(amount: float, currency: str | None) -> str:

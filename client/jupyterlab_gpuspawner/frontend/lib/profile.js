@@ -28,7 +28,7 @@ function hardware({ types, display_name: title }) {
 }
 
 // [spawn option, label, items, the field that holds an item's value, the field that names it, other]
-function menusOf({ counts, sizes = [], images, typed_image: typed, options }) {
+function menusOf({ counts, sizes = [], images, typed_image: typed, options, accounts = [] }) {
   const otherImage = typed && {
     display_name: `Your own image, matching ${typed.patterns.join(" or ")}`,
     display_name_in_choices: "Other…",
@@ -39,6 +39,7 @@ function menusOf({ counts, sizes = [], images, typed_image: typed, options }) {
     ["size", "Size", sizes, "name", "display_name"],
     ["image", "Image", images, "name", "display_name", otherImage],
     ...options.map((one) => [one.name, one.display_name, one.choices, "key", "display_name", one.other]),
+    ["account", "Account", accounts.length > 1 ? accounts : [], "name", "name"],
   ];
 }
 
@@ -137,6 +138,7 @@ export class Profile {
     const lines = [
       plain(profile, profile.description),
       [hardware(profile), size && `${size}.`].filter(Boolean).join(" "),
+      profile.price && `${profile.price.text}.`,
       profile.new_node,
       profile.spot && "Runs on a spot node, so it may be interrupted at any time; save your work often.",
       waits ? `${reason} ${ahead || "You would wait in line."}` : reason,

@@ -159,7 +159,10 @@ export function jobForm(changed) {
 
   return function form(profiles, servers) {
     const chosen = profiles.find((profile) => profile.slug === typed.profile);
-    const offered = (chosen ? [chosen] : profiles).flatMap((profile) => profile.counts.map(({ gpus }) => gpus));
+    const possible = chosen ? [chosen] : profiles;
+    const offered = possible.flatMap((profile) => profile.counts.map(({ gpus }) => gpus));
+    const payers = new Set(possible.flatMap((profile) => profile.accounts.map(({ name }) => name)));
+    const accounts = [...payers].sort().map((name) => [name, name]);
     const amounts = chosen ? offered : [...new Set(offered)].sort((a, b) => a - b);
     const counts = amounts.map((gpus) => [gpus, count(gpus, "GPU")]);
     const images = (chosen?.images ?? []).map((image) => [image.name, image.display_name]);
@@ -185,6 +188,7 @@ export function jobForm(changed) {
       chosen?.typed_image
         ? field("Image", typedImage(chosen))
         : images.length > 1 && field("Image", select("image", [["", "Automatic"], ...images])),
+      accounts.length > 1 && field("Account", select("account", [["", "Automatic"], ...accounts])),
       field("Folder", text("cwd", "your home")),
       option("time", "such as 4h"),
       field("Name", text("name", "optional", { maxlength: 64 })),
