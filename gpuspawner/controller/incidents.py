@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cachetools import TTLCache
+
 from ..model.annotations import job_name
 from ..model.cluster.failed_gpus import after_readings, on_their_nodes
 from ..model.cluster.lost_nodes import NEWS_SECONDS, How, LostNode, LostWork, with_loss
@@ -39,12 +41,14 @@ class IncidentWatch:
         self._admission, self._inventory, self._workloads = admission, admission.inventory, workloads
         self._activity, self._bookkeeper, self._log = activity, bookkeeper, log
         self._left: list[tuple[Node, list[LostWork]]] = []
+        self._seen_to_leave: TTLCache[str, bool] = TTLCache(10_000, NEWS_SECONDS)  # by name
         self._ended: list[Record] = []
         self._has_news = asyncio.Event()
         admission.view.on_node_gone, accountant.on_record = self._saw_leave, self._saw_record
         activity.on_readings = self._has_news.set
 
     def _saw_leave(self, node: Node) -> None:
+        self._seen_to_leave[node.name] = True
         running = list(self._running_on(node.name))  # now, while its pods are there
         if running or node.offers or node.problems:
             self._left.append((node, running))
@@ -112,7 +116,8 @@ class IncidentWatch:
                 yield loss(node.name, "left", *work)
         for record in self._ended:
             if record.node not in self._inventory.nodes:
-                yield loss(record.node, "left_unseen", self._work_of(record))
+                how: How = "left" if record.node in self._seen_to_leave else "left_unseen"
+                yield loss(record.node, how, self._work_of(record))
             elif record.reason != UNSEEN:
                 yield loss(record.node, "failed", self._work_of(record))
 

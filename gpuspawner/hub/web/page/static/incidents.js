@@ -20,6 +20,8 @@ function lostNode(loss) {
     ...loss.work.map((row) => (row.units ? `${whose(row)} (${gpus(row)})` : whose(row))),
     loss.others > 0 && `${count(loss.others, "server or job", "servers or jobs")} of other users`,
   ].filter(Boolean);
+  // Work may have ended by itself while the hub was down, and an autoscaler then removed the node.
+  const lead = loss.how === "left_unseen" ? "This work was last seen on it" : "This work was lost";
   const dismiss = () => attempt(() => forget("lost-nodes", loss), `Dismissed the loss of ${loss.node}.`);
   return h(
     ".alert.alert-danger.gpu-warning",
@@ -28,7 +30,7 @@ function lostNode(loss) {
       "span",
       h("strong", loss.node),
       ` ${HOW[loss.how](moment(loss.at))} `,
-      work.length ? `This work was lost: ${work.join(", ")}.` : "No server or job was running on it.",
+      work.length ? `${lead}: ${work.join(", ")}.` : "No server or job was running on it.",
     ),
     button("Dismiss", `Dismiss the loss of ${loss.node}`, dismiss),
   );
