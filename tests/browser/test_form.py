@@ -157,7 +157,8 @@ def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
 
 def test_it_shows_the_price_and_remembers_the_account(browser, hub):
     limits = {"groups": {"course": {}, "nlp": {}, "spent": {"total_gpu_hours": 0}}}
-    hub.set_policy(POLICY | {"limits": limits, "prices": {"A100": 1.2}, "currency": "EUR"})
+    billing = {"limits": limits, "prices": {"A100": 1.2}, "currency": "EUR"}
+    hub.set_policy(POLICY | billing | {"jobs": {"enabled": True}})
     hub.add_user("assistant", ["all-staff", "course", "nlp", "spent"])
     page = log_in(browser, hub, "assistant")
     expect(page.get_by_text("1.20 EUR an hour for each GPU.")).to_be_visible()
@@ -172,4 +173,10 @@ def test_it_shows_the_price_and_remembers_the_account(browser, hub):
     hub.stop("assistant")
     page.goto(f"{hub.url}/hub/spawn")
     expect(menu).to_have_value("nlp")
+
+    page.goto(f"{hub.url}/hub/gpu/jobs")
+    page.get_by_label("Command or notebook").fill("true")
+    page.get_by_label("Account").select_option("spent")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_role("alert").filter(has_text="the budget of your group spent")).to_be_visible()
     hub.set_policy(POLICY)
