@@ -51,7 +51,7 @@ class PolicySource:
 
     def stated_zone(self) -> tzinfo | None:
         """None until there is a good policy."""
-        return self._good and self._good.timezone
+        return self._good.timezone if self._good else None
 
     @property
     def not_ready(self) -> Reason | None:

@@ -27,9 +27,9 @@ from ..model.usage.reports import (
 from ..model.usage.spans import cover
 from ..model.usage.tallies import OF_LEASES
 from .holders import all_holders
-from .summing import Key, Summing, add_to
+from .summing import Key, Summing
 from .tables import capacity_totals, group_totals, holder_totals, leases
-from .tallying import Figures, Selection, Source
+from .tallying import Figures, Selection, Source, add_to
 from .totals import summed
 
 _SUMMED = (*HOURS, "leases", *LENDING, *WAITING, "lent_hours", "cost")
@@ -121,7 +121,8 @@ class Reporter:
         return {"user": one.name, "user_id": one.account, "deleted": one.deleted}
 
     def _leases(self, since: float, until: float) -> list[Row]:
-        source, edges, names, rows = self._source, (since, until), ("id", "account", "pod", *LEASE_KEYS), []
+        source, edges, rows = self._source, (since, until), list[Row]()
+        names = ("id", "account", "pod", *LEASE_KEYS)
         for selection in self._selections:
             beyond = sa.select(leases.c.id).where(*source.within(leases, edges, selection)).offset(MAX_ROWS)
             if source.connection.scalar(beyond.limit(1)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from operator import add
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,10 +20,6 @@ _KINDS = {
 # Short reads keep no writer waiting, and let a report that is too long be given up early.
 _DAYS_AT_ONCE = 31
 _SPANS_AT_ONCE = 125
-
-
-def add_to(sums: dict[Key, Figures], key: Key, figures: Figures) -> None:
-    sums[key] = tuple(map(add, sums[key], figures)) if key in sums else figures
 
 
 class Summing:

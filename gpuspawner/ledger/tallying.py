@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,10 +17,16 @@ from .prices import price_lists
 from .statements import Sql, rows_with
 from .tables import SUMS, holders, leases, marks, spells, stretches
 
+K = TypeVar("K")
+
 FIGURES = (*OF_LEASES, *OF_SPELLS)
 Figures = Sequence[float]
 
 _NO_LEASE, _NO_SPELL = (0.0,) * len(OF_LEASES), (0.0,) * len(OF_SPELLS)
+
+
+def add_to(sums: dict[K, Figures], key: K, figures: Figures) -> None:
+    sums[key] = tuple(map(add, sums[key], figures)) if key in sums else figures
 
 
 class Cell(NamedTuple):
@@ -89,7 +95,9 @@ class Source:
         held = c.id, c.model, c.gpu_type, c.cards, c.start, c.end, c.reason, *(c[name] for name in SUMS)
         select = sa.select(*(c[name].label(f"its_{name}") for name in names), *held)
         rows = self.connection.execute(select.where(*self.within(leases, edges, selection))).all()
-        found = [(row[:count], Held(*row[count:-4], row[-4] in TAKEN_BACK, *row[-3:])) for row in rows]
+        found = [
+            (row[:count], Held._make((*row[count:-4], row[-4] in TAKEN_BACK, *row[-3:]))) for row in rows
+        ]
         measured = self._stretches([one.id for _, one in found if tally.needs_stretches(one, edges)], edges)
         marked = self._marks(edges, selection)
         for values, one in found:
@@ -120,7 +128,7 @@ class Source:
         def count(values: Sequence[Any], part: int, figures: Figures) -> None:
             account, user, *rest = values
             cell = Cell(part, None if user is None else holder_id(account, user), *rest)
-            found[cell] = tuple(map(add, found[cell], figures)) if cell in found else figures
+            add_to(found, cell, figures)
 
         for values, part, figures in self.leases(edges, selection, names) if "lease" in kinds else ():
             count(values, part, (*figures, *_NO_SPELL))

@@ -6,7 +6,7 @@ They only make reports quicker. Whatever has no totals is added up from the leas
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,7 +15,7 @@ from ..model.times import HOUR
 from ..model.usage.spans import Span, Summed, due
 from .statements import rows_with, upsert
 from .tables import TOTALS, leases, marks, spans, spells, stretches
-from .tallying import FIGURES, Cell, Figures, Selection, Source
+from .tallying import FIGURES, Cell, Figures, Selection, Source, add_to
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -60,7 +60,7 @@ def _daily_totals(source: Source, days: Sequence[Span]) -> dict[sa.Table, Rows]:
         places, sums = list(map(FIGURES.index, names)), dict[tuple[Any, ...], Figures]()
         for cell, figures in cells.items():
             if edges[cell.part] in ids and any(its := [figures[place] for place in places]):
-                sums[key] = list(map(add, sums[key], its)) if (key := key_of(cell)) in sums else its
+                add_to(sums, key_of(cell), its)
         columns = ("hub", "span", *keys, *names)
         found[table] = [
             dict(zip(columns, (source.hub, ids[edges[part]], *values, *map(float, figures)), strict=True))

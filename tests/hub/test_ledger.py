@@ -18,6 +18,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from gpuspawner.controller.policy_source import PolicySource
+from gpuspawner.ledger.engines import engine_for
 from gpuspawner.ledger.store import Store
 from gpuspawner.ledger.tables import leases, metadata, stretches
 from gpuspawner.ledger.writer import Ledger
@@ -121,6 +122,25 @@ def write_released_ledger(path, hub):
         connection.execute(leases.insert(), asdict(lease) | {"hub": hub, "measured": HOUR, "used": HOUR / 2})
         connection.execute(stretches.insert(), asdict(extended(None, hub, 0, HOUR, 0.5, False)[0]))
     return lease
+
+
+def test_a_released_ledger_is_migrated_in_place_with_each_account_under_its_latest_name(url):
+    if url.startswith("postgresql"):  # the other tests' database has been migrated already
+        with engine_for(url, {"isolation_level": "AUTOCOMMIT"}).connect() as connection:
+            connection.exec_driver_sql("CREATE DATABASE released")
+        url = url.rpartition("/")[0] + "/released"
+    first = past_lease("ada", "1@2025-01-01T00:00:00+00:00", "nlp", "T4", 1, "03-01T10:00Z", "03-01T11:00Z")
+    renamed = past_lease("lovelace", first.account, "nlp", "T4", 2, "10-01T10:00Z", "10-01T11:00Z")
+    config = Config()
+    config.set_main_option("script_location", "gpuspawner.ledger:migrations")
+    with engine_for(url, {}).begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        for lease in (renamed, first, replace(first, id="KubeSpawner's", user="bob", account=None)):
+            connection.execute(leases.insert(), asdict(lease) | {"hub": "hub"})
+
+    rows = Store(url, "hub").report(read_query({}), at("12-01T00:00Z")).rows
+    assert [(row["user"], row["gpu_hours"]) for row in rows] == [("lovelace", 3), ("bob", 1)]
 
 
 def test_an_old_file_is_carried_over_once_and_never_over_what_is_newer(url, tmp_path):

@@ -1,6 +1,7 @@
 """`gpuspawner usage`."""
 
 import json
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 import click
@@ -81,7 +82,8 @@ def _cell(row: dict[str, Any], column: str) -> object:
     if (value := row[column]) in (None, ""):
         return "-"
     if column == "cost":
-        return f"{value:.2f} {row['currency'] or ''}".strip()
+        amount = Decimal(str(value)).quantize(Decimal("0.01"), ROUND_HALF_UP)  # as the page rounds it
+        return f"{amount} {row['currency'] or ''}".strip()
     if column == "capacity_share":
         return f"{value:.1%}"
     if column == "user" and row.get("deleted"):

@@ -39,7 +39,7 @@ export function totals(all) {
   const measured = all.measured_hours > 0;
   const share = viewer.oversees && all.capacity_share !== null && `, ${percent(all.capacity_share)} of capacity`;
   return h(
-    ".gpu-stats",
+    ".gpu-stats.gpu-totals",
     hasCost(all) && cost(all),
     figure(hours(all.gpu_hours), "held", `GPU-hours${share || ""}`),
     figure(
@@ -53,7 +53,6 @@ export function totals(all) {
       `and ${hours(all.gpu_hours - all.measured_hours)} not measured`,
     ),
     viewer.oversees && figure(hours(all.reclaimable_hours), "reclaimable", "had idle servers been stopped"),
-    all.lent_hours > 0 && figure(hours(all.lent_hours), "lent", "out of guarantees"),
     lends(all) &&
       figure(hours(all.borrowed_hours), "borrowed", `${hours(all.preemptible_hours)} of them preemptible`),
     lends(all) && figure(number(all.taken_back), "taken back", "servers and jobs"),
