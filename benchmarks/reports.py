@@ -6,13 +6,14 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import psutil
 import sqlalchemy as sa
 
 from gpuspawner.ledger import tables
@@ -126,21 +127,36 @@ async def _measure(ledger: Ledger, query: Query, now: float) -> tuple[float, flo
     return last - began, longest, len(report.result()["rows"])
 
 
-def _run_on(name: str, url: str, spool: Path, rounds: int) -> None:
+def _cpu_seconds(server: psutil.Process | None) -> float:
+    """Of this process and of a database server's. On a busy machine, it says more than the clock does."""
+    seconds = time.process_time()
+    for process in [server, *server.children()] if server else ():
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
+def _run_on(name: str, url: str, rounds: int, server: psutil.Process | None = None) -> None:
     store = _fill(url, now := time.time())
     _analyse(url)
     began = time.perf_counter()
     while store.sum_more(_ZONE, now):
         pass
-    results.figure(f"{name}: making the totals of {_LEASES:,} leases", [time.perf_counter() - began], 600)
+    results.figure(f"{name}: making the totals of {_LEASES:,} leases", [time.perf_counter() - began], None)
     _analyse(url)
+    _time_reports(name, store, now, rounds, server)
+
+
+def _time_reports(name: str, store: Store, now: float, rounds: int, server: psutil.Process | None) -> None:
     stalls: list[float] = []
     for title, query in _queries(now).items():
-        ledgers = (Ledger(store, spool, logging.getLogger()) for _ in range(rounds))
+        ledgers = (Ledger(store, Path("never written"), logging.getLogger()) for _ in range(rounds))
+        began = _cpu_seconds(server)
         times, longest, rows = zip(
             *(asyncio.run(_measure(each, query, now)) for each in ledgers), strict=True
         )
         results.figure(f"{name}: {title} ({rows[0]:,} rows)", times, 0.5)
+        results.figure("  its CPU time", [(_cpu_seconds(server) - began) / rounds], None)
         stalls += longest
     results.figure(f"{name}: longest stall in those reports", [max(stalls)], 0.1)
 
@@ -154,7 +170,8 @@ def _analyse(url: str) -> None:
 
 def run(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _run_on("SQLite", f"sqlite:///{folder}/ledger.sqlite", Path(folder, "spool"), rounds)
-        with closing(PostgreSQL()) as server:
-            server.start()
-            _run_on("PostgreSQL", server.url, Path(folder, "spool"), rounds)
+        _run_on("SQLite", f"sqlite:///{folder}/ledger.sqlite", rounds)
+    with closing(PostgreSQL()) as server:
+        server.start()
+        pid = int((server.folder / "data/postmaster.pid").read_text().split()[0])
+        _run_on("PostgreSQL", server.url, rounds, psutil.Process(pid))

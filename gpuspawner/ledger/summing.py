@@ -58,7 +58,8 @@ class Summing:
             if name != "leases":
                 return sa.func.sum(c[name]) if name in c else sa.literal_column("0.0", sa.Double)
             firsts = [part.span for part in parts if part in self._firsts]
-            return sa.func.sum(c.begun + sa.case((c.span.in_(firsts), c.carried), else_=0.0))
+            carried = sa.case((c.span.in_(firsts), c.carried), else_=0.0)
+            return sa.func.sum(c.begun + (c.carried if len(firsts) == len(parts) else carried))
 
         # With no time among the keys, any one span will do to look the empty labels up.
         by = [*([c.span] if parts[0].labels else []), *(c[key] for key in keys)]
