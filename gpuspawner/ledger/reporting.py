@@ -145,7 +145,7 @@ class Reporter:
         keys, rows = (*query.time_keys, *self._keys), []
         of_capacity = [key for key in keys if key in (*query.time_keys, "gpu_type")]
         for key, figures in sums.items():
-            row = dict(zip((*keys, *names), (*key, *figures), strict=True))
+            row: Row = dict(zip((*keys, *names), (*key, *figures), strict=True))
             if query.demand and not (key in capacity or any(figures)):
                 continue  # it only lent
             if not (query.demand or row["leases"] or row.get("lent_hours")):
