@@ -17,7 +17,7 @@ from ..lifecycle.workload import Phase, Workload
 from ..model.pausing import PauseMarks
 from ..model.reasons import Reason, Refused
 from ..model.scheduling import Json
-from ..scheduler.admission.profiles import options_from_fields
+from ..scheduler.admission.profiles import may_be_typed, options_from_fields
 from ..scheduler.deadlines import Deadline
 from .accounts import is_keeper
 from .enforcement.presence import marks_at_start
@@ -28,7 +28,7 @@ from .pausing.saver import PAUSED, end_pause, note_problem
 from .pods import site_code
 from .pods.spawner import PodSpawner
 from .servers.driver import ServerDriver
-from .servers.refusals import refusing
+from .servers.refusals import SpawnRefused, refusing
 from .servers.resumption import poll_interrupted
 from .servers.start_timeout import StartTimeout
 from .state import Ticket
@@ -86,6 +86,14 @@ class GPUSpawner(PodSpawner):
             )
 
         return with_our_fields()
+
+    async def options_from_query(self, query_data: dict[str, list[str]]) -> Json:
+        """Anyone can send a user a link, so it cannot choose what runs with their home and token."""
+        options = await maybe_future(super().options_from_query(query_data))
+        await self.services.admission.source.refresh()
+        if isinstance(options, dict) and may_be_typed(options, self.services.admission.policy.profiles):
+            raise SpawnRefused(Reason("image_by_link", value=options["image"]))
+        return options
 
     async def run_pre_spawn_hook(self) -> None:
         if self.job:

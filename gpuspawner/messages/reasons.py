@@ -44,6 +44,8 @@ TEMPLATES = {
     "no_such_size": "The profile {profile} has no size {value:quoted} for you; {choices:images}",
     "image_not_allowed": "The profile {profile} cannot run the image {value:quoted}; "
     "type the full name of one that matches {patterns:or}",
+    "image_by_link": "A link cannot start the image {value:quoted}, which would run with your files; "
+    "if you trust it, type it on the form",
     "no_such_account": "{profile} cannot be charged to {value:quoted}; {choices:accounts}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",
     "choice_not_typed": "{option} cannot be typed in; choose from its list",

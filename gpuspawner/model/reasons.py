@@ -19,7 +19,7 @@ class Category(NamedTuple):
 _TABLE = {
     Category("options", 400): """
         options_not_object no_such_profile bad_gpu_count count_not_offered profile_without_gpu no_such_image
-        no_such_size image_not_allowed no_such_account
+        no_such_size image_not_allowed image_by_link no_such_account
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
         job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag

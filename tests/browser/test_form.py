@@ -137,6 +137,10 @@ def test_a_size_and_a_typed_image_are_chosen_remembered_and_checked_on_every_rou
         expect(page.get_by_role("combobox", name="Size")).to_have_value("large")
         expect(page.get_by_label("Its name")).to_have_value(mine)
 
+        page.goto(f"{hub.url}/hub/spawn?profile=a100&image=example.org/lab/strangers:1")
+        expect(page.get_by_text("A link cannot start the image")).to_be_visible()
+        assert not hub.server("chooser")
+
         hub.set_policy({**POLICY, "profiles": [{**WITH_CHOICES, "image_patterns": ["example.org/new/*"]}]})
         assert hub.spawn("chooser").code == "image_not_allowed"  # by its saved options
         assert hub.spawn("chooser", {"size": "staff"}).code == "no_such_size"

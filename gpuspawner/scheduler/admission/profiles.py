@@ -166,6 +166,13 @@ def image_title(image: Image) -> str:
     return image.display_name or image.name
 
 
+def may_be_typed(options: Mapping[str, Any], profiles: Sequence[Profile]) -> bool:
+    """Whether a profile's patterns allow the options' image, and no profile lists it."""
+    value = options.get("image")
+    is_listed = any(value in (image.name, image.display_name) for one in profiles for image in one.images)
+    return not is_listed and any(is_allowed(value, one.image_patterns) for one in profiles)
+
+
 def pick_images(options: Mapping[str, Any], profile: Profile) -> tuple[Image, ...]:
     """The image that was chosen or typed, or all of the profile's if none was."""
     value = options.get("image")
