@@ -7,8 +7,10 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cachetools import TTLCache
+
 from ..model.annotations import job_name
-from ..model.cluster.failed_gpus import after_readings
+from ..model.cluster.failed_gpus import after_readings, on_their_nodes
 from ..model.cluster.lost_nodes import NEWS_SECONDS, How, LostNode, LostWork, with_loss
 from ..model.cluster.objects import Node
 from ..model.times import HOUR
@@ -39,14 +41,17 @@ class IncidentWatch:
         self._admission, self._inventory, self._workloads = admission, admission.inventory, workloads
         self._activity, self._bookkeeper, self._log = activity, bookkeeper, log
         self._left: list[tuple[Node, list[LostWork]]] = []
+        self._seen_to_leave: TTLCache[str, bool] = TTLCache(10_000, NEWS_SECONDS)  # by name
         self._ended: list[Record] = []
         self._has_news = asyncio.Event()
         admission.view.on_node_gone, accountant.on_record = self._saw_leave, self._saw_record
         activity.on_readings = self._has_news.set
 
     def _saw_leave(self, node: Node) -> None:
-        if node.offers or node.problems:
-            self._left.append((node, list(self._running_on(node.name))))  # now, while its pods are there
+        self._seen_to_leave[node.name] = True
+        running = list(self._running_on(node.name))  # now, while its pods are there
+        if running or node.offers or node.problems:
+            self._left.append((node, running))
             self._has_news.set()
 
     def _saw_record(self, record: Record) -> None:
@@ -69,10 +74,11 @@ class IncidentWatch:
 
     def _note_failed_gpus(self) -> None:
         before, inventory = self._bookkeeper.incidents, self._inventory
+        readings = on_their_nodes(self._activity.devices, inventory.nodes, inventory.pods)
         # A cloud gives a node's name to later machines, so a failure goes with its node.
         failed = tuple(
             one
-            for one in after_readings(before.failed_gpus, self._activity.devices)
+            for one in after_readings(before.failed_gpus, readings)
             if one.node in inventory.nodes or not inventory.knows_nodes
         )
         for one in set(failed) - set(before.failed_gpus):
@@ -110,7 +116,8 @@ class IncidentWatch:
                 yield loss(node.name, "left", *work)
         for record in self._ended:
             if record.node not in self._inventory.nodes:
-                yield loss(record.node, "left_unseen", self._work_of(record))
+                how: How = "left" if record.node in self._seen_to_leave else "left_unseen"
+                yield loss(record.node, how, self._work_of(record))
             elif record.reason != UNSEEN:
                 yield loss(record.node, "failed", self._work_of(record))
 
@@ -124,7 +131,7 @@ class IncidentWatch:
             owner, lease = notebook.owner, self._admission.allocator.lease_of(key, pod)
             is_ours = lease or (key[0] == hub.namespace and hub.made(owner))
             if is_ours and not (notebook.terminating or self._workloads.is_going(pod.uid)):
-                account, units = owner.account and str(owner.account), sum(pod.gpus.values())
+                account, units = str(owner.account) if owner.account else None, sum(pod.gpus.values())
                 gpu_type = lease.type.name if lease else None
                 yield LostWork(pod.uid, owner.user, account, owner.server, notebook.job, units, gpu_type)
 

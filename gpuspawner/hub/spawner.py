@@ -17,18 +17,18 @@ from ..lifecycle.workload import Phase, Workload
 from ..model.pausing import PauseMarks
 from ..model.reasons import Reason, Refused
 from ..model.scheduling import Json
-from ..scheduler.admission.profiles import options_from_fields
+from ..scheduler.admission.profiles import may_be_typed, options_from_fields
 from ..scheduler.deadlines import Deadline
 from .accounts import is_keeper
 from .enforcement.presence import marks_at_start
 from .homes.claims import Homes
 from .jobs.spawning import SettingsAreReady
 from .pausing import logins
-from .pausing.saver import PAUSED, note_problem
+from .pausing.saver import PAUSED, end_pause, note_problem
 from .pods import site_code
 from .pods.spawner import PodSpawner
 from .servers.driver import ServerDriver
-from .servers.refusals import refusing
+from .servers.refusals import SpawnRefused, refusing
 from .servers.resumption import poll_interrupted
 from .servers.start_timeout import StartTimeout
 from .state import Ticket
@@ -37,6 +37,7 @@ from .views.form import with_pause_note
 from .wiring import services_for
 
 _REMOVAL_SECONDS = 10
+UNKNOWN_CAUSE = "an administrator or the hub stopped it"
 _STOPPED = "stopped"  # in the ledger
 _YES = (True, "true", "1", "on")  # in JSON, a link or a form
 
@@ -46,8 +47,7 @@ class GPUSpawner(PodSpawner):
 
     driver: ServerDriver | None = None  # from a request until the hub has stopped the server
     last_stop_shown: str | None = None
-    is_stopped_by_other = False  # such as an admin or the idle culler, and then it is saved first
-    stop_cause = ""  # of such a stop, if known; it completes "because ..."
+    stopped_because = ""  # if by someone else, such as an admin or the idle culler; it is then saved first
 
     @default("options_form")
     def _default_gpu_form(self) -> Any:
@@ -86,6 +86,14 @@ class GPUSpawner(PodSpawner):
             )
 
         return with_our_fields()
+
+    async def options_from_query(self, query_data: dict[str, list[str]]) -> Json:
+        """Anyone can send a user a link, so it cannot choose what runs with their home and token."""
+        options = await maybe_future(super().options_from_query(query_data))
+        await self.services.admission.source.refresh()
+        if isinstance(options, dict) and may_be_typed(options, self.services.admission.policy.profiles):
+            raise SpawnRefused(Reason("image_by_link", value=options["image"]))
+        return options
 
     async def run_pre_spawn_hook(self) -> None:
         if self.job:
@@ -180,11 +188,8 @@ class GPUSpawner(PodSpawner):
         return driver.url
 
     def _forget_pause(self, spawn: "asyncio.Future[None]") -> None:
-        """Only once the server has answered, since until then its saved state is untouched."""
         if not spawn.cancelled() and spawn.exception() is None and self.server:
-            logins.bring_back(self)
-            self.pause_marks = PauseMarks()
-            self.save_state()
+            end_pause(self)
 
     async def _say_it_is_ready(self) -> None:
         if self.spawning:
@@ -228,8 +233,8 @@ class GPUSpawner(PodSpawner):
         key, workloads = (self.namespace, self.pod_name), self.services.workloads
         # No kubelet is left to confirm that a stranded pod has ended.
         now, saved = now or workloads.is_stranded(key), self.services.saver.saved(self)
-        if self.stop_cause:
-            self.last_stop = Deadline(time.time(), _STOPPED, self.stop_cause).afterwards
+        if self.stopped_because not in ("", UNKNOWN_CAUSE):
+            self.last_stop = Deadline(time.time(), _STOPPED, self.stopped_because).afterwards
         if workload := workloads.at(key):
             workloads.stop(workload.pod_uid or "", saved.stop.reason if saved and saved.stop else _STOPPED)
             self._note_last_stop()
@@ -244,10 +249,8 @@ class GPUSpawner(PodSpawner):
         is_due = bool(workload and workload.deadline and workload.stop == workload.deadline)
         if stop is None and workload and is_due:
             stop = workload.stop
-        elif stop is None and self.is_stopped_by_other:
-            stop = Deadline(
-                time.time(), _STOPPED, self.stop_cause or "an administrator or the hub stopped it"
-            )
+        elif stop is None and self.stopped_because:
+            stop = Deadline(time.time(), _STOPPED, self.stopped_because)
         if order := self.pause_marks.switch:
             order.keeps_place |= is_due or (asked is not None and asked.reason != PAUSED)
         await self.services.saver.before_stop(self, stop)
@@ -279,7 +282,7 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
-        self.is_stopped_by_other, self.stop_cause = False, ""
+        self.stopped_because = ""
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..model.annotations import Account
+from ..model.annotations import Account, job_of_pod
 from ..model.usage.holders import Holder, holder_id
 from ..model.usage.periods import bounds
 from ..model.usage.prices import currencies_in
@@ -27,9 +27,9 @@ from ..model.usage.reports import (
 from ..model.usage.spans import cover
 from ..model.usage.tallies import OF_LEASES
 from .holders import all_holders
-from .summing import Key, Summing, add_to
+from .summing import Key, Summing
 from .tables import capacity_totals, group_totals, holder_totals, leases
-from .tallying import Figures, Selection, Source
+from .tallying import Figures, Selection, Source, add_to
 from .totals import summed
 
 _SUMMED = (*HOURS, "leases", *LENDING, *WAITING, "lent_hours", "cost")
@@ -121,7 +121,8 @@ class Reporter:
         return {"user": one.name, "user_id": one.account, "deleted": one.deleted}
 
     def _leases(self, since: float, until: float) -> list[Row]:
-        source, edges, names, rows = self._source, (since, until), ("id", "account", *LEASE_KEYS), []
+        source, edges, rows = self._source, (since, until), list[Row]()
+        names = ("id", "account", "pod", *LEASE_KEYS)
         for selection in self._selections:
             beyond = sa.select(leases.c.id).where(*source.within(leases, edges, selection)).offset(MAX_ROWS)
             if source.connection.scalar(beyond.limit(1)):
@@ -130,7 +131,7 @@ class Reporter:
                 rows.append(dict(zip((*names, *OF_LEASES), (*values, *figures), strict=True)))
         for row in rows:
             row |= self._named(holder_id(row["account"], row["user"]))
-            row["taken_back"] = int(row["taken_back"])
+            row["taken_back"], row["job"] = int(row["taken_back"]), job_of_pod(row["pod"])
         return rows
 
     def _sums(self, since: float, until: float) -> list[Row]:
@@ -144,7 +145,9 @@ class Reporter:
         keys, rows = (*query.time_keys, *self._keys), []
         of_capacity = [key for key in keys if key in (*query.time_keys, "gpu_type")]
         for key, figures in sums.items():
-            row = dict(zip((*keys, *names), (*key, *figures), strict=True))
+            row: Row = dict(zip((*keys, *names), (*key, *figures), strict=True))
+            if query.demand and not (key in capacity or any(figures)):
+                continue  # it only lent
             if not (query.demand or row["leases"] or row.get("lent_hours")):
                 continue  # it only waited
             (row["capacity_hours"],) = capacity.get(tuple(map(row.get, of_capacity)), (0.0,))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from operator import add
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,10 +20,6 @@ _KINDS = {
 # Short reads keep no writer waiting, and let a report that is too long be given up early.
 _DAYS_AT_ONCE = 31
 _SPANS_AT_ONCE = 125
-
-
-def add_to(sums: dict[Key, Figures], key: Key, figures: Figures) -> None:
-    sums[key] = tuple(map(add, sums[key], figures)) if key in sums else figures
 
 
 class Summing:
@@ -63,7 +58,8 @@ class Summing:
             if name != "leases":
                 return sa.func.sum(c[name]) if name in c else sa.literal_column("0.0", sa.Double)
             firsts = [part.span for part in parts if part in self._firsts]
-            return sa.func.sum(c.begun + sa.case((c.span.in_(firsts), c.carried), else_=0.0))
+            carried = sa.case((c.span.in_(firsts), c.carried), else_=0.0)
+            return sa.func.sum(c.begun + (c.carried if len(firsts) == len(parts) else carried))
 
         # With no time among the keys, any one span will do to look the empty labels up.
         by = [*([c.span] if parts[0].labels else []), *(c[key] for key in keys)]

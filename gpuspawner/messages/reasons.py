@@ -44,6 +44,8 @@ TEMPLATES = {
     "no_such_size": "The profile {profile} has no size {value:quoted} for you; {choices:images}",
     "image_not_allowed": "The profile {profile} cannot run the image {value:quoted}; "
     "type the full name of one that matches {patterns:or}",
+    "image_by_link": "A link cannot start the image {value:quoted}, which would run with your files; "
+    "if you trust it, type it on the form",
     "no_such_account": "{profile} cannot be charged to {value:quoted}; {choices:accounts}",
     "no_such_choice": "{option} cannot be {value:quoted}; {choices:choices}",
     "choice_not_typed": "{option} cannot be typed in; choose from its list",
@@ -72,6 +74,8 @@ TEMPLATES = {
     "to run; give a shorter --signal-before, or a longer --time",
     "nothing_to_retry": "{job} {why}, so there is nothing to retry; `gpuspawner run` submits a new job",
     "job_still_stopping": "{job} is still stopping; retry it in a moment",
+    "job_node_silent": "The node {node} does not answer, and may still be running the job {job}; "
+    "wait until it is back, or ask your administrator to mark it out of service",
     "job_bad_text": "A job's {field} cannot hold {value:quoted}; send text in UTF-8, without NUL",
     "job_open_quote": "The command has a quote or a backslash left open; close it",
     "job_no_command": "A job needs a command; give one such as python train.py",
@@ -118,6 +122,8 @@ TEMPLATES = {
     "run your cells again",
     "not_paused": "That server is not paused; start it from the hub",
     "not_resuming": "That server is not being resumed; stop it from the hub if it runs",
+    "too_late_for_fresh": "That server is already starting or running with its variables; "
+    "restart its kernels to be rid of them",
     "no_switch": "That server is not waiting for a switch; ask for one first",
     "switch_other_home": "That profile has another home, where your variables would not be found; "
     "choose another profile",
@@ -340,7 +346,7 @@ TEMPLATES = {
     "gift_adopted": "{home} is adopted for {user}, and will be their home; give another",
     "gift_already_given": "{home} is already given to {user}; take it back first",
     "gift_not_given": "{home} is not given to anyone; there is nothing to take back",
-    "gift_path_taken": "The home of {user}, or another gift to them, is in the way of {value:quoted}; "
+    "gift_path_taken": "The files of {user}, or another gift to them, are in the way of {value:quoted}; "
     "choose another folder",
     "gift_changed": "{home} changed meanwhile; look at it again",
     "gift_needs_patch": "The hub may not change claims, so it cannot record a gift; "

@@ -19,7 +19,7 @@ class Category(NamedTuple):
 _TABLE = {
     Category("options", 400): """
         options_not_object no_such_profile bad_gpu_count count_not_offered profile_without_gpu no_such_image
-        no_such_size image_not_allowed no_such_account
+        no_such_size image_not_allowed image_by_link no_such_account
         no_such_choice choice_not_typed bad_typed_choice one_share_only request_withdrawn no_such_server
         job_time_too_long job_withdrawn job_too_large job_not_object job_unknown_field
         job_bad_wait job_bad_flag
@@ -36,12 +36,13 @@ _TABLE = {
         pause_too_large pause_not_object bad_flag unknown_flag switch_needs_options""",
     Category("options"): """
         keep_not_running keep_not_warned keep_not_idle keep_used_up booking_clashes booking_too_large
-        nothing_to_retry job_still_stopping shell_not_retried
+        nothing_to_retry job_still_stopping job_node_silent shell_not_retried
         exec_of_sweep exec_job_ended exec_too_early exec_requeued exec_job_too_old exec_cut_off exec_no_answer
         too_many_execs execs_full
         record_full too_many_bookings booking_repeats maintenance_needs_nodes booking_blocked
         pause_off pause_not_running pause_unsupported pause_failed pause_would_lose pause_under_way
-        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled""",
+        still_busy stopped_unsaved not_paused not_resuming no_switch switch_other_home switch_stalled
+        too_late_for_fresh""",
     Category("home", 400): "gift_bad_path gift_no_such_user",
     Category("home", 404): "no_such_home",
     Category("access"): "gang_needs_nodes gang_lacks_rights exec_lacks_rights",

@@ -137,6 +137,10 @@ def test_a_size_and_a_typed_image_are_chosen_remembered_and_checked_on_every_rou
         expect(page.get_by_role("combobox", name="Size")).to_have_value("large")
         expect(page.get_by_label("Its name")).to_have_value(mine)
 
+        page.goto(f"{hub.url}/hub/spawn?profile=a100&image=example.org/lab/strangers:1")
+        expect(page.get_by_text("A link cannot start the image")).to_be_visible()
+        assert not hub.server("chooser")
+
         hub.set_policy({**POLICY, "profiles": [{**WITH_CHOICES, "image_patterns": ["example.org/new/*"]}]})
         assert hub.spawn("chooser").code == "image_not_allowed"  # by its saved options
         assert hub.spawn("chooser", {"size": "staff"}).code == "no_such_size"
@@ -157,7 +161,8 @@ def test_it_fits_a_phone_and_shows_text_as_text(browser, hub):
 
 def test_it_shows_the_price_and_remembers_the_account(browser, hub):
     limits = {"groups": {"course": {}, "nlp": {}, "spent": {"total_gpu_hours": 0}}}
-    hub.set_policy(POLICY | {"limits": limits, "prices": {"A100": 1.2}, "currency": "EUR"})
+    billing = {"limits": limits, "prices": {"A100": 1.2}, "currency": "EUR"}
+    hub.set_policy(POLICY | billing | {"jobs": {"enabled": True}})
     hub.add_user("assistant", ["all-staff", "course", "nlp", "spent"])
     page = log_in(browser, hub, "assistant")
     expect(page.get_by_text("1.20 EUR an hour for each GPU.")).to_be_visible()
@@ -172,4 +177,10 @@ def test_it_shows_the_price_and_remembers_the_account(browser, hub):
     hub.stop("assistant")
     page.goto(f"{hub.url}/hub/spawn")
     expect(menu).to_have_value("nlp")
+
+    page.goto(f"{hub.url}/hub/gpu/jobs")
+    page.get_by_label("Command or notebook").fill("true")
+    page.get_by_label("Account").select_option("spent")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_role("alert").filter(has_text="the budget of your group spent")).to_be_visible()
     hub.set_policy(POLICY)

@@ -18,7 +18,7 @@ from tests.support.gpus import make_busy, running, set_load, unhealthy, until_st
 from tests.support.homes import CPU, delete_user, measure
 from tests.support.jobs import ended, home, jobs, submit, until
 from tests.support.manifests import add_tenant, mounts_of, pod_of, remove_pod
-from tests.support.pages import log_in
+from tests.support.pages import part, visiting
 from tests.support.queueing import cli, join, line, queue, usage
 from tests.support.scene import BIG, CONFIG, GROUP, MARKUP, NODES, SMALL, policy
 
@@ -36,28 +36,7 @@ def hub(start_module_hub):
 
 @pytest.fixture
 def visit(hub, browser):
-    """Opens the page by the hub's link. It must then run no stray script, and ask no other host."""
-    pages, troubles = [], []
-
-    def opened(user, **context):
-        pages.append(page := log_in(browser, hub, user, landing="home", **context))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: troubles.append(dialog))
-        page.on("request", lambda sent: hub.url in sent.url or troubles.append(sent.url))
-        if not page.get_by_role("link", name="GPUs").is_visible():
-            page.get_by_role("button", name="Toggle navigation").click()
-        page.get_by_role("link", name="GPUs").click()
-        return page
-
-    yield opened
-    for page in pages:
-        assert page.locator("main img, main b").count() == 0
-        page.context.close()
-    assert not troubles
-
-
-def part(page, name):
-    return page.get_by_role("region", name=name, exact=True)
+    yield from visiting(browser, hub)
 
 
 def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit):
@@ -87,7 +66,9 @@ def test_a_researcher_follows_their_servers_and_learns_no_other_name(hub, visit)
     expect(page.get_by_role("dialog")).to_contain_text("variables are lost")
     page.get_by_role("button", name="Stop the server").click()
     expect(page.get_by_text("You have no server running.")).to_be_visible()
-    expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(re.compile("A100 40 GB.*stopped"))
+    expect(part(page, "History").get_by_role("row").nth(1)).to_contain_text(
+        re.compile("Default server.*A100 40 GB.*stopped")
+    )
 
 
 def test_a_warning_shows_and_keep_it_calls_off_the_stop(hub, visit):
@@ -246,7 +227,7 @@ def test_an_ended_job_says_what_it_used_and_which_profile_would_have_done(hub, v
     until(hub, job_id, "running")
     for percent in (10, 20) * 3:  # each takes a new reading
         set_load(hub, "hal", percent)
-        wait_for(lambda percent=percent: running(hub, "hal").get("utilisation") == percent)
+        wait_for(lambda percent=percent: running(hub, "hal", None).get("utilisation") == percent)
     (home(hub, cluster, "hal") / job_id).touch()
     used = ended(hub, job_id)["usage"]
     assert 0 < used["mean_utilisation"] < 20 and used["smaller_profile"] == "t4"
@@ -256,7 +237,7 @@ def test_an_ended_job_says_what_it_used_and_which_profile_would_have_done(hub, v
     assert cli(hub, hub.token("hal"), "jobs", "logs", job_id).stdout.endswith(f"gpuspawner: {used['text']}\n")
     page = visit("hal")
     page.get_by_role("link", name="Jobs").click()
-    expect(part(page, "Ended")).to_contain_text("mean use, 6.4 GB peakWould have fitted t4")
+    expect(part(page, "Ended")).to_contain_text("mean, 6.4 GB peakWould fit t4")
     page.get_by_role("button", name="Output").click()
     expect(page.get_by_role("dialog").get_by_label("Output")).to_contain_text(used["text"])
 
@@ -464,6 +445,9 @@ def test_an_admin_sees_what_is_lent_and_makes_and_ends_a_grant(hub, visit):
     assert (job["preemptible"], job["requeue"]) == (True, False)
     expect(part(page, "Map")).to_contain_text(re.compile(f"fay / job {job['id']}preemptible"))
     expect(part(page, "Guarantees")).to_contain_text(re.compile(f"{GROUP}: 8 × A100.* 1 lent · 5 free"))
+    wait_for(lambda: usage(hub, by="lease", user="fay"))
+    borrower.get_by_role("link", name="Yours").click()
+    expect(part(borrower, "History")).to_contain_text(re.compile(f"Job {job['id']}.*still running"))
     assert hub.api("DELETE", f"gpu/jobs/{job['id']}").ok
 
     page.get_by_role("button", name="New grant").click()

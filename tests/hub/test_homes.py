@@ -1,5 +1,6 @@
 """Nobody gets another person's volume, and none is deleted that is not provably its owner's."""
 
+import zlib
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -350,3 +351,24 @@ def test_a_gift_that_is_stored_elsewhere_is_left_out_and_one_taken_back_is_gone(
 
     assert volumes(hub, "take-back", "claim-local-leaver", "-n", hub.namespace).returncode == 0
     assert gifts_of(hub, "heiress") == {}
+
+
+def test_a_home_from_before_gpuspawner_can_be_given_and_a_namesake_then_has_no_part_in_it(hub):
+    add_claim(hub, "claim-emeritus", "emeritus")
+    hub.add_user("archivist")
+    assert give(hub, "claim-emeritus", "--to", "archivist", "--at", "/data/emeritus").returncode == 0
+    assert gifts_of(hub, "archivist") == {"/data/emeritus": "claim-emeritus"}
+    own = visit(hub, "emeritus")
+    assert own != "claim-emeritus" and list(listed(hub, hub.token("emeritus"))) == [own]
+    assert listed(hub)["claim-emeritus"]["gift"]["user"] == "archivist"
+
+
+def test_a_gift_is_never_mounted_over_its_holders_own_files(hub):
+    add_claim(hub, "claim-retired", "retired")
+    assert hub.spawn("tidy", CPU).ready
+    measure(hub, "tidy", 1, names=[zlib.crc32(b"work")])
+    assert "are in the way" in give(hub, "claim-retired", "--to", "tidy", "--at", "work").stderr
+    assert give(hub, "claim-retired", "--to", "tidy", "--at", "old").returncode == 0
+    measure(hub, "tidy", 1, names=[zlib.crc32(b"old")])
+    hub.stop("tidy")
+    assert gifts_of(hub, "tidy") == {}

@@ -73,12 +73,13 @@ function activeCard(server, row) {
   const saving = server.pausing?.state === "saving";
   const phase =
     (saving || !ready) && pill(saving ? "Saving" : server.state === "stop" ? "Stopping" : "Starting", "secondary");
-  const switching = switchNote(server.pausing);
+  const entry = server.pausing && { ...server.pausing, id: server.id };
+  const switching = switchNote(entry);
   const buttons = server.state !== "stop" && [
     ready
       ? link("Open", server.url, "btn-primary")
       : link("Follow", `${base}spawn-pending/${pathOf(server)}`),
-    ready && !saving && server.pausing?.can_pause && pauseButton(server.pausing),
+    ready && !saving && entry?.can_pause && pauseButton(entry),
     server.id && stopButton({ id: server.id, user: viewer.name, server: server.name }),
   ];
   if (!row) return card(server, phase || pill("Running", "secondary"), ready ? "No GPU" : "", switching, buttons);
@@ -225,7 +226,7 @@ function history(rows, pages) {
     duration(((row.end ? Date.parse(row.end) : Date.now()) - Date.parse(row.start)) / 1000);
   const columns = [
     ["Started", (row) => moment(row.start)],
-    ["Server", (row) => (row.reason?.startsWith("job: ") ? "none" : row.server || "default")],
+    ["For", (row) => (row.job ? `Job ${row.job}` : serverName(row.server))],
     ["GPUs", gpus],
     ["Length", length],
     ["GPU-hours", (row) => hours(row.gpu_hours), "gpu-number"],
