@@ -274,8 +274,9 @@ class Coverage:
 
     def _lay_out(self, moment: Moment, new: Tenancy | None = None) -> Layout:
         lasts = new and new.until > max(moment.at, self._snapshot.now)
-        # On a large cluster a corner usually has room for everything, which proves that the whole has.
-        for few in (True, False) if self._calendar.few_slots else (False,):
+        # If a large cluster had room before, a corner of it usually has, which proves that the whole has.
+        is_likely = self._calendar.few_slots and self._calendar.layouts.get(moment)
+        for few in (True, False) if is_likely else (False,):
             layout = self._ground(moment, few).lay_out(moment.commitments, new if lasts else None)
             if not layout.split:
                 break
