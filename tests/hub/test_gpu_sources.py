@@ -17,7 +17,7 @@ from tests.support.forking import run_module
 from tests.support.gpus import make_busy
 from tests.support.jobs import RWX, cancel_all, finish, job, job_pods, submit, until
 from tests.support.manifests import env_of, pod_of, stop_all, wait_for_card
-from tests.support.queueing import join, queue, until_ready
+from tests.support.queueing import join, line, queue, until_ready
 
 NODES = [
     *(node(name, taints=[GPU_TAINT]) for name in ("left", "right", "mixed")),
@@ -198,11 +198,12 @@ def test_shares_of_a_card_are_asked_of_hami_and_queue_when_it_is_full(hub):
     limits = pod["spec"]["containers"][0]["resources"]["limits"]
     assert (limits["nvidia.com/gpu"], limits[hami.MEMORY]) == ("1", "6144")
     assert pod["metadata"]["annotations"][hami.PACKING] == "binpack"
-    join(hub, "cy", {"profile": "v100"})
-    join(hub, "di", {"profile": "share"})
+    join(hub, "large", {"profile": "v100"})
+    join(hub, "small", {"profile": "share"})
+    assert line(hub) == ["large", "small"]  # new users, whom fair share does not reorder
     hub.stop("ada")
     hub.stop("bob")
-    until_ready(hub, "cy")
-    assert pod_of(hub, "cy")["spec"]["containers"][0]["resources"]["limits"][hami.PERCENTAGE] == "100"
-    hub.stop("cy")
-    until_ready(hub, "di")
+    until_ready(hub, "large")
+    assert pod_of(hub, "large")["spec"]["containers"][0]["resources"]["limits"][hami.PERCENTAGE] == "100"
+    hub.stop("large")
+    until_ready(hub, "small")

@@ -212,7 +212,7 @@ class GpuType:
             "mig": "MIG slice" + (f", time-sliced{ways}" if self.is_replica else ""),
             "time-slicing": f"time-sliced{ways}",
             "mps": f"split{ways} by MPS",
-            "memory": "part of a card, shared by HAMi",
+            "memory": "part of a card",
             "shared-unknown": "shared with others",
         }[self.sharing]
 

@@ -46,7 +46,7 @@ function summary(data) {
     figure(
       of("unknown") ? "?" : number(of("free")),
       "free",
-      `of ${number(of(...Object.keys(STATES)))} on ${count(data.nodes.length, "node")}`,
+      `of ${number(of(...Object.keys(STATES)) - of("divided"))} on ${count(data.nodes.length, "node")}`,
     ),
     figure(
       number(own + theirs),

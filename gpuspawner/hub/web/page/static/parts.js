@@ -8,7 +8,7 @@ export const STATES = {
   idle: "Idle",
   held: "Held, use unknown",
   tenant: "Other tenant",
-  divided: "Divided into shares",
+  divided: "In shares",
   reserved: "Set aside",
   booked: "Kept for a reservation",
   maintenance: "Kept for maintenance",
