@@ -172,7 +172,9 @@ def test_small_shares_cannot_pass_a_large_request_for_ever(large):
     waiter = hub.ask("ada", profile=large)
     late = hub.ask("bob", profile="10")
     assert not (waiter.node or late.node)
-    hub.end(*small)
+    for one in small:
+        hub.end(one)
+        assert waiter.node or not late.node
     assert waiter.node == "h"
 
 
