@@ -1,4 +1,4 @@
-"""Why a request is refused or has to wait, as data. `messages/reasons.py` turns it into a sentence."""
+"""Why a request is refused or has to wait, as data. `messages/templates.py` has its sentence."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

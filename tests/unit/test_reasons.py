@@ -9,7 +9,8 @@ import pytest
 
 import gpuspawner
 from gpuspawner.messages.for_admins import for_admin
-from gpuspawner.messages.reasons import TEMPLATES, advice, fact, sentence
+from gpuspawner.messages.reasons import advice, fact, sentence
+from gpuspawner.messages.templates import TEMPLATES
 from gpuspawner.model.pausing import Loss
 from gpuspawner.model.policy.schema import GpuMatch
 from gpuspawner.model.reasons import CODES, LABELS, Reason
