@@ -1,12 +1,22 @@
 """A job that waits or runs is activity of its owner's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from jupyterhub import orm
 from sqlalchemy.orm import Session
 
+from ...model.annotations import Owner
+from ..accounts import holder_of
 from ..state import HAS_JOBS_KEY, TICKET_KEY, state_mentions, with_values
+
+
+def servers_of(db: Session, owners: Iterable[Owner]) -> list[orm.Spawner]:
+    """The rows of the servers whose activity these owners' jobs count as."""
+    users = ((holder_of(db, owner), owner.server) for owner in owners)
+    # A running job outlasts its named server.
+    rows = (user.orm_spawners.get(server) or user.orm_spawners.get("") for user, server in users if user)
+    return list(filter(None, rows))
 
 
 class JobActivity:

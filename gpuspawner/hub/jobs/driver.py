@@ -1,24 +1,21 @@
-"""The steps of a batch job that do I/O. It runs as a Kubernetes Job, and is stored in a ConfigMap."""
+"""The steps of a batch job that do I/O. It runs as a Kubernetes Job."""
 
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import is_not
-from typing import Any, TypeVar
 
 from tornado.web import HTTPError
 
 from ...controller.admission import Admission
-from ...controller.driver import Driver
 from ...controller.following import LOST_PLACE, Follower, departure
 from ...controller.tasks import Supervisor
-from ...kube.api import NETWORK_ERRORS, ApiError
+from ...kube.api import ApiError
 from ...kube.job_manifests import job_manifest
 from ...kube.jobs import JobObjects
-from ...kube.retries import retry
 from ...lifecycle import events
 from ...lifecycle.workload import Outcome, Phase, Workload
 from ...messages.endings import not_started, read_with, removed
@@ -32,37 +29,21 @@ from ...model.jobs.orders import Order
 from ...model.jobs.records import OUTPUT_BYTES, JobRecord, TakeBack
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
-from ...scheduler.deadlines import Deadline
 from ...scheduler.request import Request
 from ..delivery.supply import ClientSupply
 from ..pods.builder import PodBuilder
 from . import spawning
 from .measuring import Meter
 from .output import Output
-
-T = TypeVar("T")
+from .storing import StoredJob
 
 TICK_SECONDS = 2
 POD_SECONDS = 30  # for the Job controller to make the pod
 CANCEL_SECONDS = 30  # Kubernetes's usual grace, to which a cancel cuts that of a job that is saving
 
 
-async def store_new(
-    config_map: Json, objects: JobObjects, tasks: Supervisor, remove: Callable[[], Coroutine[Any, Any, None]]
-) -> str:
-    """Create the record of a job or sweep whose owner waits for the answer. Returns its uid, or refuses."""
-    try:
-        return await objects.add_record(config_map)
-    except (ApiError, *NETWORK_ERRORS) as error:
-        if isinstance(error, ApiError) and not objects.api.is_outage(error):
-            raise Refused(failures.rejection("job", error.message)) from None
-        # It may have arrived, and would then be run after the next restart.
-        tasks.start(f"forget {config_map['metadata']['name']}", remove())
-        raise Refused(Reason("cluster_unreachable")) from None
-
-
-class Job(Driver):
-    """A new job has an `order`. One that is restored has `stored_as`, the uid of its ConfigMap."""
+class Job(StoredJob):
+    """A new job has an `order`, and one that is restored has `stored_as`."""
 
     def __init__(
         self,
@@ -75,35 +56,14 @@ class Job(Driver):
         order: Order | None = None,
         stored_as: str | None = None,
     ) -> None:
-        workload = Workload(
-            record.id,
-            "job",
-            time.time() if record.awaited else record.queued_at or record.submitted,
-            Phase.FINISHED if record.ending else Phase.PREPARING,
-            requeue=record.requeue,
-            retries=record.retries - record.retries_used,
-            saves_at_limit=record.signal_before is not None,
-            pinned=record.pinned,
-            resumed=order is None,
-            has_waited=order is None,
-            bound_at=record.started,
-        )
-        if (back := record.taken_back) and not record.ending:
-            stop = Deadline(back.at, back.reason, back.cause, grace=back.grace)
-            workload = replace(workload, phase=Phase.SAVING, has_run=True, deadline=stop, stop=stop)
-            if back.is_retry:
-                workload = replace(workload, phase=Phase.REQUEUING, deadline=None, lost_because=back.cause)
-        super().__init__(workload, f"The job {record.id} of {owner.user}", admission, tasks)
-        self.record, self.owner, self.objects, self.stored_as = record, owner, objects, stored_as
+        super().__init__(record, owner, admission, tasks, objects, stored_as, is_resumed=order is None)
         self._client, self._order = client, order
         self._builder: PodBuilder | None = None
-        self._saving = asyncio.Lock()
         self.follower: Follower | None = None
         self.has_job_object = False
         self.output = Output(objects, lambda: self.record, self._pod_with_log)
         self.may_go_on: Callable[[Job], bool] = lambda job: True  # whether it is not blocked
         self.meter: Meter | None = None
-        self.awaited = record.awaited  # ahead of the record, while that is being stored
         self.blocker: Reason | None = None
         self.has_turn = False  # it has been let through, and counts among its owner's jobs without GPUs
         self.tidying = asyncio.Lock()  # once it has ended, so that it is not retried and forgotten at once
@@ -159,11 +119,6 @@ class Job(Driver):
     async def until_ended(self, seconds: float | None) -> None:
         await self.until(lambda workload: workload.phase is Phase.FINISHED, seconds)
 
-    def await_only(self, ids: list[str]) -> None:
-        if ids != self.awaited:
-            self.awaited, self.record.queued_at = ids, time.time()
-            self._write({"awaited": ids})
-
     def _note_attaching(self, before: Workload, after: Workload) -> None:
         is_coming = after.phase in (Phase.ADMITTED, Phase.STARTING) and not (after.pod or after.assumption)
         self.admission.allocator.note_attaching(after.id, after.request if is_coming else None)
@@ -189,10 +144,6 @@ class Job(Driver):
     def _end(self, ending: Ending) -> None:
         self.handle(events.Stop(f"job: {ending.cause}", ending))
 
-    async def _insist(self, request: Callable[[], Awaitable[T]], until_it_works: bool = True) -> T:
-        what = f"go on with the job {self.record.id}"
-        return await retry(self.objects.api, request, what, self.log, until_it_works=until_it_works)
-
     async def prepare(self) -> Request | None:
         order = None if self.stored_as else self._order
         if order or self.may_go_on(self):
@@ -212,41 +163,6 @@ class Job(Driver):
             spawning.check_order(order, request, self._builder)
         self.record.units = request.total
         return request
-
-    async def _store(self) -> None:
-        config_map = self.record.config_map(self.owner)
-        self.stored_as = await store_new(config_map, self.objects, self.tasks, self.remove_record)
-        self.handle(events.Stored())
-
-    async def remove_record(self) -> None:
-        await self._insist(partial(self.objects.remove_record, self.record.id))
-
-    def save(self) -> None:
-        workload, pod = self.workload, self.workload.pod
-        self.record.pinned, self.record.started = workload.pinned, workload.bound_at
-        if workload.bound_at is None:
-            self.record.node = None
-        elif pod and pod.notebook:
-            lease = pod.notebook.lease
-            self.record.node, self.record.gpu_type = pod.node, lease.type.name if lease else None
-        self._write({"taken_back": None} if workload.bound_at is None else {})
-
-    async def store_move(self) -> None:
-        await super().store_move()
-        await self._write({})
-
-    def _write(self, changes: Json) -> Awaitable[None]:
-        """The changes show in `record` only once they are stored.
-
-        A write outlasts a cancelled step, or it might land after the next one.
-        """
-        return asyncio.shield(self.tasks.start(f"save the job {self.record.id}", self._update(changes)))
-
-    async def _update(self, changes: Json) -> None:
-        async with self._saving:
-            record = self.record.model_copy(update=changes)
-            await self._insist(partial(self.objects.update_record, record.id, record.data()))
-            self.record = self.record.model_copy(update=changes)
 
     async def recheck(self) -> None:
         assert self._builder
@@ -410,13 +326,6 @@ class Job(Driver):
         if not self.has_pod:
             await self._remove_job()
         return not self.has_pod
-
-    async def store_retry(self, awaited: list[str]) -> JobRecord:
-        """Returns the record of its next attempt, for a new driver to take over."""
-        record = self.record.model_copy(update=self.record.retried(time.time()) | {"awaited": awaited})
-        async with self._saving:
-            await self._insist(partial(self.objects.update_record, record.id, record.data()))
-        return record
 
     async def clean_up(self) -> None:
         if self.stored_as is None:  # it was refused at submission, and nothing of it is kept

@@ -1,72 +1,54 @@
-"""All of a hub's jobs and sweeps: taken in, restored after a restart, and forgotten in the end."""
+"""All of a hub's jobs and sweeps: it takes them in, retries them, and tells their owners when they end."""
 
 import asyncio
 import secrets
 import shlex
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from weakref import WeakValueDictionary
 
-from jupyterhub import orm
 from jupyterhub.app import JupyterHub
 from jupyterhub.user import User
-from sqlalchemy.orm import Session
 
 from ...controller.admission import Admission
 from ...controller.metrics import Metrics
-from ...controller.notices import Notices, warn_once
+from ...controller.notices import Notices
 from ...controller.tasks import Supervisor, wait_for
 from ...controller.workloads import Workloads
-from ...kube.api import Api, ApiError
+from ...kube.api import Api
 from ...kube.jobs import JobObjects
-from ...kube.retries import retry
-from ...kube.sweeps import SweepObjects
-from ...lifecycle import events
 from ...lifecycle.workload import Phase, Workload
 from ...messages.reasons import sentence
 from ...model.annotations import Owner
 from ...model.jobs.blocking import label
 from ...model.jobs.orders import Order
-from ...model.jobs.records import JobRecord, read_record
-from ...model.jobs.sweeps import SweepRecord, number_of, read_sweep
+from ...model.jobs.records import JobRecord
+from ...model.jobs.sweeps import SweepRecord, number_of
 from ...model.reasons import Reason, Refused
-from ...model.scheduling import Json
 from ..accounts import holder_of, owner_of
 from ..compat import until_the_hub_is_up
 from ..delivery.supply import ClientSupply
-from .activity import JobActivity
+from .activity import JobActivity, servers_of
 from .driver import Job
+from .expiry import clear_ended
 from .gang import Gang
 from .gates import Gates
+from .index import JobIndex
 from .measuring import Meter
+from .restoring import Restorer
 from .sources import with_source
 from .sweep import Entry, Sweep
 
-_POD_KEPT_SECONDS = 600  # a finished pod has the whole log, but keeps its home from being deleted
-# How many of each user's ended ones are kept. A run's outcome outlasts its record, which has its output.
-_MOST_ENDED = {"job": 200, "sweep": 50, "run": 100, "unsuccessful run": 100}
 _STOPPING_SECONDS = 10  # that a retry waits for the last attempt's pod
-_LONGEST_PAUSE = 60  # of the queue, while jobs are restored
 _LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
-
-
-def _is_restored(w: Workload) -> bool:
-    is_held_back = w.phase is Phase.BLOCKED or w.lost_because
-    return bool(w.request or w.pod or (w.bound_at and not w.is_taken_back) or w.is_ending or is_held_back)
-
-
-def _is_stored(entry: Job | Sweep) -> bool:
-    return entry.is_stored if isinstance(entry, Sweep) else entry.stored_as is not None
 
 
 def _kind_of(record: JobRecord) -> type[Job]:
     return Gang if record.nodes > 1 else Job
 
 
-class Jobs:
+class Jobs(JobIndex):
     def __init__(
         self,
         admission: Admission,
@@ -80,22 +62,18 @@ class Jobs:
         interval: float,
     ) -> None:
         """`interval` is the time between rounds of housekeeping."""
-        self._admission, self._workloads, self._client = admission, workloads, client
+        super().__init__(workloads)
+        self._admission, self._client = admission, client
         self._notices, self._metrics, self._tasks, self._interval = notices, metrics, tasks, interval
         self.objects, self._log = JobObjects(api, admission.hub.namespace or ""), tasks.log
         self._meter = meter
-        self._jobs: dict[str, Job] = {}
-        self._sweeps: dict[str, Sweep] = {}
         self._gates = Gates(admission, self.find)
         self._requests: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._loaded = asyncio.Event()
+        self._restorer = Restorer(self, self, self._gates, admission, workloads, tasks)
         self._activity: JobActivity | None = None
-        self._problem: Reason | None = None
 
     def start(self) -> None:
-        self._admission.allocator.restoring_jobs = True
-        asyncio.get_running_loop().call_later(_LONGEST_PAUSE, self._let_queue_go_on)
-        self._tasks.keep_running("restore the jobs", self._restore)
+        self._restorer.start()
         self._tasks.keep_running("clear ended jobs away", self._keep_tidy)
         self._tasks.keep_running("let blocked jobs go on", self._gates.keep_reviewing)
         self._tasks.keep_running("report the activity of jobs", self._report_activity)
@@ -103,56 +81,23 @@ class Jobs:
     @property
     def problem_text(self) -> str | None:
         """For admins."""
-        return sentence(self._problem) if self._problem else None
-
-    def stored(self) -> list[Job]:
-        """Oldest first, with those runs of sweeps that are jobs just now."""
-        return [job for job in self._jobs.values() if job.stored_as]
-
-    def listed(self) -> list[Job | Sweep]:
-        """Oldest first. A sweep stands for its runs."""
-        return sorted(filter(_is_stored, self._entries()), key=lambda entry: entry.record.submitted)
-
-    def _entries(self) -> Iterator[Job | Sweep]:
-        """Those that are still being submitted too."""
-        yield from (job for job in self._jobs.values() if job.record.sweep not in self._sweeps)
-        yield from self._sweeps.values()
-
-    def _of(self, owner: Owner) -> list[Job | Sweep]:
-        mine = (entry for entry in self._entries() if owner.is_account(entry.owner) and _is_stored(entry))
-        return sorted(mine, key=lambda entry: entry.record.submitted)
-
-    def find(self, job_id: str) -> Entry | None:
-        sweep = self._sweeps.get(job_id.partition("-")[0])
-        if sweep and sweep.is_stored and (number := number_of(job_id)):
-            return sweep.run(number) if number <= sweep.total else None
-        entry = self._jobs.get(job_id) or self._sweeps.get(job_id)
-        return entry if entry and _is_stored(entry) else None
+        return sentence(problem) if (problem := self._restorer.problem) else None
 
     def find_own(self, user: User, id_or_name: str) -> Entry | None:
         """A name stands for the user's newest job or sweep that has it."""
         return self._finder(owner_of(user, self._admission.hub))(id_or_name)
 
-    def _finder(self, owner: Owner) -> Callable[[str], Entry | None]:
-        by_name = cache(lambda: {entry.record.name: entry for entry in self._of(owner)})
-
-        def find(id_or_name: str) -> Entry | None:
-            entry = self.find(id_or_name.lower())
-            return entry if entry and owner.is_account(entry.owner) else by_name().get(id_or_name)
-
-        return find
-
     async def ready(self) -> None:
         """Raises Refused unless every job is known."""
-        admission = self._admission
+        admission, restorer = self._admission, self._restorer
         await admission.source.refresh()
         if admission.hub.namespace is None:
             raise Refused(Reason("jobs_need_one_namespace"))
-        if not (self._loaded.is_set() or admission.jobs_are_on):
+        if not (restorer.loaded.is_set() or admission.jobs_are_on):
             raise Refused(Reason("jobs_need_policy" if admission.source.not_ready else "jobs_off"))
-        await wait_for(self._loaded, 3 if self._problem else 20)
-        if not self._loaded.is_set():
-            raise Refused(self._problem or Reason("reading_jobs"))
+        await wait_for(restorer.loaded, 3 if restorer.problem else 20)
+        if not restorer.loaded.is_set():
+            raise Refused(restorer.problem or Reason("reading_jobs"))
 
     async def submit(self, user: User, order: Order) -> Job | Sweep:
         """Raises Refused, or what a hook raised."""
@@ -168,7 +113,7 @@ class Jobs:
         self._check_room(owner)
         after, after_any = self._ids(owner, order.after), self._ids(owner, order.after_any)
         order = await with_source(order, user)
-        while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in {*self._jobs, *self._sweeps}:
+        while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in {*self.jobs, *self.sweeps}:
             pass
         fields: tuple[str, ...] = (
             "command",
@@ -216,11 +161,11 @@ class Jobs:
         await trial.find_request(order)
         self._check_room(owner)
         stored = SweepRecord(job=trial.record, each=order.each, max_running=order.max_running)
-        self._sweeps[record.id] = sweep = Sweep(stored, owner, {}, self, self._tasks)
+        self.sweeps[record.id] = sweep = Sweep(stored, owner, {}, self, self._tasks)
         try:
             await sweep.store()
         except BaseException:
-            del self._sweeps[record.id]
+            del self.sweeps[record.id]
             raise
         return sweep
 
@@ -233,12 +178,9 @@ class Jobs:
         job.may_go_on, job.meter = self._gates.may_go_on, self._meter
         job.listeners += [partial(self._note_end, job), lambda before, after: self._gates.note(job)]
         self._workloads.add(job)
-        self._jobs[record.id] = job
+        self.jobs[record.id] = job
         self._gates.note(job)
         return job
-
-    def forget(self, job: Job) -> None:
-        del self._jobs[job.record.id], self._workloads.jobs[job.record.id]
 
     def why_not_yet(self, sweep: Sweep) -> Reason | None:
         return self._gates.why_not_yet(sweep)
@@ -250,7 +192,7 @@ class Jobs:
         caps = self._admission.policy.jobs
         waiting = [
             entry
-            for entry in self._entries()
+            for entry in self.entries()
             if entry is not but
             and not entry.record.ending
             and (isinstance(entry, Sweep) or entry.state == "waiting")
@@ -265,7 +207,7 @@ class Jobs:
         return self._tasks.start(f"retry the job {entry.record.id}", self._retry(entry))
 
     async def _retry(self, entry: Entry) -> Reason | None:
-        sweep = entry if isinstance(entry, Sweep) else self._sweeps.get(entry.record.sweep or "")
+        sweep = entry if isinstance(entry, Sweep) else self.sweeps.get(entry.record.sweep or "")
         try:
             self._check_retry(entry, sweep)
             if sweep:
@@ -295,7 +237,7 @@ class Jobs:
 
     async def _retry_job(self, job: Job) -> None:
         async with job.tidying:
-            if self._jobs.get(job.record.id) is not job:  # another request has retried it
+            if self.jobs.get(job.record.id) is not job:  # another request has retried it
                 return
             await job.until_ended(_STOPPING_SECONDS)
             if job.workload.phase is not Phase.FINISHED or not await job.make_way(_STOPPING_SECONDS):
@@ -315,7 +257,7 @@ class Jobs:
         def is_affected(entry: Job | Sweep) -> bool:
             return owner.is_account(entry.owner) and server in ("", entry.owner.server)
 
-        sweeps = [sweep for sweep in self._sweeps.values() if sweep.is_stored and is_affected(sweep)]
+        sweeps = [sweep for sweep in self.sweeps.values() if sweep.is_stored and is_affected(sweep)]
         # A running job outlasts its named server.
         cancelling = [sweep.cancel(message, running_too=not server) for sweep in sweeps]
         if cancelling:
@@ -372,143 +314,16 @@ class Jobs:
     def _note_activity(self) -> None:
         admission, db = self._admission, JupyterHub.instance().db
         # A hub that has turned jobs off will never read them.
-        is_known = self._loaded.is_set() or not (admission.jobs_are_on or admission.source.not_ready)
+        is_known = self._restorer.loaded.is_set() or not (admission.jobs_are_on or admission.source.not_ready)
         try:
             if self._activity:
-                self._activity.note(self._servers_with_jobs(db) if is_known else None)
+                owners = {entry.owner for entry in self.entries() if not entry.record.ending}
+                self._activity.note(servers_of(db, owners) if is_known else None)
         except Exception:
             db.rollback()
             self._log.exception("The activity of jobs could not be saved")
 
-    def _servers_with_jobs(self, db: Session) -> list[orm.Spawner]:
-        owners = {entry.owner for entry in self._entries() if not entry.record.ending}
-        users = ((holder_of(db, owner), owner.server) for owner in owners)
-        # A running job outlasts its named server.
-        rows = (user.orm_spawners.get(server) or user.orm_spawners.get("") for user, server in users if user)
-        return list(filter(None, rows))
-
-    def _let_queue_go_on(self) -> None:
-        allocator = self._admission.allocator
-        if allocator.restoring_jobs:
-            allocator.restoring_jobs = False
-            allocator.on_room()
-
-    async def _restore(self) -> None:
-        """As soon as jobs are on, and the hub has their rights."""
-        while not self._loaded.is_set():
-            await self._admission.source.refresh()
-            if self._admission.jobs_are_on:
-                await self._admission.view.settled(None)
-                await until_the_hub_is_up()
-                try:
-                    stored = await retry(self.objects.api, self._read, "read the jobs", self._log)
-                except ApiError as error:
-                    self._problem = Reason("jobs_lack_rights")
-                    warn_once(self._log, f"Jobs are on, but the hub lacks their rights: {error.message}")
-                else:
-                    await self._replay(*stored)
-            self._let_queue_go_on()
-            await asyncio.sleep(2 if self._problem else 0.5)
-
-    async def _read(self) -> tuple[list[Json], set[str], list[Sweep]]:
-        sweeps = []
-        async for config_map in SweepObjects(self.objects).records():
-            try:
-                sweeps.append(Sweep(*read_sweep(config_map), self, self._tasks))
-            except ValueError as error:
-                self._log.warning("Ignoring the sweep %s: %s", config_map["metadata"]["name"], error)
-            await asyncio.sleep(0)
-        return [found async for found in self.objects.records()], await self.objects.ids_of_jobs(), sweeps
-
-    async def _replay(self, config_maps: list[Json], with_job_object: set[str], sweeps: list[Sweep]) -> None:
-        """Returns once each is back in line, or has a pod that counts against its owner's limit."""
-        found = []
-        for count, config_map in enumerate(config_maps, 1):
-            if count % 100 == 0:
-                await asyncio.sleep(0)
-            try:
-                found.append((*read_record(config_map), config_map["metadata"]["uid"]))
-            except ValueError as error:
-                self._log.warning("Ignoring the job %s: %s", config_map["metadata"]["name"], error)
-        found.sort(key=lambda each: (each[0].submitted, number_of(each[0].id) or 0))
-        jobs = [
-            self.add(record, owner, uid=uid)
-            for record, owner, uid in found
-            if self._admission.hub.made(owner)
-        ]
-        for sweep in sorted(sweeps, key=lambda sweep: sweep.record.submitted):
-            if self._admission.hub.made(sweep.owner):
-                self._sweeps[sweep.record.id], sweep.is_stored = sweep, True
-                self._gates.note(sweep)
-        ran = sorted(
-            (job.record.ended or job.record.requeued_at, job.owner.user)
-            for job in jobs
-            if job.record.started or job.record.requeued_at
-        )
-        self._admission.allocator.last_job_at |= {user: ended for ended, user in ran}
-        for job in jobs:
-            if its_sweep := self._sweeps.get(job.record.sweep or ""):
-                its_sweep.adopt(job)
-            job.has_job_object = job.record.id in with_job_object
-            if job.has_job_object or job.record.started:
-                job.handle(events.CreateSent())
-            if job.workload.is_taken_back and (back := job.record.taken_back):
-                self._workloads.stored_causes[back.pod_uid] = back.reason
-        self._workloads.replay()
-        self._problem = None
-        self._loaded.set()
-        self._gates.is_open = True
-        for job in jobs:
-            job.submit()
-            await asyncio.sleep(0)
-        for job in jobs:
-            await job.until(_is_restored, _LONGEST_PAUSE)
-
     async def _keep_tidy(self) -> None:
         while True:
             await asyncio.sleep(5 * self._interval)
-            await self._tidy()
-
-    async def _tidy(self) -> None:
-        now, expired = time.time(), self._expired()
-        runs: dict[Sweep, list[Job]] = defaultdict(list)
-        for job in [job for job in self.stored() if job.workload.phase is Phase.FINISHED]:
-            sweep = self._sweeps.get(job.record.sweep or "")
-            has_expired = job in expired or sweep in expired
-            async with job.tidying:
-                if self._jobs.get(job.record.id) is not job:
-                    continue
-                is_old = has_expired or now - (job.record.ended or now) > _POD_KEPT_SECONDS
-                if job.workload.has_live_pod or (job.has_job_object and is_old):
-                    await job.clear_away()
-                if has_expired and sweep:
-                    runs[sweep].append(job)
-                elif has_expired and job.record.id not in self._awaited():
-                    await job.remove_record()
-                    self.forget(job)
-            if has_expired:
-                await asyncio.sleep(0)
-        for sweep, jobs in runs.items():
-            await sweep.release(jobs)
-        for sweep in [sweep for sweep in self._sweeps.values() if sweep in expired]:
-            if sweep.record.id not in self._awaited():
-                await sweep.remove()
-            if sweep.is_removed:
-                del self._sweeps[sweep.record.id]
-
-    def _expired(self) -> set[Job | Sweep]:
-        oldest, newer, expired = time.time() - self._admission.policy.jobs.keep, Counter[object](), set()
-        everything: list[Job | Sweep] = [*self.stored(), *self._sweeps.values()]
-        ended = [(entry.record.ended, entry) for entry in everything if entry.record.ended]
-        for at, entry in sorted(ended, key=lambda pair: -pair[0]):
-            kind = "sweep" if isinstance(entry, Sweep) else "run" if entry.record.sweep else "job"
-            kind = "unsuccessful run" if kind == "run" and entry.state != "succeeded" else kind
-            newer[entry.owner.user, kind] += 1
-            if at < oldest or newer[entry.owner.user, kind] > _MOST_ENDED[kind]:
-                expired.add(entry)
-        return expired
-
-    def _awaited(self) -> set[str]:
-        """Those whose outcome a dependent has yet to store, and that therefore do not expire."""
-        records = (entry.record for entry in self._entries())
-        return {other.partition("-")[0] for one in records if not one.ending for other in one.awaited}
+            await clear_ended(self, self._admission.policy.jobs.keep)

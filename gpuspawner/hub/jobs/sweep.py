@@ -31,8 +31,9 @@ from ...model.jobs.sweeps import (
 )
 from ...model.jobs.usage import of_sweep
 from ...model.reasons import Reason
-from .driver import Job, store_new
+from .driver import Job
 from .output import Output
+from .storing import store_new
 
 T = TypeVar("T")
 _Step = Callable[[], Awaitable[None]]
