@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from ..kube.view import View
 from ..model.annotations import HubIdentity
 from ..model.cluster.inventory import Inventory
+from ..model.cluster.objects import Key
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
 from ..scheduler.allocator import Allocator
@@ -32,6 +34,7 @@ class Admission:
         self._jobs_by_default = jobs_by_default
         self.allocator = Allocator(view.inventory, hub, lambda: (self.policy, self.not_ready))
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
+        self.on_template: Callable[[Key, str], None] = lambda key, lease_id: None  # about to be made
         self.caught_up_with = 0  # of the inventory's changes
         self._may_have_room, self._turns = asyncio.Event(), asyncio.Lock()
         self.knows_bookings = asyncio.Event()  # a bookkeeper clears it until it has read its record

@@ -33,6 +33,7 @@ class ClaimTemplates:
         self._leases: dict[Key, str] = {}  # by template
         self._has_any = asyncio.Event()
         self.watch = Watch(api, [path_of(_PLURAL, admission.hub.namespace)], self._read, self._store, log)
+        self._log, admission.on_template = log, self._store  # a hook may send a pod where nothing is watched
 
     def _read(self, manifest: Json) -> str | None:
         if (manifest["metadata"].get("labels") or {}).get(HUB) != self._label:
@@ -44,7 +45,7 @@ class ClaimTemplates:
             self._leases[key] = lease_id
             self._has_any.set()
         else:
-            del self._leases[key]
+            self._leases.pop(key, None)
 
     async def keep_tidy(self) -> None:
         while True:
@@ -63,5 +64,10 @@ class ClaimTemplates:
             try:
                 await self._api.call("DELETE", path_of(_PLURAL, *key))
             except ApiError as error:
-                if error.status != 404 and not self._api.is_outage(error):
-                    raise
+                if self._api.is_outage(error):
+                    return
+                if error.status != 404:
+                    self._log.warning(
+                        "Cannot remove the ResourceClaimTemplate %s: %s", "/".join(key), error.message
+                    )
+            self._store(key, None)

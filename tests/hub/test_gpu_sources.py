@@ -12,6 +12,7 @@ from gpuspawner.sandbox.agent import REAL_SERVER_ANNOTATION
 from gpuspawner.sandbox.dra import RESOURCES, add_claim, card_device, cards_slice, mig_device, resource_slice
 from gpuspawner.sandbox.nodes import A100, GPU_TAINT, H100, L4, T4, V100, gpu_node, hami_node, node
 from tests.support import wait_for
+from tests.support.cluster import let_hub_use
 from tests.support.doctor import doctor, environment
 from tests.support.forking import run_module
 from tests.support.gpus import make_busy
@@ -50,7 +51,10 @@ def hook(spawner, pod):
     if spawner.user.name == "real":
         pod.metadata.annotations[{REAL_SERVER_ANNOTATION!r}] = "yes"
     return pod
-c.KubeSpawner.modify_pod_hook = hook
+def send_away(spawner):
+    if spawner.user.name == "roamer":
+        spawner.namespace = "dra-annex"
+c.KubeSpawner.modify_pod_hook, c.Spawner.pre_spawn_hook = hook, send_away
 """
 TWO = {"profile": "a100", "gpus": 2}
 
@@ -173,6 +177,15 @@ def test_a_hooks_claims_are_counted(hub, cluster):
     wait_for(lambda: held(hub) == {"ada": 2, "bob": 1, "cy": 1})
     wait_for_card(hub, "di", "l4", free=0, total=1)
     wait_for_card(hub, "di", "a100", free=2)
+
+
+def test_no_template_stays_in_a_namespace_that_a_hook_chose(hub, cluster):
+    let_hub_use(cluster, hub, "dra-annex")
+    assert hub.spawn("roamer", {"profile": "a100"}).ready
+    there = f"{RESOURCES}/namespaces/dra-annex"
+    assert cluster.run(cluster.api.items(f"{there}/resourceclaims"))
+    wait_for(lambda: not cluster.run(cluster.api.items(f"{there}/resourceclaimtemplates")))
+    hub.stop("roamer")
 
 
 def test_a_server_switches_to_more_gpus_on_its_own_node(hub, cluster):

@@ -1,10 +1,9 @@
 """Only the hub's own pods are leases, and a stop reaches only the lease that it names."""
 
 import pytest
-from kubernetes.client import RbacAuthorizationV1Api
 
 from tests.support import wait_for
-from tests.support.cluster import plain_items
+from tests.support.cluster import let_hub_use, plain_items
 from tests.support.manifests import offered, pod_of, remove_pod, stop_all, wait_for_card
 from tests.support.queueing import backdate, queue, usage
 
@@ -101,16 +100,6 @@ def test_an_admins_stop_of_a_waiter_leaves_the_time_limit_of_the_pod_that_has_it
     backdate(hub, "single", 61)
     wait_for(lambda: not hub.server("single"))
     assert usage(hub, by="lease", user="single")[0]["reason"] == "time limit"
-
-
-def let_hub_use(cluster, hub, namespace):
-    cluster.add_namespace(namespace)
-    rbac, metadata = RbacAuthorizationV1Api(cluster.api_client), {"name": "hub"}
-    rules = rbac.read_namespaced_role("hub", hub.namespace).rules
-    rbac.create_namespaced_role(namespace, {"metadata": metadata, "rules": rules})
-    binding = rbac.read_namespaced_role_binding("hub", hub.namespace)
-    binding.metadata = metadata
-    rbac.create_namespaced_role_binding(namespace, binding)
 
 
 def test_a_pod_that_a_hook_sent_to_another_namespace_counts_across_a_restart(hub, cluster):

@@ -49,3 +49,13 @@ class SharedCluster(Cluster):
     def folder_of(self, claim: Object) -> Path:
         """Where a bound claim's files are."""
         return self.volumes / claim["spec"]["volumeName"]
+
+
+def let_hub_use(cluster, hub, namespace):
+    cluster.add_namespace(namespace)
+    rbac, metadata = client.RbacAuthorizationV1Api(cluster.api_client), {"name": "hub"}
+    rules = rbac.read_namespaced_role("hub", hub.namespace).rules
+    rbac.create_namespaced_role(namespace, {"metadata": metadata, "rules": rules})
+    binding = rbac.read_namespaced_role_binding("hub", hub.namespace)
+    binding.metadata = metadata
+    rbac.create_namespaced_role_binding(namespace, binding)

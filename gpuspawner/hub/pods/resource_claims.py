@@ -7,6 +7,7 @@ from ...kube.api import ApiError, path_of
 from ...kube.retries import retry
 from ...model.annotations import Lease
 from ...model.cluster.failures import rejection
+from ...model.devices.gpu_types import IMPLICIT
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json, pod_requests
 from ...model.sources import claim_templates
@@ -21,8 +22,8 @@ async def claimed_gpus(builder: PodBuilder, spec: Json) -> int:
     """The most GPUs that the pod's own claims may get, once the plain ones have become ordinary requests."""
     inventory, total = builder.admission.inventory, 0
     for name, units in pod_requests(spec).items():
-        if name.startswith(claim_templates.IMPLICIT):
-            total += units * await _may_be_gpus(builder, name.removeprefix(claim_templates.IMPLICIT))
+        if name.startswith(IMPLICIT):
+            total += units * await _may_be_gpus(builder, name.removeprefix(IMPLICIT))
     for entry in list(spec.get("resourceClaims") or ()):
         if template := entry.get("resourceClaimTemplateName"):
             claim = (await _read(builder, "resourceclaimtemplates", template))["spec"]["spec"]
@@ -56,6 +57,7 @@ async def _read(builder: PodBuilder, plural: str, name: str) -> Json:
 
 async def ask_for_gpus(builder: PodBuilder, manifest: Json, lease: Lease) -> None:
     if template := ask_source(manifest, lease.type, lease.id):
+        builder.admission.on_template((builder.spawner.namespace, template["metadata"]["name"]), lease.id)
         await _create(builder, marked(template, hub_label(builder.admission.hub.name), lease.id))
 
 

@@ -16,6 +16,7 @@ NVIDIA_GPU = "nvidia.com/gpu"
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"  # by which a container asks NVIDIA's runtime for cards
 # HAMi's: MiB of each card, or per cent of its memory, and per cent of its cores.
 CARD_PARTS = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
+IMPLICIT = "deviceclass.resource.kubernetes.io/"  # with a DeviceClass's name, a resource that is made a claim
 # The next three name no resource of a cluster's. They let GPUs from other sources be counted like a plugin's.
 CLAIMED = "nvidia.com/gpu.claimed"  # whatever a site's own ResourceClaim gets
 MODEL_MARK = "--"  # between a resource and a model, on a node that has several
@@ -46,7 +47,8 @@ def asks_for_gpus(resource: str) -> bool:
 
 def is_unknown_gpu(resource: str) -> bool:
     """Whether it may give an NVIDIA card, or a share of one, in units that cannot be counted as cards."""
-    return not asks_for_gpus(resource) and _LIKE_A_GPU.fullmatch(resource) is not None
+    is_counted = asks_for_gpus(resource) or resource.startswith(IMPLICIT)
+    return not is_counted and _LIKE_A_GPU.fullmatch(resource) is not None
 
 
 def vendor(resource: str) -> str:
@@ -132,7 +134,9 @@ class GpuType:
 
     def may_get(self, other: "GpuType") -> bool:
         """Whether a pod that asks for this type could be given the other, unless it is kept off its nodes."""
-        return other == self if self.is_claimed else other.plain_resource == self.undivided.resource
+        if self.is_claimed:  # a node with several models has another name for the same GPU
+            return replace(other, resource=self.resource) == self
+        return other.plain_resource == self.undivided.resource
 
     @cached_property
     def cards(self) -> Fraction:
@@ -179,12 +183,13 @@ class GpuType:
 
     @cached_property
     def name(self) -> str:
-        """Such as `A100 40 GB`, `H100 slice 1g.10gb` or `Shared T4 16 GB`."""
+        """Such as `A100 40 GB`, `H100 slice 1g.10gb`, `Shared T4 16 GB` or `6 GB share of T4 16 GB`."""
         model = short_name(self.model) if self.model else f"{vendor(self.resource)} GPU"
+        if self.sharing == "memory" and self.memory_mib:  # prices go by the size at the end, the card's
+            card = self.undivided.name if self.card_mib else model
+            return f"{size_text(self.memory_mib * MIB)} share of {card}"
         if self.mig_profile:
             model += f" slice {self.mig_profile}"
-        elif self.sharing == "memory" and self.memory_mib:
-            model += f" {size_text(self.memory_mib * MIB)}"
         elif self.memory_gb:
             model += f" {self.memory_gb} GB"
         return f"Shared {model}" if self.is_replica else model

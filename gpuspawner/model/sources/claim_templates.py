@@ -10,7 +10,6 @@ from ..scheduling import Json, all_containers, container_requests, pod_requests
 from .dra import API_VERSION, CARD_CLASS, DRIVER, MIG_CLASS
 
 CLAIM = "gpuspawner"  # its name within the pod
-IMPLICIT = "deviceclass.resource.kubernetes.io/"  # with a class's name, an extended resource for that class
 
 _ATTRIBUTES, _MEMORY = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}'].memory"
 _NAMED_DRIVER = re.compile(
