@@ -74,7 +74,7 @@ class IncidentWatch:
 
     def _note_failed_gpus(self) -> None:
         before, inventory = self._bookkeeper.incidents, self._inventory
-        readings = on_their_nodes(self._activity.devices, inventory.nodes, inventory.pods)
+        readings = on_their_nodes(self._activity.devices, inventory.nodes, inventory.hosts_of)
         # A cloud gives a node's name to later machines, so a failure goes with its node.
         failed = tuple(
             one

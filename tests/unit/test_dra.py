@@ -10,17 +10,21 @@ from click.testing import CliRunner
 
 from gpuspawner.cli.inventory import command
 from gpuspawner.model.annotations import KUBESPAWNER_USER, LEASE, HubIdentity, Lease
+from gpuspawner.model.cluster.failed_gpus import FailedGpu
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.leases import lease_of
-from gpuspawner.model.devices.gpu_types import CLAIMED, GpuType
+from gpuspawner.model.devices.gpu_types import CLAIMED, IMPLICIT, VISIBLE, GpuType
+from gpuspawner.model.scheduling import selects
 from gpuspawner.model.sources import claim_templates
+from gpuspawner.model.sources.asking import ask_source
 from gpuspawner.sandbox.dra import card_device, cards_slice, device_classes, mig_device, resource_slice
 from gpuspawner.sandbox.dumps import read_dump
 from gpuspawner.sandbox.nodes import A100, H100, T4, gpu_node, node
 from gpuspawner.scheduler.admission.availability import gpu_totals
 from gpuspawner.scheduler.admission.decision import decide
-from gpuspawner.scheduler.pods.placement import place
+from gpuspawner.scheduler.pods.placement import exposures, place
 from gpuspawner.scheduler.quota import caps, over_limit
+from gpuspawner.scheduler.request import Assignment, Size
 from gpuspawner.scheduler.snapshot import Snapshot
 
 from .builders import GPU, person, pod, policy, request
@@ -164,6 +168,50 @@ def test_a_plugins_pod_is_kept_off_dra_nodes_and_a_claim_needs_no_such_help():
 
     assert rules(inventory.nodes["d"].offers[0].type) == "null"
     assert '"NotIn", "values": ["d"]' in rules(inventory.nodes["plain"].offers[0].type)
+
+
+def test_a_claim_is_kept_off_a_node_that_counts_the_same_model_under_another_name():
+    both = resource_slice("mixed", [card_device("gpu-0", T4), card_device("gpu-1", H100)])
+    inventory = Inventory.of([*CLUSTER, node("mixed"), both])
+    for gpu, offers in inventory.offers.items():
+        asked = replace(request(), only=gpu)
+        place(asked.spec, asked, decide(asked, Snapshot(policy(), inventory)), inventory, policy())
+        if gpu.is_model("H100"):
+            assert {name for name in inventory.nodes if selects(asked.spec, name, {})} == offers.keys()
+
+
+def test_a_failed_card_closes_its_node_to_all_claims_though_another_is_tainted():
+    devices = [card_device(f"gpu-{n}", H100) for n in range(3)]
+    devices[0]["taints"] = [{"effect": "NoSchedule"}]
+    inventory = Inventory.of([node("d"), resource_slice("d", devices)])
+    for device, closed in zip(devices, ([], ["d"]), strict=False):
+        inventory.set_failed_gpus([FailedGpu(device["attributes"]["uuid"]["string"], "d", "0", 79, 0)])
+        assert inventory.quarantined_nodes(GPU) == inventory.quarantined_nodes(CLAIMED) == closed
+
+
+def test_a_container_that_names_a_device_class_sees_no_other_card():
+    limits = {f"{IMPLICIT}gpu.nvidia.com": 1}
+    asked = replace(request(), spec={"containers": [{"resources": {"limits": limits}}]})
+    assert not list(exposures(asked.spec))
+    place(asked.spec, asked, Assignment(Size()), Inventory(), policy())
+    assert asked.spec["containers"][0]["env"] == [{"name": VISIBLE, "value": "void"}]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "scheduler", "stays"),
+    [
+        (GpuType(GPU, source="dra"), "campus-user-scheduler", False),
+        (GpuType(GPU, source="hami"), "campus-user-scheduler", False),
+        (GpuType(CLAIMED), "campus-user-scheduler", False),
+        (GpuType(GPU), "campus-user-scheduler", True),
+        (GpuType(GPU, source="dra"), "volcano", True),
+    ],
+)
+def test_only_a_plugins_gpus_are_left_to_the_user_scheduler(gpu, scheduler, stays):
+    manifest = pod("a", None, {GPU: 1})
+    manifest["spec"]["schedulerName"] = scheduler
+    ask_source(manifest, gpu, "id")
+    assert ("schedulerName" in manifest["spec"]) is stays
 
 
 def test_each_container_gets_its_own_gpus_and_an_init_container_may_use_them_all():

@@ -1,6 +1,7 @@
 """HAMi's nodes and pods, and the queue on cards that can be divided."""
 
 import json
+from dataclasses import replace
 from fractions import Fraction
 from random import Random
 
@@ -9,11 +10,13 @@ from pydantic import ValidationError
 
 from gpuspawner.diagnostics.census import take_census
 from gpuspawner.diagnostics.gpu_map import Painter, pods_by_node
+from gpuspawner.model.cluster.failed_gpus import FailedGpu
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import read_node, read_pod
 from gpuspawner.model.devices.gpu_types import share_resource
 from gpuspawner.model.scheduling import selects
 from gpuspawner.model.sources import hami
+from gpuspawner.model.usage.prices import card_price
 from gpuspawner.sandbox.nodes import H100, T4, gpu_node, hami_node, node
 from gpuspawner.scheduler.admission.availability import availability, gpu_totals
 from gpuspawner.scheduler.admission.decision import decide
@@ -115,6 +118,21 @@ def test_a_card_takes_only_so_many_pods_and_one_with_all_its_cores_is_whole():
     assert free(inventory, memory="1Gi") == 2
 
 
+def test_a_failed_card_closes_its_node_until_that_very_card_is_cordoned():
+    manifest = hami_node("h", count=3)
+    manifest["metadata"]["annotations"][hami.CORDON] = "GPU-h-0"
+    inventory = Inventory.of([manifest])
+    for uuid, shares in (("GPU-h-0", 2), ("GPU-h-1", 0)):
+        inventory.set_failed_gpus([FailedGpu(uuid, "h", "0", 79, 0)])
+        assert free(inventory, memory="60Gi") == shares
+
+
+def test_a_share_is_priced_by_its_cards_memory_and_not_its_own():
+    (card,) = Inventory.of([hami_node("h")]).offers
+    share = replace(card, model="NVIDIA H100 PCIe").share(40 * 1024)
+    assert card_price({"H100 80GB": 4, "H100 40GB": 1}, share.model, share.name) == 4
+
+
 def test_an_init_containers_card_is_not_counted():
     manifest = tenant("a", 0, 1000)
     manifest["spec"]["initContainers"] = [{"resources": {"limits": {GPU: 1}}}]
@@ -130,7 +148,7 @@ def test_a_share_is_asked_for_in_hamis_terms_and_kept_off_other_nodes():
     limits = spec["containers"][0]["resources"]["limits"]
     assert limits.items() >= {GPU: "1", MEMORY: "20480", CORES: 25}.items() and PERCENTAGE not in limits
     assert asked_gpus(spec) == (answer.type.resource, 1)
-    assert (answer.type.name, answer.cards) == ("Shared H100 20 GB", Fraction(1, 4))
+    assert (answer.type.name, answer.cards) == ("20 GB share of H100 80 GB", Fraction(1, 4))
     place(spec, asked, answer, inventory, policy())
     assert [name for name, one in inventory.nodes.items() if selects(spec, name, one.labels)] == ["h"]
 
@@ -148,7 +166,7 @@ def test_the_map_and_the_metrics_count_a_divided_card_once():
     )
     assert [(row["type"], [(b["state"], b["units"]) for b in row["blocks"]]) for row in drawn["gpus"]] == [
         ("H100 80 GB", [("divided", 1), ("free", 2)]),
-        ("Shared H100 10 GB", [("tenant", 1), ("tenant", 1)]),
+        ("10 GB share of H100 80 GB", [("tenant", 1), ("tenant", 1)]),
     ]
     (units,) = take_census(inventory, policy(), {}, {}, True).units.values()
     assert +units == {"other_tenant": 1, "free": 2}

@@ -62,7 +62,7 @@ def test_a_failure_finds_its_node_where_the_exporter_gives_its_own_pod_as_the_ho
     exporter = {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n", "containers": [{"name": "x"}]}}
     inventory = Inventory.of([gpu_node("n", A100, 4), exporter])
     readings = on_their_nodes(
-        [replace(reading(79, at=10), node="exporter-x7")], inventory.nodes, inventory.pods
+        [replace(reading(79, at=10), node="exporter-x7")], inventory.nodes, inventory.hosts_of
     )
     assert after_readings([], readings) == (CARD,)
 

@@ -55,7 +55,15 @@ class DraFeed:
             "see the DRA driver's log."
             for name, units in withdrawn
         )
-        return replace(node, allocatable=allocatable, offers=offers, problems=problems, withdrawn=withdrawn)
+        claimable = tuple((one.card, one.type.resource) for one in devices.values() if not one.is_tainted)
+        return replace(
+            node,
+            allocatable=allocatable,
+            offers=offers,
+            problems=problems,
+            withdrawn=withdrawn,
+            claimable=claimable,
+        )
 
     def set_slice(self, key: Key, new: Slice | None) -> None:
         before = self._node_of_slice.pop(key[1], None)

@@ -1,12 +1,12 @@
 """Cards that have reported a hardware error, and which of their nodes' GPUs that closes to new work."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..devices.dcgm import Reading
-from ..devices.gpu_types import GpuType
-from .objects import Key, Node, Pod
+from ..devices.gpu_types import NVIDIA_GPU, GpuType
+from .objects import Node
 
 _OFF_THE_BUS = 79
 
@@ -25,12 +25,12 @@ class FailedGpu:
 
 
 def on_their_nodes(
-    readings: Sequence[Reading], nodes: Container[str], pods: Mapping[Key, Pod]
+    readings: Sequence[Reading], nodes: Container[str], hosts_of: Callable[[set[str]], Mapping[str, str]]
 ) -> Sequence[Reading]:
     """An exporter that is not told its node's name gives its own pod's as the host's."""
     if not (strays := {one.node for one in readings if one.node and one.node not in nodes}):
         return readings
-    hosts = {name: pod.node for (_, name), pod in pods.items() if name in strays and pod.node}
+    hosts = hosts_of(strays)
     return [replace(one, node=hosts[one.node]) if one.node in hosts else one for one in readings]
 
 
@@ -83,8 +83,11 @@ def quarantined(node: Node, cards: Sequence[FailedGpu]) -> frozenset[str]:
     # A split card whose slices were not reported looks whole, so a whole one closes the slices too.
     closes_all = withdrawn(of_slices=False) < sum(not card.slices for card in cards)
     closes_slices = withdrawn(of_slices=True) < sum(card.slices for card in cards)
+    # DRA and HAMi say which cards they offer, so another that is withdrawn is not taken for the failed one.
+    offered = [*node.claimable, *((card.uuid, NVIDIA_GPU) for card in node.cards)]
+    named = {resource for uuid, resource in offered if any(card.uuid == uuid for card in cards)}
     return frozenset(
         offer.type.resource
         for offer in node.offers
-        if closes_all or (closes_slices and offer.type.mig_profile)
+        if closes_all or (closes_slices and offer.type.mig_profile) or offer.type.resource in named
     )

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from ..devices.gpu_types import GpuType
+from ..devices.gpu_types import CLAIMED, GpuType
 from ..devices.labels import Offer
 from ..scheduling import Json
 from ..sources.dra import read_resource_claim, read_slice
@@ -132,6 +132,8 @@ class Inventory:
         if not self.knows_nodes:  # then the names are the exporter's, and need not be valid
             return sorted(filter(_NODE_NAME.fullmatch, self.failed_gpus))
         nodes = (self.nodes[name] for name in sorted(self.failed_gpus.keys() & self.nodes.keys()))
+        if resource == CLAIMED:  # a site's own claim may get any device
+            return [node.name for node in nodes if node.quarantined and node.claimable]
         return [node.name for node in nodes if resource in node.quarantined]
 
     def set_node(self, key: Key, node: Node | None) -> None:
@@ -163,6 +165,11 @@ class Inventory:
 
     def pod(self, key: Key) -> Pod | None:
         return self.pods.get(key) or self._plain_pods.get(key)
+
+    def hosts_of(self, names: set[str]) -> dict[str, str]:
+        """The nodes of the pods that have these names, in any namespace."""
+        keys = [*(key for key in self.pods if key[1] in names), *self._plain_pods.named(names)]
+        return {key[1]: pod.node for key in keys if (pod := self.pod(key)) and pod.node}
 
     def set_pod(self, key: Key, pod: Pod | None) -> None:
         old = self.pods.pop(key, None) or self._plain_pods.pop(key)

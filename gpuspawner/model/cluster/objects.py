@@ -56,6 +56,7 @@ class Node:
     in_cloud: bool = False  # autoscalers manage only nodes that have a cloud's ID
     quarantined: frozenset[str] = frozenset()  # the resources through which a pod could get a failed card
     cards: tuple[Card, ...] = ()  # if they can be divided by memory
+    claimable: tuple[tuple[str | None, str], ...] = ()  # each card that a claim may get, by UUID and resource
 
     def closed_for(self, resource: str) -> str | None:
         """Why it takes no new pod that asks for this GPU resource."""

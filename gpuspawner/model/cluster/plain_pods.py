@@ -27,6 +27,11 @@ class PlainPods:
         requests = {name: int(amount) for name, amount in zip(_RESOURCES, amounts, strict=True) if amount}
         return Pod("", node or None, requests, None)
 
+    def named(self, names: set[str]) -> list[Key]:
+        return [
+            (namespace, name) for namespace, lines in self._lines.items() for name in lines.keys() & names
+        ]
+
     def put(self, key: Key, pod: Pod) -> None:
         amounts = (str(pod.requests.get(name, "")) for name in _RESOURCES)
         self._lines.setdefault(key[0], {})[key[1]] = " ".join([pod.node or "", *amounts])

@@ -31,6 +31,7 @@ class Device(NamedTuple):
     driver: Version | None
     is_tainted: bool
     part_of: str | None  # for a slice that is made on demand: the card that it would take up
+    card: str | None  # the UUID of the card that it is, or is on
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,7 @@ def _read_device(device: Json, cards: dict[str | None, str]) -> Device | None:
         parse_version(_attribute(device, "driverVersion")),
         any(taint.get("effect") in ("NoSchedule", "NoExecute") for taint in device.get("taints") or ()),
         cards.get(_attribute(device, "parentUUID") or "", "") if is_on_demand else None,
+        _attribute(device, "parentUUID") or _attribute(device, "uuid"),
     )
 
 
