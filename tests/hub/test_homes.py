@@ -301,12 +301,12 @@ def test_fullness_outlasts_the_server_and_a_named_server_is_told_of_its_new_home
     assert note not in session.get(f"{hub.url}/hub/spawn/hoarder/extra").text
 
 
-def gifts_of(hub, user, server=""):
+def gifts_of(hub, user):
     """By path, the claims that a new server has beside its home."""
-    result = hub.spawn(user, CPU, server)
+    result = hub.spawn(user, CPU)
     assert result.ready, result.message
-    mounts = mounts_of(pod_of(hub, user, server))
-    hub.stop(user, server)
+    mounts = mounts_of(pod_of(hub, user))
+    hub.stop(user)
     claims = {path: mount.get("persistentVolumeClaim") for path, mount in mounts.items()}
     return {path: one["claimName"] for path, one in claims.items() if one and path != "/home/jovyan"}
 

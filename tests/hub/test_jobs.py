@@ -87,9 +87,9 @@ def hub(shared_hub):
     assert "Traceback" not in shared_hub.log()
 
 
-def notebook_token(hub, user, options=None, server=""):
-    assert hub.spawn(user, options or {"profile": "cpu"}, server).ready
-    return env_of(pod_of(hub, user, server)["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
+def notebook_token(hub, user, options=None):
+    assert hub.spawn(user, options or {"profile": "cpu"}).ready
+    return env_of(pod_of(hub, user)["spec"]["containers"][0])["JUPYTERHUB_API_TOKEN"]
 
 
 def test_a_job_gets_what_a_notebook_gets_but_its_token(hub, cluster):

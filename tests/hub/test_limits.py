@@ -102,9 +102,8 @@ def test_a_limit_on_one_model_leaves_the_others_open(hub):
     assert hub.spawn("student", {"profile": "t4"}).ready
 
 
-def post_form(hub, session, fields, server=""):
-    url = f"{hub.url}/hub/spawn" + (f"/{fields.pop('user')}/{server}" if server else "")
-    return session.post(url, data={**fields, "_xsrf": session.cookies["_xsrf"]})
+def post_form(hub, session, fields):
+    return session.post(f"{hub.url}/hub/spawn", data={**fields, "_xsrf": session.cookies["_xsrf"]})
 
 
 def test_a_non_member_is_refused_by_form_link_rest_and_saved_options(hub):

@@ -51,12 +51,12 @@ def claims_of(hub):
     return {c["metadata"]["name"]: c for c in hub.claims() if "deletionTimestamp" not in c["metadata"]}
 
 
-def add_claim(hub, name, user=None, storage_class=None, labels=None):
+def add_claim(hub, name, user=None, storage_class=None):
     """A claim as stock KubeSpawner, or with no `user` an admin, would make it."""
     notes = {"hub.jupyter.org/username": user} if user else {}
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     spec |= {"storageClassName": storage_class} if storage_class else {}
-    metadata = {"name": name, "annotations": notes, "labels": labels or {}}
+    metadata = {"name": name, "annotations": notes}
     hub.core.create_namespaced_persistent_volume_claim(hub.namespace, {"metadata": metadata, "spec": spec})
 
 
