@@ -131,6 +131,17 @@ def test_a_leased_pod_counts_from_its_creation_and_its_claim_never_does():
     assert [totals(*CLUSTER, *some)[0][2] for some in ([ours], [ours, its], [its])] == [2, 2, 4]
 
 
+def test_a_leased_card_stays_taken_when_its_node_loses_or_gains_another_model():
+    alone, both = [card_device("gpu-0", H100)], [card_device("gpu-0", H100), card_device("gpu-1", T4)]
+    for before, after in ((alone, both), (both, alone)):
+        inventory = Inventory.of([node("d"), resource_slice("d", before)])
+        inventory.add(leased("a", next(gpu for gpu in inventory.offers if gpu.is_model("H100")), 1))
+        for devices in (after, before):
+            inventory.add(resource_slice("d", devices))
+            assert [free for gpu, _, free in gpu_totals(inventory) if gpu.is_model("H100")] == [0]
+        assert len(inventory.pods) == 1
+
+
 def test_a_server_from_before_the_upgrade_holds_the_gpus_of_its_claim():
     old, hub = notebook("a", {KUBESPAWNER_USER: "ada"}), HubIdentity("hub", "jupyterhub", "other")
     for order in permutations([*CLUSTER, old, claim("c", "gpu-0", "gpu-1", pods=["a"])]):

@@ -111,7 +111,7 @@ class DraFeed:
     def _count_claims(self, node: str) -> None:
         """Bring up to date the node's notebooks that have claims, and the stand-ins for other claims."""
         notebooks = self._notebooks[node]
-        pods = dict(notebooks)
+        pods = notebooks | dict(self._renamed_on(node))
         for key, claim, gpus in self._taken_on(node):
             users = (((key[0], name), uid) for name, uid in claim.pods)
             holder = next((k for k, uid in users if k in pods and _answers_for(pods[k], uid)), None)
@@ -129,6 +129,15 @@ class DraFeed:
                 self._store_pod(key, pod)
         for key in before.keys() - pods.keys():
             self._store_pod(key, None)
+
+    def _renamed_on(self, node: str) -> Iterator[tuple[Key, Pod]]:
+        """Stand-ins for leases whose GPUs have another name since the node gained or lost a model."""
+        types = {device.type for device in self._devices.get(node, {}).values()}
+        for key, pod in self._notebooks[node].items():
+            if pod.notebook and (lease := pod.notebook.lease) and lease.type.is_claimed:
+                for gpu in filter(lease.type.may_get, types - {lease.type}):
+                    units = pod.requests[lease.type.resource]
+                    yield (key[0], _STAND_IN + lease.id), Pod("", node, {gpu.resource: units}, None)
 
     def _taken_on(self, node: str) -> Iterator[tuple[Key, ResourceClaim, Counter[str]]]:
         """Each claim with its units. A card that several share, or have slices of, counts for the first."""
