@@ -1,5 +1,6 @@
 """How many waits fall inside the estimate, in the half of the trace that it was not tuned on."""
 
+import sys
 from pathlib import Path
 
 from gpuspawner.model.policy.schema import Queue
@@ -19,4 +20,8 @@ def run(trace: Path) -> None:
     for gpus in _GPUS:
         hub = Hub(gpus // GPUS_PER_NODE, Queue(), _EVERY, judged=half(tasks, "second"))
         inside = foresight(play(tasks, hub), hub.estimates)["Inside"]
+        if inside == "-":
+            sys.exit(
+                f"Nobody in {trace} waits for {gpus} GPUs; give the whole of the trace's list of requests."
+            )
         results.share(f"Waits inside the estimate, {gpus} GPUs", float(inside.rstrip("%")) / 100, 0.8)

@@ -72,7 +72,7 @@ def _pools(inventory: Inventory) -> list[Json]:
         {
             "name": f"pool-{number}",
             "model": gpu.model,
-            "labels": dict(next(iter(on.values())).selector),
+            "labels": {key: value for key, value in next(iter(on.values())).selector if value},
             "gpus_per_node": max(offer.units for offer in on.values()),
             "max_gpus": sum(offer.units for offer in on.values()),
         }
