@@ -28,9 +28,10 @@ sys.dont_write_bytecode = False
 
 sys.modules["rfc3987_syntax"] = None  # as in gpuspawner.sandbox.launch
 
-# Under nohup, the demos would inherit an ignored SIGHUP. A handler is not inherited.
-if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-    signal.signal(signal.SIGHUP, lambda *_: None)
+# Under nohup or in the background, the programs that tests start would ignore these. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 SLOWEST = [
     "scenarios/demo",

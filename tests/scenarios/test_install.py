@@ -24,6 +24,7 @@ RESEARCHERS = {
     "reserve",
     "resume",
     "run",
+    "shell",
     "status",
     "switch",
     "usage",

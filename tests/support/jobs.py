@@ -61,7 +61,8 @@ def job_pod(hub, job_id):
 
 
 def home(hub, cluster, user):
-    (claim,) = (c for c in claims_of(hub).values() if c["metadata"]["annotations"]["gpuspawner/user"] == user)
+    claims = claims_of(hub).values()
+    (claim,) = (c for c in claims if c["metadata"]["annotations"].get("gpuspawner/user") == user)
     return cluster.folder_of(claim)
 
 

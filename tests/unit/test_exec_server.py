@@ -15,6 +15,7 @@ import pytest
 from gpuspawner.hub.jobs.entrance import BRIDGE_COMMAND
 from gpuspawner_client.protocol import CHUNK_BYTES, SILENT_SECONDS, Channel
 from tests.support import wait_for
+from tests.support.needs import give_up
 
 SERVER = (files("gpuspawner") / "hub/jobs/scripts/exec_server.py").read_text()
 TERMINAL = {"rows": 24, "columns": 80}
@@ -92,8 +93,10 @@ def test_the_server_has_the_clients_numbers():
     assert (server["CHUNK_BYTES"], server["SILENT_SECONDS"]) == (CHUNK_BYTES, SILENT_SECONDS)
 
 
-@pytest.mark.skipif(os.geteuid() != 0 or not Path("/usr/bin/setpriv").exists(), reason="This needs root.")
 def test_a_pod_that_begins_as_root_never_runs_the_images_python_as_root(pod):
+    if os.geteuid() or not all(Path("/usr/bin", name).exists() for name in ("setpriv", "python3")):
+        give_up("This needs root, and setpriv and python3 in /usr/bin.")
+    pod.env["PATH"] = "/usr/bin:/bin"  # a Python in root's own home does run as root
     pod.serve()
     client = pod.connect(command=["sh", "-c", "id -u; cat"])
     assert client.until(rb"(\d+)\n")[1] == b"0"  # the job's own user, whoever the bridge is
