@@ -57,7 +57,7 @@ def printed(hub, job_id, **params):
 
 
 def job_pod(hub, job_id):
-    return next((p for p in hub.pods() if p["metadata"]["labels"].get("gpuspawner/job") == job_id), None)
+    return next((p for p in job_pods(hub) if p["metadata"]["labels"]["gpuspawner/job"] == job_id), None)
 
 
 def home(hub, cluster, user):
@@ -90,4 +90,4 @@ def cancel_all(hub):
 
 
 def job_pods(hub):
-    return [pod for pod in hub.pods() if "gpuspawner/job" in pod["metadata"]["labels"]]
+    return [pod for pod in hub.pods() if "gpuspawner/job" in pod["metadata"].get("labels", ())]
