@@ -31,7 +31,7 @@ def on_their_nodes(
     if not (strays := {one.node for one in readings if one.node and one.node not in nodes}):
         return readings
     hosts = hosts_of(strays)
-    return [replace(one, node=hosts[one.node]) if one.node in hosts else one for one in readings]
+    return [replace(one, node=hosts.get(one.node, one.node)) if one.node else one for one in readings]
 
 
 def after_readings(known: Sequence[FailedGpu], readings: Sequence[Reading]) -> tuple[FailedGpu, ...]:
