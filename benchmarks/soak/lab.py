@@ -109,6 +109,8 @@ class Lab:
             "jobs": {"enabled": True},
             "preemption": {**times, "over_limit": True},
             "bookings": {"release_after": "8s"},
+            "prices": {"A100": 1.2, "H100": 2.5, "T4": 0.3},
+            "currency": "EUR",
         }
 
     def config(self) -> str:

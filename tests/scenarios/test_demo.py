@@ -20,7 +20,7 @@ from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.demo import still_running
-from tests.support.jobs import ended, home, jobs, post, submit, until
+from tests.support.jobs import ended, home, job_pod, jobs, post, submit, until
 from tests.support.needs import needs_torch
 from tests.support.queueing import cli, queue
 
@@ -166,6 +166,7 @@ class TestRunningDemo:
             "GPU 1: NVIDIA A100",
         ]
         assert lab.api("DELETE", f"gpu/jobs/{job_id}").ok
+        wait_for(lambda: not job_pod(lab, job_id))  # the next test lists the demo's processes
 
     def test_everything_listens_on_loopback_and_kernels_on_no_port(self, lab):
         found = listeners(lab.processes())
