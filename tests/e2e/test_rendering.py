@@ -197,7 +197,8 @@ def test_the_hub_gets_the_rights_for_jobs_only_when_they_are_on():
         role = render({"policy": policy})["Role", "campus-gpuspawner"]
         return {resource for rule in role["rules"] for resource in rule["resources"]}
 
-    assert resources({}) == resources({"jobs": {"enabled": False}}) == {"persistentvolumeclaims", "secrets"}
+    always = {"persistentvolumeclaims", "secrets", "resourceclaims", "resourceclaimtemplates"}
+    assert resources({}) == resources({"jobs": {"enabled": False}}) == always
     assert resources({"jobs": {"enabled": True}}) - resources({}) == {
         "jobs",
         "configmaps",
