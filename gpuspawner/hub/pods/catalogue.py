@@ -184,17 +184,19 @@ class Catalogue:
         has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
         account = options.get("account") if isinstance(options, Mapping) else None
         is_typed = bool(profile.image_patterns and options.get("image") and images[0] not in profile.images)
-        selection = Selection(profile, count, images, overrides, spec, has_home, default_home, least, account)
-        return replace(selection, is_image_typed=is_typed)
+        return Selection(
+            profile, count, images, overrides, spec, has_home, default_home, least, account, is_typed
+        )
 
     def reads_size(self, profile: Profile) -> bool:
         """Whether the option `size` is ours. A site may have a meaning of its own for it."""
         spawner, entry = self.spawner, getattr(profile, "entry", None) or {}
         if profile.sizes or spawner.job:
             return "size" not in entry.get("profile_options", {})
-        has_own_fields = site_code.has_own_form(spawner) or site_code.has_own_parser(spawner)
         return not (
-            isinstance(profile, InheritedProfile) or has_own_fields or site_code.may_add_gpus(spawner)
+            isinstance(profile, InheritedProfile)
+            or site_code.has_own_fields(spawner)
+            or site_code.may_add_gpus(spawner)
         )
 
     def payer(self, selection: Selection) -> Person:
@@ -209,7 +211,7 @@ class Catalogue:
             return 0
         if spawner.job:
             return profiles.pick_count(options, profile)
-        if site_code.has_own_form(spawner) or site_code.has_own_parser(spawner):
+        if site_code.has_own_fields(spawner):
             return 0
         if site_code.may_add_gpus(spawner):
             return asked if type(asked) is int else 0
@@ -289,8 +291,7 @@ class Catalogue:
         if job := spawner.job:
             request = replace(request, pod=(pod[0], job_name(job.id)), job=job.id, job_time=job.time_limit)
             request = replace(request, preemptible=job.preemptible, requeued_at=job.requeued_at)
-            request = replace(request, type_slug=job.type_slug or None)
-            request = replace(request, nodes=job.nodes)
+            request = replace(request, type_slug=job.type_slug or None, nodes=job.nodes)
             if job.nodes > 1 and home and not home.claim and not self._makes_shared_homes(selection):
                 return replace(request, home=SoleHome((pod[0], home.name), one_pod=False))
         elif selection.profile.slug not in self._awaited:  # or an autoscaler has been tried, and had no node

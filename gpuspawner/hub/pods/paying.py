@@ -63,9 +63,8 @@ class Paying:
 
     def _may_be_the_sites(self, profile: Profile) -> bool:
         """Whether the site may have a meaning of its own for an option of this name."""
-        spawner = self._spawner
-        has_own_fields = site_code.has_own_form(spawner) or site_code.has_own_parser(spawner)
-        return has_own_account_option(profile) or (has_own_fields and not spawner.job)  # a job has no form
+        by_form = site_code.has_own_fields(self._spawner) and not self._spawner.job  # a job has no form
+        return has_own_account_option(profile) or by_form
 
     def settle(self, profile: Profile, asked: Any) -> dict[str, str]:
         """Remember a new request's choice. Returns the option that keeps later choices from changing it."""

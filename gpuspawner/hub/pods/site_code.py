@@ -26,6 +26,11 @@ def has_own_parser(spawner: Spawner) -> bool:
     return _is_the_sites(spawner.options_from_form)
 
 
+def has_own_fields(spawner: Spawner) -> bool:
+    """Whether the site's form or its parser may give an option a meaning of its own."""
+    return has_own_form(spawner) or has_own_parser(spawner)
+
+
 def may_add_gpus(spawner: Spawner) -> bool:
     """Whether any code of the site's runs between the options and the pod."""
     return any(_is_the_sites(getattr(spawner, hook)) for hook in _HOOKS) or any(
