@@ -57,7 +57,7 @@ class Workloads:
         self.on_pod: Callable[[Key, Pod | None], None] = lambda key, pod: (
             None
         )  # told after the pod's workload
-        admission.view.on_notebook = self._saw
+        admission.view.on_notebook, admission.allocator.stops_at = self._saw, self._stops_at
 
     def add(self, driver: Driver) -> None:
         driver.listeners.append(lambda before, after: self._reindex(driver, before, after))
@@ -84,6 +84,12 @@ class Workloads:
     def is_going(self, uid: str) -> bool:
         """True from when its stop begins, which is before its pod shows it."""
         return bool((workload := self.of(uid)) and workload.stop)
+
+    def _stops_at(self, uid: str) -> float | None:
+        """A job's record is written, or a server's kernels are saved, before the pod shows the stop."""
+        workload = self.of(uid)
+        is_final = workload and (workload.is_taken_back or workload.is_ending)
+        return workload.stop.at if workload and workload.stop and is_final else None
 
     def is_stranded(self, key: Key) -> bool:
         view = self._admission.view

@@ -55,6 +55,7 @@ class Holdings:
         self.calendars = CalendarSource(inventory, lambda: conditions()[0], clock)
         self.memory = Memory()  # replace it with that of the hub's last run before the first cycle
         self.idle_since: Callable[[str], float | None] = lambda uid: None
+        self.stops_at: Callable[[str], float | None] = lambda uid: None  # once that cannot be called off
 
     def lease_of(self, key: Key, pod: Pod) -> Lease | None:
         """The pod's lease, or None if it is not this hub's."""
@@ -101,6 +102,7 @@ class Holdings:
                     new.gone_by = pod.notebook.ended or now
                 if new.lease.terms.borrowed or new.lease.terms.min_run_time:
                     new.idle_since = self.idle_since(pod.uid)
+                    new.gone_by = new.gone_by or self.stops_at(pod.uid)
                 allocations.append(new)
                 if lease.nodes == 1:
                     placed.add(lease.id)

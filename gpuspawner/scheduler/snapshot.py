@@ -36,7 +36,7 @@ class Allocation:
     ends: float | None = None  # by its time limit
     pod: Key | None = None  # a new request for this pod name takes its place
     attachment: Attachment | None = None  # of its home, until its pod shows that
-    gone_by: float | None = None  # if its pod is terminating
+    gone_by: float | None = None  # if its pod is terminating, or is being taken back
     idle_since: float | None = None
     withheld: Booking | None = None  # then it is nobody's yet, and only keeps room for that booking
     gang: Sequence["Allocation"] = field(default=(), repr=False)  # all that share its lease, itself included

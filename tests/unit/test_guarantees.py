@@ -243,6 +243,18 @@ def test_borrowers_stay_borrowers_through_their_nodes_passing_trouble(trouble):
     assert marks(lab, others) == [None, None, "lent", "lent"]
 
 
+@pytest.mark.parametrize(("is_being_stopped", "mark"), [(False, None), (True, "lent")])
+def test_a_borrower_is_not_promised_its_gpu_once_its_stop_has_begun(is_being_stopped, mark):
+    lab = vision({"a": 3})
+    promised, *borrowers = (lab.ask(f"u{n}") for n in range(3))
+    lab.ask("vision-ada")
+    (victim,) = lab.warned
+    lab.allocator.stops_at = {victim.pod.uid: lab.now + GRACE if is_being_stopped else None}.get
+    lab.end(promised, *(one for one in borrowers if one is not victim))
+    lab.settle()
+    assert marks(lab, [victim]) == [mark]
+
+
 def test_the_marks_go_when_the_guarantee_is_removed():
     lab = vision({"a": 2})
     others = [lab.ask("u1"), lab.ask("u2")]

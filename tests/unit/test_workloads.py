@@ -1,5 +1,7 @@
 """Which workload a pod belongs to, on the real controller with no cluster."""
 
+import time
+
 import pytest
 
 from benchmarks.scrape import offline_hub
@@ -7,7 +9,7 @@ from gpuspawner.controller.workloads import Observed
 from gpuspawner.lifecycle.events import Created, Denied, Withdrawn
 from gpuspawner.lifecycle.workload import Phase, Workload
 from gpuspawner.model.reasons import Reason
-from gpuspawner.scheduler.deadlines import Deadline
+from gpuspawner.scheduler.deadlines import PREEMPTED, Deadline
 
 from .builders import HUB, policy
 from .lifecycle_builders import KEY, REQUEST, pod_that_is
@@ -70,6 +72,19 @@ def test_late_news_of_a_withdrawn_pod_does_not_hide_a_jobs_next_one(scene):
     scene.show(first, None)
     scene.show(second, pod_that_is("new", "second", "id"))
     assert job.workload.has_live_pod and list(scene.workloads) == [job.workload]
+
+
+@pytest.mark.parametrize("kind", ["job", "server"])
+def test_the_scheduler_knows_of_a_stop_before_the_pod_shows_it(scene, kind):
+    driver, stops_at = scene.add(kind), scene.hub.admission.allocator.stops_at
+    driver.handle(Created("uid" if kind == "server" else None))
+    scene.show(KEY, pod_that_is("running", job="id" if kind == "job" else None))
+    scene.workloads.warn("uid", Deadline(time.time() + 1000, PREEMPTED, grace=60))
+    assert stops_at("uid") is None  # a warning can still lapse
+    scene.workloads.warn("uid", Deadline(time.time() - 1, PREEMPTED, grace=60))
+    if kind == "server":
+        scene.workloads.stop("uid", "stopped")
+    assert stops_at("uid") == pytest.approx(time.time() + 60 * (kind == "job"), abs=30)
 
 
 def test_a_restored_job_takes_over_its_pod_with_its_warning(scene):
