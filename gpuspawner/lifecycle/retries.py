@@ -53,6 +53,15 @@ def cause_for_retry(workload: Workload, ending: Ending | None) -> str | None:
     return CAUSES.get(ending.cause, "its pod was removed")
 
 
+def counts_as_lost(workload: Workload, had_pod: bool) -> bool:
+    """Whether a job's attempt is over, now that its pod is missing. If not, the same attempt is made again.
+
+    A pod can come, run and go unseen while the hub is down. The runner then refuses that attempt a second
+    time, so a job spends a retry if it has one. One that has none loses nothing by trying.
+    """
+    return workload.bound_at is not None or (had_pod and workload.retries > 0)
+
+
 def pause(workload: Workload) -> float:
     return min(_LONGEST_PAUSE, 1 << min(workload.setbacks, 10))
 

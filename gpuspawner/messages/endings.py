@@ -111,7 +111,9 @@ def on_rank(ending: Ending, output: str, rank: int, node: str | None, log: str) 
 
 
 def read_with(ending: Ending, output: str) -> Ending:
-    """The ending, corrected if the output shows that the command ran out of GPU memory."""
+    """The ending, corrected if the output shows a lack of GPU memory, or an earlier pod that went unseen."""
+    if ending.exit_code == 125 and output.startswith("gpuspawner: This job was started once before"):
+        return removed(None)
     if ending.cause == "failed" and ("CUDA out of memory" in output or "OOM when allocating" in output):
         message = "It ran out of GPU memory; use smaller batches, or a larger GPU."
         return Ending(cause="out of memory", message=message, exit_code=ending.exit_code)

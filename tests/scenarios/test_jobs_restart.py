@@ -1,5 +1,6 @@
 """A killed hub loses no job and repeats none, and homes that one node has at a time."""
 
+import itertools
 import sqlite3
 
 from kubernetes.client import RbacAuthorizationV1Api
@@ -22,7 +23,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.manifests import pod_of
+from tests.support.manifests import bind, pod_of
 from tests.support.queueing import cli
 
 NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
@@ -66,6 +67,35 @@ def test_a_killed_hub_loses_no_job_and_repeats_none(start_hub, cluster):
     assert runs(hub, cluster, "bob") == [vanishes]
     cancel_all(hub)
     assert "Traceback" not in hub.log()
+
+
+NO_SCHEDULER = """
+import os
+def hook(spawner, pod):  # until the hub has been killed
+    pod.spec.scheduler_name = None if os.path.exists("killed") else "nobody"
+    return pod
+c.KubeSpawner.modify_pod_hook = hook
+"""
+
+
+def test_an_attempt_that_begins_and_is_lost_while_the_hub_is_down_counts_as_lost(start_hub, cluster):
+    hub = start_hub(POLICY, RWX + NO_SCHEDULER, nodes=[gpu_node("a", A100, 4), gpu_node("b", A100, 4)])
+    again, once = submit(hub, "ada", **A, retries=1), submit(hub, "bob", **A)
+    gang, never_ran = submit(hub, "cy", **A, retries=1, nodes=2), submit(hub, "di", **A)
+    wait_for(lambda: len(job_pods(hub)) == 5)
+    hub.kill()
+    (hub.folder / "killed").touch()
+
+    nodes = itertools.cycle("ab")
+    for pod in (pod for pod in job_pods(hub) if never_ran not in pod["metadata"]["name"]):
+        bind(hub, pod, next(nodes))
+    wait_for(lambda: [len(runs(hub, cluster, user)) for user in ("ada", "bob", "cy")] == [1, 1, 2])
+    hub.core.delete_collection_namespaced_pod(hub.namespace)
+    wait_for(lambda: not job_pods(hub))
+    hub.start()
+
+    assert [finish(hub, cluster, one)["attempt"] for one in (again, gang, never_ran)] == [2, 2, 1]
+    assert ended(hub, once)["cause"] == "removed" and runs(hub, cluster, "bob") == [once]
 
 
 CULLER = """

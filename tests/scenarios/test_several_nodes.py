@@ -9,7 +9,7 @@ from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.jobs import RWX, cancel_all, ended, home, job, job_pods, post, runs, submit, until
-from tests.support.manifests import add_tenant, remove_pod
+from tests.support.manifests import add_tenant, bind, remove_pod
 from tests.support.queueing import cli, usage
 
 NODES = [gpu_node("left", T4, 2), gpu_node("right", T4, 2)]
@@ -131,9 +131,8 @@ def test_one_failure_stops_all_while_the_hub_is_down_and_its_error_is_shown(hub,
 def test_no_command_starts_if_a_tenant_takes_one_of_its_nodes(hub, cluster):
     job_id = gang(hub, "unlucky")
     wait_for(lambda: len(pods(hub, job_id)) == 2)
-    first, second = (pod["metadata"]["name"] for pod in pods(hub, job_id))
-    binding = {"metadata": {"name": first}, "target": {"kind": "Node", "name": "left"}}
-    hub.core.create_namespaced_pod_binding(first, hub.namespace, binding, _preload_content=False)
+    bind(hub, pods(hub, job_id)[0], "left")
+    second = pods(hub, job_id)[1]["metadata"]["name"]
     wait_for(lambda: pods(hub, job_id)[0]["status"]["phase"] == "Running")
     assert job(hub, job_id)["state"] == "starting"
     add_tenant(cluster, "thief", "right", {"nvidia.com/gpu": 1})

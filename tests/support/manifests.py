@@ -73,6 +73,13 @@ def add_tenant(cluster, name, node, resources, namespace="tenants"):
     cluster.core.create_namespaced_pod(namespace, {"metadata": {"name": name}, "spec": spec})
 
 
+def bind(hub, pod, node):
+    """Stand in for the scheduler."""
+    name = pod["metadata"]["name"]
+    binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+    hub.core.create_namespaced_pod_binding(name, hub.namespace, binding, _preload_content=False)
+
+
 def remove_pod(cluster, namespace, name):
     cluster.core.delete_namespaced_pod(name, namespace, grace_period_seconds=0)
 

@@ -16,7 +16,7 @@ from ...controller.tasks import Supervisor
 from ...kube.api import ApiError
 from ...kube.job_manifests import job_manifest
 from ...kube.jobs import JobObjects
-from ...lifecycle import events
+from ...lifecycle import events, retries
 from ...lifecycle.workload import Outcome, Phase, Workload
 from ...messages.endings import not_started, read_with, removed
 from ...model.annotations import Owner
@@ -218,7 +218,7 @@ class Job(StoredJob):
         is_over = not self.workload.request and (not found or status.get("succeeded") or status.get("failed"))
         if self.workload.pod or status.get("active") or not (is_over or is_late):
             return
-        if status.get("succeeded") or self.workload.bound_at:
+        if status.get("succeeded") or retries.counts_as_lost(self.workload, bool(status.get("failed"))):
             self._end(SUCCEEDED if status.get("succeeded") else removed(None))
         else:
             self.deny(LOST_PLACE)

@@ -9,7 +9,7 @@ from gpuspawner_client.protocol import rank_log
 from ...controller.following import LOST_PLACE, Follower
 from ...kube import gangs
 from ...kube.api import NETWORK_ERRORS, ApiError
-from ...lifecycle import events
+from ...lifecycle import events, retries
 from ...lifecycle.workload import Outcome, Phase
 from ...messages.endings import not_started, on_rank, removed
 from ...model.cluster import failures
@@ -120,7 +120,7 @@ class Gang(Job):
         is_over = not self.workload.request and (not found or status.get("failed") or succeeded >= nodes)
         if self.workload.pod or not (is_over or (is_late and status.get("active", 0) + succeeded < nodes)):
             return
-        if succeeded >= nodes or self.workload.bound_at:
+        if succeeded >= nodes or retries.counts_as_lost(self.workload, bool(status.get("failed"))):
             self._end(SUCCEEDED if succeeded >= nodes else removed(None))
             return
         told = await self._insist(partial(self.objects.events, found["metadata"]["uid"])) if found else []
