@@ -154,7 +154,7 @@ class Accountant:
         times, path = [0.0], path_of("events", record.pod.partition("/")[0])
         with suppress(ApiError, *NETWORK_ERRORS):
             async for page in self._api.pages(path, fields=f"involvedObject.uid={record.id},reason=Killing"):
-                stamps = (parse_time(event.get("lastTimestamp")) for event in page.get("items") or ())
+                stamps = (parse_time(event.get("lastTimestamp")) for event in page)
                 times += [stamp.timestamp() for stamp in stamps if stamp]
         return max(times)
 

@@ -50,7 +50,7 @@ class NewNode:
         pages = self._api.pages(path_of("events", "default"), fields=_REFUSED_CLAIMS)
         with suppress(ApiError, *NETWORK_ERRORS):  # the right is optional
             async with asyncio.timeout(5):
-                events = [event async for page in pages for event in page.get("items") or ()]
+                events = [event async for page in pages for event in page]
             return scale_up.quota_behind(self._pool, events, datetime.now(UTC))
         return None
 

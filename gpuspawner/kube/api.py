@@ -3,11 +3,12 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
+import msgspec
 from kubernetes_asyncio.client import ApiException
 
 from ..model.scheduling import Json
@@ -45,6 +46,19 @@ class ApiError(Exception):
     @classmethod
     def of(cls, status: Json) -> "ApiError":
         return cls(status.get("code", 500), status.get("reason", ""), status.get("message", ""))
+
+
+class Page(msgspec.Struct):
+    """A part of a list, whose objects are decoded one at a time.
+
+    Decoded together, they would outlive the young garbage collections, and so bring on full ones.
+    """
+
+    metadata: Json
+    items: list[msgspec.Raw] | None = None
+
+    def __iter__(self) -> Iterator[Json]:
+        return map(msgspec.json.decode, self.items or ())
 
 
 def path_of(plural: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -133,7 +147,7 @@ class Api:
         body: Json | None = None,
     ) -> Json:
         async with self.open(method, path, timeout=timeout, query=query, body=body) as response:
-            return dict(json.loads(await response.read()))
+            return dict(msgspec.json.decode(await response.read()))
 
     async def get(self, path: str, timeout: float = 30) -> Json | None:
         try:
@@ -145,13 +159,14 @@ class Api:
 
     async def pages(
         self, path: str, size: int = 100, fields: str | None = None, labels: str | None = None
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncIterator[Page]:
         """List objects in small pages, so that parsing one never holds the event loop for long."""
         selectors = {"fieldSelector": fields, "labelSelector": labels}
         query: Json = {"limit": size} | {name: value for name, value in selectors.items() if value}
         while True:
-            page = await self.call("GET", path, query=query)
+            async with self.open("GET", path, timeout=30, query=query) as response:
+                page = msgspec.json.decode(await response.read(), type=Page)
             yield page
-            if not (token := page["metadata"].get("continue")):
+            if not (token := page.metadata.get("continue")):
                 return
             query["continue"] = token

@@ -65,7 +65,7 @@ class Claims:
         return [
             pod["metadata"]["name"]
             async for page in self._api.pages(path_of("pods", self._namespace))
-            for pod in page.get("items") or ()
+            for pod in page
             if claim.name in claim_names(pod["spec"])
         ]
 

@@ -9,7 +9,7 @@ from .gang_manifests import network_policy, service
 async def connect(api: Api, namespace: str, job: Json, dry_run: bool = False) -> None:
     """Safe to repeat. No command starts before the Service is there, so the policy comes first."""
     pages = api.pages(path_of("networkpolicies", namespace), labels=f"!{JOB}")
-    others = [policy async for page in pages for policy in page.get("items") or ()]
+    others = [policy async for page in pages for policy in page]
     for plural, body in (("networkpolicies", network_policy(job, others)), ("services", service(job))):
         try:
             query = {"dryRun": "All"} if dry_run else {}

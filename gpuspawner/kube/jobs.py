@@ -28,7 +28,7 @@ class JobObjects:
 
     async def records(self) -> AsyncIterator[Json]:
         async for page in self.api.pages(self._path("configmaps"), labels=JOB):
-            for item in page.get("items") or ():
+            for item in page:
                 yield item
 
     async def add_record(self, config_map: Json) -> str:
@@ -45,7 +45,7 @@ class JobObjects:
 
     async def ids_of_jobs(self) -> set[str]:
         pages = self.api.pages(self._path("jobs"), size=20, labels=JOB)
-        return {job["metadata"]["labels"][JOB] async for page in pages for job in page.get("items") or ()}
+        return {job["metadata"]["labels"][JOB] async for page in pages for job in page}
 
     async def job(self, job_id: str) -> Json | None:
         return await self.api.get(self._path("jobs", job_id))
@@ -97,7 +97,7 @@ class JobObjects:
 
     async def events(self, pod_uid: str) -> list[Json]:
         pages = self.api.pages(self._path("events"), fields=f"involvedObject.uid={pod_uid}")
-        return [event async for page in pages for event in page.get("items") or ()]
+        return [event async for page in pages for event in page]
 
     async def log_end(self, pod: str, size: int) -> bytes:
         end = b""

@@ -42,7 +42,7 @@ class RecordStore(Generic[T]):
 
     async def _read(self) -> list[Json]:
         pages = self._api.pages(path_of("secrets", self.namespace), labels=self._series.selector)
-        secrets = [secret async for page in pages for secret in page.get("items") or ()]
+        secrets = [secret async for page in pages for secret in page]
         secret = self._series.newest(secrets)
         if secret is None and self.records.version:
             # Someone deleted it, so put back what it held.

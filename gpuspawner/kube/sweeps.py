@@ -19,7 +19,7 @@ class SweepObjects:
     async def records(self) -> AsyncIterator[Json]:
         """In small pages, since one may have a megabyte."""
         async for page in self._jobs.api.pages(self._path(), size=4, labels=SWEEP):
-            for item in page.get("items") or ():
+            for item in page:
                 yield item
 
     async def update(self, sweep_id: str, data: Json) -> None:
@@ -38,6 +38,6 @@ class SweepObjects:
             named = f"metadata.name={config_map['metadata']['name']}"
             if error.status in (403, 409):
                 async for page in self._jobs.api.pages(self._path(), fields=named):
-                    for found in page.get("items") or ():
+                    for found in page:
                         return str(found["metadata"]["uid"])
             raise

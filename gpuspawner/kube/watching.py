@@ -1,13 +1,15 @@
 """List a kind of object once, then follow its changes."""
 
 import asyncio
-import json
 import logging
 import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+import msgspec
+
 from ..model.cluster.objects import Key, key_of
+from ..model.cluster.packed import PackedTable
 from ..model.scheduling import Json
 from .api import Api, ApiError
 from .retries import repeat
@@ -18,6 +20,7 @@ T = TypeVar("T")
 WATCH_SECONDS = 20
 STALE_SECONDS = 10
 RIGHTS_RETRY_SECONDS = 30
+_TURN_SECONDS = 0.004
 
 
 class Watch(Generic[T]):
@@ -34,8 +37,8 @@ class Watch(Generic[T]):
     ) -> None:
         self._api, self._paths, self._read, self._store, self._log = api, paths, read, store, log
         self._on_rights = on_rights
-        # By namespace. Unlike a set of keys, a dictionary of strings costs the garbage collector nothing.
-        self._names: dict[str, dict[str, None]] = {}
+        self._keys = PackedTable()
+        self._turn_ends = 0.0
         self._version: str | None = None
         self._lost_at: float | None = float("-inf")
         self._rights_checked_at, self._made_at = 0.0, time.monotonic()
@@ -98,16 +101,16 @@ class Watch(Generic[T]):
 
     async def _list(self, path: str | None) -> None:
         # Stored as they arrive, and removed only at the end, so usage is never undercounted meanwhile.
-        unseen = {namespace: names.copy() for namespace, names in self._names.items()}
+        unseen = self._keys.copy()
         version = None
         if path:
             async for page in self._api.pages(path):
-                version = page["metadata"]["resourceVersion"]
-                for namespace, name in map(self._put, page.get("items") or ()):
-                    unseen.get(namespace, {}).pop(name, None)
-        for namespace, names in unseen.items():
-            for name in names:
-                self._remove((namespace, name))
+                version = page.metadata["resourceVersion"]
+                for manifest in page:
+                    unseen.pop(self._put(manifest))
+                    await self._share_the_loop()
+        for key in unseen:
+            self._remove(key)
         self._version, self.path, self._lost_at = version, path, None
         self.settled.set()
         self._on_rights()
@@ -121,9 +124,8 @@ class Watch(Generic[T]):
         }
         async with self._api.open("GET", path, timeout=WATCH_SECONDS + 5, query=query) as response:
             self._lost_at = None
-            events = 0
             async for line in response.content:
-                event = json.loads(line)
+                event = msgspec.json.decode(line)
                 manifest = event["object"]
                 if event["type"] == "ERROR":
                     raise ApiError.of(manifest)
@@ -132,9 +134,13 @@ class Watch(Generic[T]):
                 elif event["type"] != "BOOKMARK":
                     self._put(manifest)
                 self._version = manifest["metadata"]["resourceVersion"]
-                events += 1
-                if events % 50 == 0:
-                    await asyncio.sleep(0)  # buffered lines would otherwise never yield the loop
+                await self._share_the_loop()
+
+    async def _share_the_loop(self) -> None:
+        """Objects that have already arrived would otherwise all be read in one turn."""
+        if time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     def _put(self, manifest: Json) -> Key:
         key = key_of(manifest)
@@ -147,13 +153,10 @@ class Watch(Generic[T]):
         if record is None:
             self._remove(key)
         else:
-            self._names.setdefault(key[0], {})[key[1]] = None
+            self._keys.put(key)
             self._store(key, record)
         return key
 
     def _remove(self, key: Key) -> None:
-        if key[1] in (names := self._names.get(key[0], {})):
-            del names[key[1]]
-            if not names:
-                del self._names[key[0]]
+        if self._keys.pop(key) is not None:
             self._store(key, None)

@@ -2,14 +2,18 @@
 
 import gc
 import json
+import operator
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 from random import Random
 
+import msgspec
 import pytest
 
 from gpuspawner.hub.web.page.sharing import SharedAnswer, encoded, joined
+from gpuspawner.kube.api import Page
+from gpuspawner.model.cluster import packed
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import read_pod
 from gpuspawner.model.devices.gpu_types import GpuType
@@ -80,6 +84,36 @@ def test_pods_without_gpus_are_a_sum_on_their_node_however_they_change():
         for node in "ab":
             here = (Counter(one.requests) for one in live.values() if one and one.node == node)
             assert +inventory.requested.get(node, Counter()) == sum(here, Counter())
+
+
+def test_a_packed_table_answers_as_a_dictionary_does(monkeypatch):
+    monkeypatch.setattr(packed, "_BUCKETS", 2)
+    chance, table, plain = Random(0), packed.PackedTable(), {}
+    words = ["", "a", "aa", "a a", "é"]
+    for _ in range(1000):
+        key, before, copy = (chance.choice(words), chance.choice(words)), dict(plain), table.copy()
+        if chance.random() < 0.5:
+            plain[key] = chance.choice(words)
+            table.put(key, plain[key])
+        else:
+            assert table.pop(key) == plain.pop(key, None)
+        assert sorted((one, table.get(one)) for one in table) == sorted(plain.items())
+        assert sorted(table.named("a")) == sorted(one for one in plain if one[1] == "a")
+        assert {one: copy.get(one) for one in copy} == before
+
+
+def test_a_dumped_pod_with_an_impossible_name_is_counted_like_any_other():
+    inventory = Inventory.of([pod(name, "a", {"cpu": 1}) for name in ("p\tq", "p", "p\n", "p\tq")])
+    assert inventory.requested["a"]["pods"] == 3 and inventory.hosts_of({"p"}) == {"p": "a"}
+
+
+def test_the_objects_of_a_page_are_gone_before_a_collection_can_age_them():
+    items = [pod(f"p{n}", "a", {"cpu": 1}) | {"more": [[] for _ in range(100)]} for n in range(100)]
+    text = json.dumps({"metadata": {}, "items": items})
+    gc.collect()
+    before = gc.get_stats()
+    assert all(map(operator.eq, msgspec.json.decode(text, type=Page), items))
+    assert gc.get_stats() == before
 
 
 def test_pods_without_gpus_give_the_garbage_collector_nothing_to_visit():

@@ -47,7 +47,7 @@ class ClientSupply:
         path, name = path_of("secrets", namespace), secret_name(bundle, self._hub)
         try:
             pages = self._api.pages(path, size=5, labels=f"{MADE_BY}={hub_label(self._hub)}")
-            names = {item["metadata"]["name"] async for page in pages for item in page["items"]}
+            names = {item["metadata"]["name"] async for page in pages for item in page}
             for old in names - {name}:  # first, as they may be what fills a quota
                 await self._remove_if_unused(namespace, old)
             if name not in names:
@@ -74,7 +74,7 @@ class ClientSupply:
     async def _remove_if_unused(self, namespace: str, name: str) -> None:
         try:
             async for page in self._api.pages(path_of("pods", namespace), size=1, labels=f"{USES}={name}"):
-                if page["items"]:
+                if page.items:
                     return
             await self._api.call("DELETE", path_of("secrets", namespace, name))
         except ApiError as error:

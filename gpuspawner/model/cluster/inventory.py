@@ -187,7 +187,7 @@ class Inventory:
             if not any(self.requested[old.node].values()):
                 del self.requested[old.node]
         if pod:
-            if is_plain(pod):
+            if is_plain(key, pod):
                 self._plain_pods.put(key, pod)
             else:
                 self.pods[key] = pod

@@ -91,7 +91,7 @@ def read_node(manifest: Json) -> Node:
         sys.intern(k): sys.intern(str(v)) for k, v in (manifest["metadata"].get("labels") or {}).items()
     }
     stated = amounts(status.get("allocatable") or status.get("capacity"))
-    allocatable = {sys.intern(name): value for name, value in stated.items()}
+    allocatable = _shared_amounts(tuple(stated.items()))
     capacity = amounts(status.get("capacity"))
     offers, problems = read_gpus(labels, capacity, allocatable)
     missing = ((name, capacity[name] - allocatable.get(name, 0)) for name in filter(is_gpu, capacity))
@@ -101,8 +101,8 @@ def read_node(manifest: Json) -> Node:
         offers, cards, problems = registered.offers, registered.cards, registered.problems
         withdrawn = ((NVIDIA_GPU, registered.withdrawn),) if registered.withdrawn else ()
         others = {name: value for name, value in allocatable.items() if not asks_for_gpus(name)}
-        allocatable = others | {NVIDIA_GPU: len(cards)}
-        allocatable = Room(cards, allocatable) if cards else allocatable
+        whole = others | {NVIDIA_GPU: len(cards)}
+        allocatable = Room(cards, whole) if cards else whole
     conditions = {condition["type"]: str(condition["status"]) for condition in status.get("conditions") or ()}
     closed = None
     if conditions.get("Ready") != "True":
@@ -115,6 +115,12 @@ def read_node(manifest: Json) -> Node:
     return Node(
         name, labels, taints, closed, allocatable, _shared(offers), problems, withdrawn, in_cloud, cards=cards
     )
+
+
+@lru_cache(maxsize=256)
+def _shared_amounts(items: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
+    """Nodes of one kind have the same amounts, as have the pods of one workload."""
+    return {sys.intern(name): value for name, value in items}
 
 
 @lru_cache(maxsize=1024)
@@ -212,11 +218,11 @@ def read_pod(manifest: Json) -> Pod | None:
     # The scheduler evicts a pod of negative priority, such as a placeholder, to make room.
     if notebook is None and (finished or not node or (spec.get("priority") or 0) < 0):
         return None
-    requests = {} if finished else {sys.intern(k): v for k, v in pod_requests(spec, status).items()}
+    requests = {} if finished else pod_requests(spec, status)
     if requests and (notebook or any("/" in name for name in requests)):
         requests = _with_gpus_held(requests, manifest, notebook.lease if notebook else None)
     uid, exporter = (metadata.get("uid", ""), None) if notebook else ("", exporter_url(spec, status))
-    return Pod(uid, node and sys.intern(node), requests, notebook, exporter)
+    return Pod(uid, node and sys.intern(node), _shared_amounts(tuple(requests.items())), notebook, exporter)
 
 
 def _with_gpus_held(requests: dict[str, int], manifest: Json, lease: Lease | None) -> dict[str, int]:

@@ -3,42 +3,40 @@
 from dataclasses import dataclass, field
 
 from .objects import Key, Pod
+from .packed import PackedTable
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
-def is_plain(pod: Pod) -> bool:
-    return pod.requests.keys() <= {*_RESOURCES} and pod == Pod("", pod.node, pod.requests, None)
+def is_plain(key: Key, pod: Pod) -> bool:
+    if pod.uid or pod.notebook or pod.exporter or not pod.requests.keys() <= {*_RESOURCES}:
+        return False
+    return f"{key[0]}{key[1]}{pod.node}".isprintable()  # a dump may have any names
 
 
 @dataclass
 class PlainPods:
-    """Decisions read only their sum on each node. This has what to subtract from it when one goes.
+    """Decisions read only their sum on each node. This has what to subtract from it when one goes."""
 
-    Each is one short string, as the garbage collector does not visit a dictionary of strings.
-    """
-
-    _lines: dict[str, dict[str, str]] = field(default_factory=dict)  # by namespace, then name
+    _lines: PackedTable = field(default_factory=PackedTable)
 
     def get(self, key: Key) -> Pod | None:
-        if (line := self._lines.get(key[0], {}).get(key[1])) is None:
-            return None
-        node, *amounts = line.rsplit(" ", len(_RESOURCES))
-        requests = {name: int(amount) for name, amount in zip(_RESOURCES, amounts, strict=True) if amount}
-        return Pod("", node or None, requests, None)
+        return _pod_of(self._lines.get(key))
 
     def named(self, names: set[str]) -> list[Key]:
-        return [
-            (namespace, name) for namespace, lines in self._lines.items() for name in lines.keys() & names
-        ]
+        return [key for name in names for key in self._lines.named(name)]
 
     def put(self, key: Key, pod: Pod) -> None:
-        amounts = (str(pod.requests.get(name, "")) for name in _RESOURCES)
-        self._lines.setdefault(key[0], {})[key[1]] = " ".join([pod.node or "", *amounts])
+        amounts = [str(pod.requests.get(name, "")) for name in _RESOURCES]
+        self._lines.put(key, " ".join([pod.node or "", *amounts]))
 
     def pop(self, key: Key) -> Pod | None:
-        if pod := self.get(key):
-            del self._lines[key[0]][key[1]]
-            if not self._lines[key[0]]:
-                del self._lines[key[0]]
-        return pod
+        return _pod_of(self._lines.pop(key))
+
+
+def _pod_of(line: str | None) -> Pod | None:
+    if line is None:
+        return None
+    node, *amounts = line.rsplit(" ", len(_RESOURCES))
+    requests = {name: int(amount) for name, amount in zip(_RESOURCES, amounts, strict=True) if amount}
+    return Pod("", node or None, requests, None)
