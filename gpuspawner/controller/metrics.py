@@ -22,9 +22,9 @@ from ..model.usage.activity import State
 from ..scheduler.admission.fit import Reserved
 from ..scheduler.admission.pools import pool_types
 from ..scheduler.admission.profiles import default_profiles
-from ..scheduler.coverage import coverage_of
 from ..scheduler.deadlines import TAKEN_BACK
 from ..scheduler.queue.entries import Waiter
+from ..scheduler.uptake import uptake_of
 from .activity import Activity
 from .admission import Admission
 from .problems import Problems
@@ -227,11 +227,11 @@ class Metrics(Collector):
         unkept = {(*key, when): 0.0 for key in reserved for when in _WHEN}
         if calendar.moments:
             snapshot, shortfalls = self._problems.survey()
-            coverage = coverage_of(snapshot)
+            uptake = uptake_of(snapshot)
             for one in (*snapshot.calendar.guarantees, *snapshot.calendar.open):
                 key = (self._label(one.booking.profile),) if one.booking else pairs[one]
                 (reserved if one.booking else guaranteed)[key] += float(one.amount)
-                (claimed if one.booking else used)[key] += float(min(one.amount, coverage.used[one]))
+                (claimed if one.booking else used)[key] += float(min(one.amount, uptake.used[one]))
             for one, missing, at, *_ in shortfalls:
                 key = (self._label(one.booking.profile),) if one.booking else pairs[one]
                 when = "now" if at <= snapshot.now else "later"

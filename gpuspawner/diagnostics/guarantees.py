@@ -3,6 +3,7 @@
 from ..model.scheduling import Json
 from ..scheduler.coverage import Coverage, coverage_of
 from ..scheduler.snapshot import Snapshot
+from ..scheduler.uptake import uptake_of
 
 
 def standings(snapshot: Snapshot) -> list[Json]:
@@ -10,12 +11,12 @@ def standings(snapshot: Snapshot) -> list[Json]:
     calendar = snapshot.calendar
     if not calendar.guarantees:
         return []
-    coverage, now = coverage_of(snapshot), calendar.moments[0]
-    missing = coverage.layout(now).missing
+    now = calendar.moments[0]
+    missing = coverage_of(snapshot).layout(now).missing
     not_free = Coverage(snapshot, as_they_are=True).layout(now).missing
     rows = []
     for one in calendar.guarantees:
-        used = min(one.amount, coverage.used[one])
+        used = min(one.amount, uptake_of(snapshot).used[one])
         lost = min(one.amount - used, missing.get(one, 0))
         lent = max(0, min(one.amount - used, not_free.get(one, 0)) - lost)
         amounts = {"gpus": one.amount, "used": used, "lent": lent, "missing": lost}

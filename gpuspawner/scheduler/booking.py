@@ -51,7 +51,7 @@ def why_not(booking: Booking, source: CalendarSource, snapshot: Snapshot) -> Rea
     policy, length = snapshot.policy, booking.end - booking.start
     others = between(policy, source.bookings, booking.start, booking.start + _LOOK_AHEAD)
     times = {snapshot.now + policy.preemption.grace + lead_time(policy), *(one.end for one in others)}
-    times |= coverage_of(snapshot).release_times()
+    times.update(coverage_of(snapshot).release_times)
     count, profile, asked = booking.count, booking.profile, booking.start
     minutes = {math.ceil(time / 60) * 60 for time in times if time > booking.start}
     for start in sorted(minutes)[:_MOST_TRIES]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -66,6 +66,11 @@ class Commitment:
         """Equal only for commitments that are laid out alike, while nobody uses them."""
         return self.place, self.amount, self.block, self.booking is None
 
+    @cached_property
+    def counts_units(self) -> bool:
+        """Whether each of its GPUs is one of its `amount`."""
+        return all(self.size(gpu, 1) == 1 for gpu in self.types)
+
     def size(self, gpu: GpuType, units: int) -> Fraction | int:
         """How much of `amount` these GPUs are."""
         return units if self.booking or gpu.is_whole else gpu.cards * units
@@ -100,10 +105,11 @@ class LastLayouts:
         self._claimable = claimable
         self._shapes: dict[Hashable, Moment] = {}
         self._first_alike: dict[Moment, Moment] = {}
-        self._firsts = {self._first(moment) for moment in moments}
+        self._firsts = {self.first_alike(moment) for moment in moments}
         self._layouts: dict[Moment, Mapping[Slot, Laid]] = {}
 
-    def _first(self, moment: Moment) -> Moment:
+    def first_alike(self, moment: Moment) -> Moment:
+        """The earliest moment that asks the same."""
         if (first := self._first_alike.get(moment)) is None:
             shapes = tuple(one if one in self._claimable else one.shape for one in moment.commitments)
             first = self._first_alike[moment] = self._shapes.setdefault(
@@ -112,14 +118,14 @@ class LastLayouts:
         return first
 
     def get(self, moment: Moment) -> Mapping[Slot, Laid] | None:
-        return self._layouts.get(self._first(moment))
+        return self._layouts.get(self.first_alike(moment))
 
     def put(self, moment: Moment, taken: Iterable[tuple[Commitment, Mapping[Slot, int]]]) -> None:
         laid: dict[Slot, Laid] = defaultdict(tuple)
         for one, slots in taken:
             for slot, units in slots.items():
                 laid[slot] += ((one if one in self._claimable else None, units),)
-        self._layouts[self._first(moment)] = dict(laid)
+        self._layouts[self.first_alike(moment)] = dict(laid)
         vars(self).pop("demands", None)
 
     @cached_property
@@ -155,6 +161,28 @@ class Calendar:
     @cached_property
     def claimable(self) -> tuple[Commitment, ...]:
         return *self.open, *self.guarantees
+
+    def may_claim(self, user: str, groups: frozenset[str]) -> bool:
+        """A quick test of whether any of `claimable` can be for them."""
+        return is_among(user, groups, *self._claimants)
+
+    @cached_property
+    def _claimants(self) -> tuple[list[str], frozenset[str]]:
+        bookings = [one.booking for one in self.open if one.booking]
+        groups = frozenset(self.guarantees_of).union(*(one.groups for one in bookings))
+        return [user for one in bookings for user in one.users], groups
+
+    @cached_property
+    def guarantees_of(self) -> Mapping[str, Sequence[Commitment]]:
+        """By group."""
+        names = dict.fromkeys(one.name for one in self.guarantees)
+        return {name: [one for one in self.guarantees if one.name == name] for name in names}
+
+    def guarantees_for(self, lease: Lease) -> list[Commitment]:
+        """Those that it could count towards."""
+        if not (names := self.guarantees_of.keys() & lease.groups):
+            return []
+        return [one for name in sorted(names) for one in self.guarantees_of[name] if lease.type in one.types]
 
     def reservation(self, booking_id: str | None) -> Commitment | None:
         return self._open_by_id.get(booking_id) if booking_id else None

@@ -6,21 +6,19 @@ that leaves room for all of them can be promised. Any other is borrowed.
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
-from ..model.devices.gpu_types import GpuType
 from .calendar import Commitment, Laid, Moment, Slot, lead_time
 from .layouts import Amount, Ground, Layout, Tenancy
-from .request import Request
 from .snapshot import Allocation, Snapshot
+from .uptake import uptake_of
 
 
 def coverage_of(snapshot: Snapshot) -> "Coverage":
-    """It is worked out once for each state of the snapshot."""
-    if not isinstance(found := snapshot.derived.get("coverage"), Coverage):
-        found = snapshot.derived["coverage"] = Coverage(snapshot)
+    """It is worked out again only when a promised lease comes or goes."""
+    if not isinstance(found := snapshot.derived_from_promises.get("coverage"), Coverage):
+        found = snapshot.derived_from_promises["coverage"] = Coverage(snapshot)
     return found
 
 
@@ -57,62 +55,12 @@ class Coverage:
 
     def __init__(self, snapshot: Snapshot, as_they_are: bool = False) -> None:
         self._snapshot, self._calendar, self._as_they_are = snapshot, snapshot.calendar, as_they_are
-        self._known = {} if as_they_are else snapshot.derived_from_promises
-        self._layouts: dict[Moment, Layout] = self._known.setdefault("layouts", {})
-        self._verdicts: dict[object, bool] = self._known.setdefault("verdicts", {})
-        self._grounds: dict[object, Ground] = self._known.setdefault("grounds", {})
-        self._fits_from: dict[tuple[Slot, Laid], float] = self._known.setdefault("fits from", {})
-        self._on_slot: dict[Slot, list[tuple[float, Commitment | None, int]]]
-        self._on_slot = self._known.setdefault("on slot", {})
-        self.under: dict[Allocation, Commitment] = {}  # what each counts towards
-        self.within: set[Allocation] = set()  # those that it covers wholly
-        self.used: dict[Commitment, Amount] = defaultdict(int)
-        self.withheld: dict[Commitment, Amount] = defaultdict(int)
-        groups = {one.name for one in self._calendar.guarantees}
-        everyone = snapshot.allocations if self._calendar.claimable else ()
-        ours = (
-            one for one in everyone if one.lease.terms.reservation or not groups.isdisjoint(one.lease.groups)
-        )
-        for one in sorted(ours, key=lambda one: (bool(one.lease.terms.borrowed), one.began)):
-            if commitment := self._counts_towards(one):
-                self.under[one] = commitment
-                totals = self.withheld if one.withheld else self.used
-                totals[commitment] += commitment.size(one.lease.type, one.units)
-                if totals[commitment] <= commitment.amount:
-                    self.within.add(one)
-
-    def _counts_towards(self, one: Allocation) -> Commitment | None:
-        terms = one.lease.terms
-        if one.is_leaving(self._snapshot.now) or terms.borrowed not in (None, "lent"):
-            return None
-        if terms.reservation or one.withheld:
-            return self._calendar.reservation(terms.reservation)
-        found = None
-        for each in self._calendar.guarantees:
-            if each.name in one.lease.groups and (left := each.amount - self.used[each]) > 0:
-                # For a member of two groups, it is the one within which they could ask.
-                if each.covers(one.lease) and each.size(one.lease.type, one.units) <= left:
-                    return each
-                found = found or (each if each.covers(one.lease) else None)
-        return found
-
-    def unclaimed(self, commitment: Commitment) -> Amount:
-        return commitment.amount - self.used[commitment] - self.withheld[commitment]
-
-    def claims(self, request: Request) -> Iterator[tuple[Commitment, GpuType]]:
-        """The commitments that have room for all of a request, each with the GPU types that it is for."""
-        person = request.person
-        for one in () if request.preemptible else self._calendar.claimable:
-            if person.stands_in:
-                left = self.unclaimed(one) if one.stand_in and one.stand_in.person is person else 0
-            elif one.is_for(person.owner.user, person.groups, request.profile.slug):
-                left = one.amount - self.used[one]
-            else:
-                continue
-            yield from ((one, gpu) for gpu in one.types if one.size(gpu, request.total) <= left)
-
-    def claim(self, request: Request, gpu: GpuType) -> Commitment | None:
-        return next((one for one, its in self.claims(request) if its == gpu), None)
+        self._layouts: dict[Moment, Layout] = {}
+        self._verdicts: dict[object, bool] = {}
+        self._grounds: dict[object, Ground] = {}
+        self._fits_from: dict[tuple[Slot, Laid], float] = {}
+        self._on_slot: dict[Slot, list[tuple[float, Commitment | None, int]]] = {}
+        self._demands_fit: tuple[object, bool] = None, False
 
     def can_promise(self, one: Allocation, under: Commitment | None) -> bool:
         """Whether no commitment is worse off if this new or borrowed allocation is promised its GPUs."""
@@ -123,8 +71,10 @@ class Coverage:
         )
 
     def _leaves_room_always(self, new: Tenancy) -> bool:
-        demands = None
-        for moment in (one for one in self._calendar.moments if one.at < new.until):
+        if self._all_layouts_hold(new):
+            return True
+        demands = self._calendar.layouts.demands
+        for moment in (one for one in self._distinct_moments if one.at < new.until):
             # Laying one moment out again may be all that it takes.
             tried, demands = demands, self._calendar.layouts.demands
             if demands is not tried and self._all_layouts_hold(new):
@@ -132,6 +82,14 @@ class Coverage:
             if not self._leaves_room(moment, new):
                 return False
         return True
+
+    @cached_property
+    def _distinct_moments(self) -> list[Moment]:
+        """Less those that ask the same as an earlier one, while the same leases run."""
+        found: dict[object, Moment] = {}
+        for moment in self._calendar.moments:
+            found.setdefault((self._calendar.layouts.first_alike(moment), self._ended_by(moment)), moment)
+        return list(found.values())
 
     def _leaves_room(self, moment: Moment, new: Tenancy) -> bool:
         slot = new.slot
@@ -183,10 +141,10 @@ class Coverage:
             return False
         if not all(self._has_room(new.slot, *each, new) for each in demands.get(new.slot, {}).items()):
             return False
-        if self._known.get("demands") is not demands:
+        if self._demands_fit[0] is not demands:
             fit = all(self._fits(slot, *each) for slot, found in demands.items() for each in found.items())
-            self._known |= {"demands": demands, "demands fit": fit}
-        return bool(self._known["demands fit"])
+            self._demands_fit = demands, fit
+        return self._demands_fit[1]
 
     def _fits(self, slot: Slot, laid: Laid, at: float) -> bool:
         """What fits at one time fits later too, since promised leases only ever end."""
@@ -207,7 +165,7 @@ class Coverage:
     def _promised_on(self, slot: Slot, at: float) -> dict[Commitment | None, int]:
         if (here := self._on_slot.get(slot)) is None:
             here = self._on_slot[slot] = [
-                (promised_until(one, self._snapshot), self.under.get(one), one.units)
+                (promised_until(one, self._snapshot), uptake_of(self._snapshot).under(one), one.units)
                 for one in self._snapshot.allocations.by("node", slot[0])
                 if one.lease.type.resource == slot[1] and self._is_promised(one)
             ]
@@ -224,26 +182,31 @@ class Coverage:
         """How many GPUs are lacking at each moment."""
         return [self.layout(moment).shortfall[0] for moment in self._calendar.moments]
 
-    def release_times(self) -> set[float]:
-        """When promised GPUs come free by themselves."""
-        return {tenancy.until for tenancy in self._tenancies} - {math.inf}
+    @cached_property
+    def release_times(self) -> list[float]:
+        """When promised GPUs come free by themselves, in order."""
+        return sorted({tenancy.until for tenancy in self._tenancies} - {math.inf})
 
-    def _tenancies_of(self, one: Allocation, under: Commitment | None) -> Iterator[Tenancy]:
+    def _tenancies_of(self, one: Allocation, under: Commitment | None) -> list[Tenancy]:
         """Cards and their shares come out of one another. Within a commitment, its layout shows that."""
         node, resource, until = one.node or "", one.lease.type.resource, promised_until(one, self._snapshot)
-        yield Tenancy((node, resource), one.units, until, under)
+        found = [Tenancy((node, resource), one.units, until, under)]
         for gpu in () if under else self._calendar.divisible.get(node, ()):
             if gpu.resource != resource:
-                yield Tenancy((node, gpu.resource), one.units_of(gpu), until, None)
+                found.append(Tenancy((node, gpu.resource), one.units_of(gpu), until, None))
+        return found
 
-    @property
+    @cached_property
     def _tenancies(self) -> list[Tenancy]:
-        if "tenancies" not in self._known:
-            promised = filter(self._is_promised, self._snapshot.allocations)
-            self._known["tenancies"] = [
-                each for one in promised for each in self._tenancies_of(one, self.under.get(one))
-            ]
-        return list(self._known["tenancies"])
+        snapshot, found = self._snapshot, list[Tenancy]()
+        # Between two promises, nearly all are as they were.
+        known, uptake = snapshot.tenancies, uptake_of(snapshot)
+        for one in filter(self._is_promised, snapshot.allocations):
+            key = one, uptake.under(one), one.lease.terms.reservation
+            if (its := known.get(key)) is None:
+                its = known[key] = self._tenancies_of(one, key[1])
+            found += its
+        return found
 
     def _capacity(self, slot: Slot) -> int:
         snapshot, (name, resource) = self._snapshot, slot
@@ -251,12 +214,14 @@ class Coverage:
             return self._calendar.headroom.get(slot, 0)
         return snapshot.capacity(name, resource)
 
+    def _ended_by(self, moment: Moment) -> int:
+        """How many of the `release_times` have passed."""
+        return bisect_right(self.release_times, max(moment.at, self._snapshot.now))
+
     def _ground(self, moment: Moment, few: bool) -> Ground:
         """Moments share one unless a promised lease ends, or maintenance begins or ends, between them."""
-        if "ends" not in self._known:
-            self._known["ends"] = sorted(self.release_times())
         at, closed = max(moment.at, self._snapshot.now), moment.out_of_service
-        key = bisect_right(self._known["ends"], at), closed, few
+        key = self._ended_by(moment), closed, few
         if key not in self._grounds:
             room = self._capacities(few)
             room = {slot: units for slot, units in room.items() if slot[0] not in closed} if closed else room

@@ -8,11 +8,11 @@ from ..model.cluster.objects import Pod
 from ..model.usage.records import Record, Usage
 from .allocator import Allocator
 from .calendar import withheld_until
-from .coverage import coverage_of
 from .deadlines import run_time_limit
 from .queue.entries import Placement, Waiter
 from .queue.estimates import Bounds, SimulatedLease, SimulatedNode, estimate
 from .snapshot import Snapshot
+from .uptake import uptake_of
 
 
 def estimate_waits(
@@ -80,7 +80,7 @@ def _by_preemption(
     rules, found = snapshot.policy.preemption, {}
     if rules.min_run_time is None:
         return {}
-    unused, exempt = set(placements), coverage_of(snapshot).within
+    unused, exempt = set(placements), uptake_of(snapshot).within
     for waiter in (waiter for waiter in line if waiter.request.count > 1 and waiter.request.nodes == 1):
         times = {}
         for name, resource in unused:

@@ -10,6 +10,7 @@ from .calendar import Commitment
 from .coverage import can_promise, coverage_of
 from .quota import Person, over_limit
 from .snapshot import Allocation, Snapshot, leaders
+from .uptake import uptake_of
 
 
 def revise_terms(
@@ -48,7 +49,7 @@ def revise_terms(
     # someone whose reservation is followed by another of theirs.
     for one in ours:
         for reservation in _open_to(one, snapshot):
-            left = coverage_of(snapshot).unclaimed(reservation)
+            left = uptake_of(snapshot).unclaimed(reservation)
             has_room = reservation.covers(one.lease) and one.units * len(one.members) <= left
             if reservation.booking and has_room and can_promise(one, reservation, snapshot):
                 revise(one, borrowed=None, reservation=reservation.booking.id, min_run_time=None)
@@ -60,7 +61,7 @@ def revise_terms(
     for one in ours:
         if one.lease.terms.borrowed == "lent" and one.lease.id not in warned:
             coverage = coverage_of(snapshot)
-            is_covered = can_promise(one, coverage.under.get(one), snapshot)
+            is_covered = can_promise(one, uptake_of(snapshot).under(one), snapshot)
             if is_covered and not (
                 any(map(coverage.may_be_needed_again, one.members)) or meets_maintenance(one, snapshot)
             ):

@@ -18,6 +18,7 @@ from ..model.policy.schema import Limits, Policy
 from ..model.reasons import Reason
 from .attachments import Attachment, attachments, following
 from .calendar import NO_CALENDAR, Calendar, Slot
+from .layouts import Tenancy
 from .quota import Cap, Person, Total, caps, groups_with_totals, in_group
 from .request import Assignment, Request
 
@@ -214,10 +215,12 @@ class Snapshot:
     calendar: Calendar = NO_CALENDAR
     now: float = 0
     attaching: Sequence[Attachment] = ()  # of jobs without GPUs, until the watch shows their pods
-    # Caches. The first is emptied whenever an allocation comes or goes, and the next only for a promised one.
-    derived: dict[str, Any] = field(default_factory=dict, init=False)
+    # Caches. The first is emptied when a lease comes or goes that could count towards a commitment, and the
+    # second when a promised one does.
+    derived_from_members: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_promises: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_nodes: dict[Hashable, dict[Slot, int]] = field(default_factory=dict, init=False)
+    tenancies: dict[Hashable, list[Tenancy]] = field(default_factory=dict, init=False)
     _capacities: dict[tuple[str, str, int], int] = field(default_factory=dict, init=False)
     _undo: list[Callable[[], object]] | None = field(default=None, init=False)
     _last_caps: tuple[Person, bool, Sequence[Lease], list[Cap]] | None = field(default=None, init=False)
@@ -258,7 +261,7 @@ class Snapshot:
         self, without: Iterable[Allocation] = (), waiting: Sequence[Lease] | None = None
     ) -> Iterator[None]:
         """Remove these allocations for the length of a block, whose own changes are undone as well."""
-        before = self._undo, self.waiting, self.derived, self.derived_from_promises
+        before = self._undo, self.waiting, self.derived_from_members, self.derived_from_promises
         undo: list[Callable[[], object]] = []
         self._undo, self.waiting = undo, self.waiting if waiting is None else waiting
         try:
@@ -269,11 +272,13 @@ class Snapshot:
             while undo:
                 undo.pop()()
                 self._last_caps = None
-            self._undo, self.waiting, self.derived, self.derived_from_promises = before
+            self._undo, self.waiting, self.derived_from_members, self.derived_from_promises = before
 
     def _forget_derived(self, changed: Allocation) -> None:
-        self.derived = {}
-        if not changed.lease.terms.borrowed:
+        lease = changed.lease
+        if not changed.withheld and (lease.terms.reservation or self.calendar.guarantees_for(lease)):
+            self.derived_from_members = {}
+        if not lease.terms.borrowed:
             self.derived_from_promises = {}
 
     def _changed(self, undo: Callable[[], object]) -> None:
@@ -300,13 +305,26 @@ class Snapshot:
     def free_on(self, node: Node) -> dict[str, int]:
         return self.inventory.free_on(node, self.reserved)
 
-    def capacity(self, node: str, resource: str) -> int:
+    def free_units(self, node: Node, resource: str) -> int:
+        """One entry of `free_on`, which is quicker to find alone."""
+        if node.cards:
+            return self.free_on(node).get(resource, 0)
+        requested, reserved = self.inventory.requested.get(node.name), self.reserved.get(node.name)
+        free = node.allocatable.get(resource, 0) - (requested.get(resource, 0) if requested else 0)
+        return free - reserved.get(resource, 0) if reserved else free
+
+    def capacity(self, name: str, resource: str) -> int:
         """What a node would have free without the hub's own work. No change to the snapshot alters it."""
-        key = node, resource, self.inventory.changes
-        if key not in self._capacities:
-            ours = [*(one.needs for one in self.allocations.by("node", node)), self.held_room.get(node, {})]
-            self._capacities[key] = free_without(self.inventory, node, self.reserved, ours).get(resource, 0)
-        return self._capacities[key]
+        key = name, resource, self.inventory.changes
+        if (units := self._capacities.get(key)) is None:
+            node, ours = self.inventory.nodes[name], [one.needs for one in self.allocations.by("node", name)]
+            ours.append(self.held_room.get(name, {}))
+            if node.cards:
+                units = free_without(self.inventory, name, self.reserved, ours).get(resource, 0)
+            else:
+                units = self.free_units(node, resource) + sum([needs.get(resource, 0) for needs in ours])
+            self._capacities[key] = units
+        return units
 
     def replaced_by(self, pod: Key | None, person: Person) -> list[Allocation]:
         """The person's earlier pod or assumption of that name, which a new request does not compete with."""

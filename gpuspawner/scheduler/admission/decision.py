@@ -15,6 +15,7 @@ from ..coverage import coverage_of, promise
 from ..quota import over_limit
 from ..request import Assignment, Request
 from ..snapshot import Allocation, Snapshot
+from ..uptake import uptake_of
 from .fit import (
     CandidateNode,
     Miss,
@@ -124,7 +125,7 @@ class _Decision:
     def _promised(self, alike: list[Assignment]) -> list[Assignment]:
         request, snapshot, chosen = self._request, self._snapshot, list[Assignment]()
         assert alike[0].type
-        claim = coverage_of(snapshot).claim(request, alike[0].type)
+        claim = uptake_of(snapshot).claim(request, alike[0].type)
         with snapshot.simulate():
             for one in alike:
                 new = Allocation.of(request, one, snapshot.now)

@@ -7,21 +7,21 @@ from dataclasses import replace
 from ...model.annotations import Terms
 from ...model.reasons import Reason
 from ..calendar import Commitment, closing_time, lead_time, withheld_until
-from ..coverage import can_promise, coverage_of, promised_until
+from ..coverage import can_promise, promised_until
 from ..request import Assignment, Request
 from ..snapshot import Allocation, Snapshot
+from ..uptake import uptake_of
 from .fit import gpu_types
 
 
 def claims_of(request: Request, snapshot: Snapshot) -> list[Commitment]:
     """The reservations and guarantees within which the request asks, reservations first."""
-    if not (commitments := snapshot.calendar.claimable):
+    calendar, person = snapshot.calendar, request.person
+    if not (
+        calendar.claimable and (person.stands_in or calendar.may_claim(person.owner.user, person.groups))
+    ):
         return []
-    person = request.person
-    is_for = (one.is_for(person.owner.user, person.groups, request.profile.slug) for one in commitments)
-    if not (person.stands_in or any(is_for)):
-        return []
-    claims = list(coverage_of(snapshot).claims(request))
+    claims = list(uptake_of(snapshot).claims(request))
     types = gpu_types(request, snapshot.inventory) if claims else ()
     return list(dict.fromkeys(one for one, gpu in claims if one.booking or gpu in types))
 
@@ -82,8 +82,7 @@ def with_terms(request: Request, assignment: Assignment, snapshot: Snapshot) -> 
     calendar = snapshot.calendar
     if request.preemptible:
         return replace(assignment, terms=Terms("preemptible")), True
-    coverage = coverage_of(snapshot) if calendar.moments else None
-    claim = coverage.claim(request, assignment.type) if coverage else None
+    claim = uptake_of(snapshot).claim(request, assignment.type) if calendar.moments else None
     terms = Terms(
         reservation=claim.booking.id if claim and claim.booking else None,
         granted=request.person.owner.user in calendar.grants,
@@ -91,10 +90,10 @@ def with_terms(request: Request, assignment: Assignment, snapshot: Snapshot) -> 
     )
     if terms != assignment.terms:
         assignment = replace(assignment, terms=terms)
-    if not (coverage or calendar.maintenance):
+    if not (calendar.moments or calendar.maintenance):
         return assignment, True
     new = Allocation.of(request, assignment, snapshot.now)
-    is_covered = coverage is None or can_promise(new, claim, snapshot)
+    is_covered = not calendar.moments or can_promise(new, claim, snapshot)
     if not claim and (not is_covered or meets_maintenance(new, snapshot)):
         return replace(assignment, terms=replace(terms, borrowed="lent")), is_covered
     return assignment, is_covered

@@ -11,11 +11,12 @@ from ...model.times import duration_text, moment_text
 from ..admission.fit import filter_nodes, for_count, gpu_types, lacking
 from ..admission.lending import claims_of, due_time, is_lent, opened_to
 from ..calendar import Commitment, lead_time
-from ..coverage import coverage_of, promised_until
+from ..coverage import promised_until
 from ..deadlines import PREEMPTED, Deadline
 from ..quota import over_limit
 from ..request import Request
 from ..snapshot import Allocation, Snapshot, free_without, leaders
+from ..uptake import uptake_of
 from ..victims import Candidate, Search, Tier
 from .entries import Waiter
 
@@ -166,7 +167,7 @@ class Preemptions:
         if self._rules.min_run_time is None:
             return set()
         aged = {one for one in self._leases if one.yields_at(self._rules.min_run_time) <= self._now}
-        return aged - coverage_of(self._snapshot).within if aged else aged
+        return aged - uptake_of(self._snapshot).within if aged else aged
 
     def _may_displace(self, waiter: Waiter) -> bool:
         return bool(self._aged) and self._now >= waiter.waits_since + self._rules.after_waiting

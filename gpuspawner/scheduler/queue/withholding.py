@@ -13,6 +13,7 @@ from ..coverage import coverage_of
 from ..deadlines import MAINTENANCE
 from ..request import Assignment
 from ..snapshot import Allocation, Snapshot
+from ..uptake import uptake_of
 from .preemption import Preemptions
 
 
@@ -34,7 +35,7 @@ class Withholding:
 
     def __init__(self, reservation: Commitment, snapshot: Snapshot, preemptions: Preemptions) -> None:
         self._reservation, self._snapshot, self._preemptions = reservation, snapshot, preemptions
-        self._left = int(coverage_of(snapshot).unclaimed(reservation))
+        self._left = int(uptake_of(snapshot).unclaimed(reservation))
 
     def withhold(self, earlier: Sequence[Allocation], is_new_calendar: bool) -> None:
         """It stays where it was in the cycle before, or work would be let in only to be turned out."""

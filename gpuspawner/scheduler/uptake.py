@@ -1,0 +1,82 @@
+"""How much of each guarantee and open reservation its members have taken up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..model.devices.gpu_types import GpuType
+from .calendar import Commitment
+from .layouts import Amount
+from .request import Request
+from .snapshot import Allocation, Snapshot
+
+
+def uptake_of(snapshot: Snapshot) -> "Uptake":
+    """It is worked out again only when a lease comes or goes that could count towards a commitment."""
+    if (found := snapshot.derived_from_members.get("uptake")) is None:
+        found = snapshot.derived_from_members["uptake"] = Uptake(snapshot)
+    return found
+
+
+class Uptake:
+    """Promised leases count first, and then the oldest."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._calendar = snapshot, snapshot.calendar
+        self._under: dict[Allocation, Commitment] = {}
+        self.within: set[Allocation] = set()  # those that their commitment covers wholly
+        self.used: dict[Commitment, Amount] = defaultdict(int)
+        everyone, groups = (
+            snapshot.allocations if self._calendar.claimable else (),
+            self._calendar.guarantees_of.keys(),
+        )
+        ours = (
+            one for one in everyone if one.lease.terms.reservation or not groups.isdisjoint(one.lease.groups)
+        )
+        for one in sorted(ours, key=lambda one: (bool(one.lease.terms.borrowed), one.began)):
+            if commitment := self._counts_towards(one):
+                self._under[one] = commitment
+                self.used[commitment] += commitment.size(one.lease.type, one.units)
+                if self.used[commitment] <= commitment.amount:
+                    self.within.add(one)
+
+    def _counts_towards(self, one: Allocation) -> Commitment | None:
+        terms = one.lease.terms
+        if one.withheld or terms.borrowed not in (None, "lent") or one.is_leaving(self._snapshot.now):
+            return None
+        if terms.reservation:
+            return self._calendar.reservation(terms.reservation)
+        found = None
+        for each in self._calendar.guarantees_for(one.lease):
+            if (left := each.amount - self.used[each]) > 0:
+                # For a member of two groups, it is the one within which they could ask.
+                if each.size(one.lease.type, one.units) <= left:
+                    return each
+                found = found or each
+        return found
+
+    def under(self, one: Allocation) -> Commitment | None:
+        """What it counts towards, or is withheld for."""
+        return (
+            self._calendar.reservation(one.lease.terms.reservation) if one.withheld else self._under.get(one)
+        )
+
+    def unclaimed(self, reservation: Commitment) -> Amount:
+        """The part that is neither used nor withheld."""
+        withheld = self._snapshot.allocations.by("withheld", True)
+        kept = sum([one.units for one in withheld if self.under(one) is reservation])
+        return reservation.amount - self.used[reservation] - kept
+
+    def claims(self, request: Request) -> Iterator[tuple[Commitment, GpuType]]:
+        """The commitments that have room for all of a request, each with the GPU types that it is for."""
+        person = request.person
+        for one in () if request.preemptible else self._calendar.claimable:
+            if (left := one.amount - self.used[one]) <= 0 and request.total:
+                continue
+            if person.stands_in:
+                left = self.unclaimed(one) if one.stand_in and one.stand_in.person is person else 0
+            elif not one.is_for(person.owner.user, person.groups, request.profile.slug):
+                continue
+            yield from ((one, gpu) for gpu in one.types if one.size(gpu, request.total) <= left)
+
+    def claim(self, request: Request, gpu: GpuType) -> Commitment | None:
+        return next((one for one, its in self.claims(request) if its == gpu), None)
