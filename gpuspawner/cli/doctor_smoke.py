@@ -23,7 +23,8 @@ from ..messages import scale_up
 from ..messages.reasons import fact
 from ..model.policy.schema import Policy
 from ..scheduler.admission.pools import destination
-from ..scheduler.snapshot import Allocation, Snapshot
+from ..scheduler.allocations import Allocation
+from ..scheduler.snapshot import Snapshot
 from .doctor_payload import check_command
 from .doctor_reading import call
 from .kube import message_of

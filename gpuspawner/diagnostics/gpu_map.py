@@ -20,7 +20,7 @@ from ..model.scheduling import Json
 from ..model.times import iso, moment_text
 from ..scheduler.admission.availability import why_not_free
 from ..scheduler.admission.fit import Reserved, gpu_tolerations, untolerated
-from ..scheduler.snapshot import Allocation
+from ..scheduler.allocations import Allocation
 
 # "held" is in use by someone whose utilisation is not known, or not for this viewer to know.
 # "reserved" is set aside for a request, and "booked" is kept free for a reservation.

@@ -9,9 +9,10 @@ from bisect import bisect_right
 from dataclasses import replace
 from functools import cached_property
 
+from .allocations import Allocation
 from .calendar import Commitment, Laid, Moment, Slot, lead_time
 from .layouts import Amount, Ground, Layout, Tenancy
-from .snapshot import Allocation, Snapshot
+from .snapshot import Snapshot
 from .uptake import uptake_of
 
 

@@ -12,11 +12,12 @@ from ..model.cluster.objects import Key, Pod, slot_of
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
 from .admission.pools import destination
+from .allocations import Allocation, Allocations, link
 from .attachments import Attachment
 from .calendar_source import CalendarSource
 from .memory import Memory
 from .request import Assignment, Request
-from .snapshot import Allocation, Allocations, Snapshot, link
+from .snapshot import Snapshot
 
 # A create request that was cut off may still succeed; the API server gives up on it after a minute.
 IN_FLIGHT_SECONDS = 90

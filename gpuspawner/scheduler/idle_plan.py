@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from .admission.fit import CandidateNode, filter_nodes, for_count
 from .admission.lending import opened_to
+from .allocations import Allocation
 from .queue.entries import Waiter
-from .snapshot import Allocation, Snapshot
+from .snapshot import Snapshot
 from .victims import Candidate, Choice, Search
 
 

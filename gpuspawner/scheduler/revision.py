@@ -6,10 +6,11 @@ from typing import Any
 
 from ..model.annotations import Terms
 from .admission.lending import meets_maintenance
+from .allocations import Allocation, leaders
 from .calendar import Commitment
 from .coverage import can_promise, coverage_of
 from .quota import Person, over_limit
-from .snapshot import Allocation, Snapshot, leaders
+from .snapshot import Snapshot
 from .uptake import uptake_of
 
 

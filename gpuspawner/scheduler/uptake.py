@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..model.devices.gpu_types import GpuType
+from .allocations import Allocation
 from .calendar import Commitment
 from .layouts import Amount
 from .request import Request
-from .snapshot import Allocation, Snapshot
+from .snapshot import Snapshot
 
 
 def uptake_of(snapshot: Snapshot) -> "Uptake":

@@ -8,13 +8,15 @@ from enum import IntEnum
 from ..model.devices.gpu_types import GpuType
 from ..model.reasons import Reason
 from .admission.decision import Answer, decide
-from .admission.fit import CandidateNode, filter_nodes, gpu_types, try_node, with_gpus_without
+from .admission.fit import CandidateNode, Miss, filter_nodes, gpu_types, try_node, with_gpus_without
 from .admission.gangs import kind_of
+from .admission.lending import with_terms
 from .admission.pools import node_templates
 from .admission.sizing import Sizer
+from .allocations import Allocation
 from .quota import caps, over_limit
 from .request import Assignment, Request
-from .snapshot import Allocation, Snapshot
+from .snapshot import Snapshot
 
 _MOST_TRIES = 8  # sets of nodes that are tried for a gang
 
@@ -80,21 +82,35 @@ class Search:
                 self._try_gang(alike, found)
             return min(found, key=lambda choice: _cost(choice[0]), default=None)
         tried: set[GpuType] = set()  # limits differ by type, so the cheapest node of each is tried
+        contested: set[GpuType] = set()
         for target, for_room in self._clearable(targets, tried):
+            if target.offer.type in contested and self._is_needed_by_others(target, for_room):
+                continue
             answer = self._try([target], for_room, found)
             # The node may be needed for someone else's guarantee, in which case the next is tried.
-            if not (isinstance(answer, Reason) and answer.code == "taking_back"):
-                tried.add(target.offer.type)
+            is_contested = isinstance(answer, Reason) and answer.code == "taking_back"
+            (contested if is_contested else tried).add(target.offer.type)
         for template in node_templates(self._request, self._snapshot):
             self._try([template.candidate], [], found)
         return min(found, key=lambda choice: _cost(choice[0]), default=None)
 
+    def _is_needed_by_others(self, target: CandidateNode, victims: list[Candidate]) -> bool:
+        """What admission would find, but without its search for a better node, which is known to exist."""
+        request, snapshot = self._request, self._snapshot
+        if len(target.node.offers) > 1 or self._within_totals(target, victims) != victims:
+            return False
+        with snapshot.simulate(self._gone(victims)):
+            outcome = self._on(target)
+            return isinstance(outcome, Assignment) and not with_terms(request, outcome, snapshot)[1]
+
     def _try(self, targets: list[CandidateNode], for_room: list[Candidate], found: list[Choice]) -> Answer:
-        self.found_room = True
         victims = self._within_totals(targets[0], for_room)
         if isinstance(answer := self._ask(victims, [one.node.name for one in targets]), Assignment):
             are_fewest = victims == for_room and len(targets) == 1
             found.append((victims, answer) if are_fewest else self._pruned(victims, answer))
+        is_pool = targets[0].node.name not in self._snapshot.inventory.nodes
+        # A pool that is full, or too small, is so for everyone.
+        self.found_room |= not (is_pool and isinstance(answer, Reason) and _holds_for_anyone(answer))
         return answer
 
     def _try_gang(self, alike: list[CandidateNode], found: list[Choice]) -> None:
@@ -176,11 +192,13 @@ class Search:
         return target.free[gpu.resource] + freed >= self._request.count
 
     def _fits(self, target: CandidateNode, victims: Sequence[Candidate]) -> bool:
-        snapshot = self._snapshot
-        with snapshot.simulate(self._gone(victims)):
-            target = replace(target, free=snapshot.free_on(target.node))
-        sees_all = snapshot.inventory.knows_all_pods
-        return isinstance(try_node(target, self._sizer, self._request.count, sees_all), Assignment)
+        with self._snapshot.simulate(self._gone(victims)):
+            return isinstance(self._on(target), Assignment)
+
+    def _on(self, target: CandidateNode) -> Assignment | Miss:
+        """Try the node as it now is."""
+        target = replace(target, free=self._snapshot.free_on(target.node))
+        return try_node(target, self._sizer, self._request.count, self._snapshot.inventory.knows_all_pods)
 
     def _fewest(
         self,
@@ -229,6 +247,10 @@ class Search:
             if isinstance(answer := self._ask(fewer, sorted(nodes)), Assignment):
                 victims, assignment = fewer, answer
         return victims, assignment
+
+
+def _holds_for_anyone(reason: Reason) -> bool:
+    return reason.label in ("busy", "none") and not reason.personal
 
 
 def _cost(victims: Sequence[Candidate]) -> tuple[float, ...]:

@@ -17,11 +17,12 @@ from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.fit import filter_nodes
 from gpuspawner.scheduler.admission.node_classes import candidates_for
+from gpuspawner.scheduler.allocations import Allocation, Allocations
 from gpuspawner.scheduler.attachments import Attachment, following
 from gpuspawner.scheduler.queue.cycle import least_lease, serve
 from gpuspawner.scheduler.queue.entries import Waiter
 from gpuspawner.scheduler.request import Assignment, SoleHome
-from gpuspawner.scheduler.snapshot import Allocation, Allocations, Snapshot
+from gpuspawner.scheduler.snapshot import Snapshot
 
 from .builders import GPU, as_job, person, pod, policy, request
 

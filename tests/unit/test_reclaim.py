@@ -15,11 +15,12 @@ from gpuspawner.model.usage.idleness import Marks, idle_rule, verdict
 from gpuspawner.model.usage.records import Record
 from gpuspawner.model.usage.stretches import extended
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+from gpuspawner.scheduler.allocations import Allocation, Allocations
 from gpuspawner.scheduler.deadlines import Deadline, deadline_for
 from gpuspawner.scheduler.idle_plan import Plan
 from gpuspawner.scheduler.queue.cycle import least_lease, serve
 from gpuspawner.scheduler.queue.entries import Waiter
-from gpuspawner.scheduler.snapshot import Allocation, Allocations, Snapshot
+from gpuspawner.scheduler.snapshot import Snapshot
 from gpuspawner.scheduler.victims import Candidate, Tier
 
 from .builders import GPU, person, pod, policy, request

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from gpuspawner.model.annotations import Lease
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.devices.gpu_types import GpuType
+from gpuspawner.scheduler.allocations import Allocation, Allocations
 from gpuspawner.scheduler.quota import caps
-from gpuspawner.scheduler.snapshot import Allocation, Allocations, Snapshot
+from gpuspawner.scheduler.snapshot import Snapshot
 
 from .builders import GPU, person, policy
 

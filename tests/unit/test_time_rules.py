@@ -16,12 +16,13 @@ from gpuspawner.model.usage.queries import read_query
 from gpuspawner.model.usage.records import Record, Usage, recent_use
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from gpuspawner.scheduler.admission.budgets import charged_to, measure
+from gpuspawner.scheduler.allocations import Allocation
 from gpuspawner.scheduler.deadlines import deadline_for
 from gpuspawner.scheduler.queue.backfill import next_hold, time_to_drain
 from gpuspawner.scheduler.queue.cycle import least_lease, serve
 from gpuspawner.scheduler.queue.entries import Waiter, rank
 from gpuspawner.scheduler.queue.estimates import SimulatedLease, SimulatedNode, estimate
-from gpuspawner.scheduler.snapshot import Allocation, Snapshot
+from gpuspawner.scheduler.snapshot import Snapshot
 
 from .builders import GPU, person, pod, policy, request
 

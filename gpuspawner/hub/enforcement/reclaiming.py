@@ -16,9 +16,9 @@ from ...controller.workloads import Workloads
 from ...model.cluster.objects import Key, Pod
 from ...model.usage.idleness import Verdict, cause_of, idle_rule, is_spared, may_pause, shortest_wait, verdict
 from ...model.usage.records import Record
+from ...scheduler.allocations import STUCK_SECONDS
 from ...scheduler.deadlines import IDLE, MAINTENANCE, Deadline
 from ...scheduler.idle_plan import Plan
-from ...scheduler.snapshot import STUCK_SECONDS
 from ...scheduler.victims import Candidate, Tier
 from ..state import Spawner
 from .asking import Asker

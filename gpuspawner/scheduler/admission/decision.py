@@ -10,11 +10,12 @@ from ...model.devices.gpu_types import NVIDIA_GPU, GpuType
 from ...model.devices.models import nominal_gb
 from ...model.policy.schema import GpuMatch, Profile
 from ...model.reasons import Reason
+from ..allocations import Allocation
 from ..attachments import detached
 from ..coverage import coverage_of, promise
 from ..quota import over_limit
 from ..request import Assignment, Request
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from ..uptake import uptake_of
 from .fit import (
     CandidateNode,

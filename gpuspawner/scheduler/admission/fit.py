@@ -13,8 +13,9 @@ from ...model.devices.spot import SPOT_TOLERATIONS, is_spot, suits
 from ...model.policy.schema import Image, Policy
 from ...model.reasons import Reason
 from ...model.scheduling import Json, matches_any, selects, tolerates
+from ..allocations import Allocation
 from ..request import Assignment, Request
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from .images import cannot_run
 from .profiles import InheritedProfile, matching_types
 from .sizing import Sizer
@@ -154,7 +155,7 @@ def with_gpus_without(
     for gpu in gpu_types(request, inventory):
         for name in filter(inventory.offers_of(gpu).__contains__, gone):
             freed = sum([one.units_of(gpu) for one in gone[name]])
-            if snapshot.free_on(inventory.nodes[name])[gpu.resource] + freed >= request.count:
+            if snapshot.free_units(inventory.nodes[name], gpu.resource) + freed >= request.count:
                 found.add(name)
     return found
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ...model.annotations import Terms
 from ...model.reasons import Reason
+from ..allocations import Allocation
 from ..calendar import Commitment, closing_time, lead_time, withheld_until
 from ..coverage import can_promise, promised_until
 from ..request import Assignment, Request
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from ..uptake import uptake_of
 from .fit import gpu_types
 

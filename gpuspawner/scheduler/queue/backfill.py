@@ -13,9 +13,10 @@ from ..admission.decision import decide
 from ..admission.fit import filter_nodes
 from ..admission.lending import opened_to
 from ..admission.sizing import Sizer
+from ..allocations import Allocation
 from ..quota import Total, over_limit
 from ..request import Assignment
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from .entries import GROUP, Hold, Placement, Waiter
 from .placements import PlacementGroup
 

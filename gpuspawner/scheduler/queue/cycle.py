@@ -16,11 +16,12 @@ from ..admission.fit import Reserved, filter_nodes, for_count
 from ..admission.lending import claims_of, kept_for, opened_to
 from ..admission.node_classes import candidates_for
 from ..admission.pools import node_templates
+from ..allocations import Allocation
 from ..calendar import Calendar, Commitment, closing_time, is_for, withheld_until
 from ..deadlines import Deadline
 from ..quota import Total, over_limit
 from ..request import Assignment, Request
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from .backfill import Holds
 from .entries import Hold, Placement, Waiter
 from .inadmissible import InadmissibleCache

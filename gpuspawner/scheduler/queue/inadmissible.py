@@ -101,11 +101,8 @@ class InadmissibleCache:
         request, snapshot = waiter.request, self._snapshot
         if (free := self._room_for(request)) is None:
             return decide(waiter, waiting)
-        held = [one.lease for one in snapshot.allocations.held_by(request.person)]
-        inputs: object = request, free, waiting, held
-        if not request.home_affinity:  # the first with its hash, and so the one to learn of a group's total
-            leases = snapshot.allocations.bearing_on(request.person, snapshot.policy.limits)
-            inputs = inputs, leases, dict(snapshot.held_cards)
+        leases = snapshot.allocations.bearing_on(request.person, snapshot.policy.limits)
+        inputs = request, free, waiting, leases, dict(snapshot.held_cards)
         entry = self._old_entries.get(waiter.id)
         if entry is None or entry.inputs != inputs:
             answer = decide(waiter, waiting)
@@ -118,12 +115,13 @@ class InadmissibleCache:
     def _room_for(self, request: Request) -> object:
         """What a decision about the request depends on in other pods. None if that is not cheap to say."""
         snapshot, inventory = self._snapshot, self._snapshot.inventory
-        if snapshot.allocations.by("withheld", True):
-            return None
+        withheld = snapshot.allocations.by("withheld", True)
         if request.home_affinity:
             node = inventory.nodes.get(home_node(request) or "")
+            if node and withheld and any(one.withheld for one in snapshot.allocations.by("node", node.name)):
+                return None
             return node, node and snapshot.free_on(node)
-        if snapshot.policy.pools or inventory.pools:
+        if withheld or snapshot.policy.pools or inventory.pools:
             return None
         candidates = candidates_for(request, snapshot)
         free = [(candidate.offer.type, candidate.obstacle, candidate.free_units) for candidate in candidates]

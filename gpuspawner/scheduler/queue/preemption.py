@@ -1,33 +1,24 @@
 """Take GPUs back, during a cycle, for requests that are entitled to them."""
 
 import math
-from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ...model.devices.gpu_types import GpuType
 from ...model.times import duration_text, moment_text
 from ..admission.fit import filter_nodes, for_count, gpu_types, lacking
 from ..admission.lending import claims_of, due_time, is_lent, opened_to
+from ..allocations import Allocation, leaders
 from ..calendar import Commitment, lead_time
 from ..coverage import promised_until
 from ..deadlines import PREEMPTED, Deadline
-from ..quota import over_limit
+from ..quota import groups_with_totals, over_limit
 from ..request import Request
-from ..snapshot import Allocation, Snapshot, free_without, leaders
-from ..uptake import uptake_of
+from ..snapshot import Snapshot, free_without
 from ..victims import Candidate, Search, Tier
 from .entries import Waiter
+from .takeable import CAUSES, Rights, Standing, Takeable
 
 _MOST_SEARCHES = 10  # that succeed in one cycle, so that clearing for a large class does not stall the hub
-_CAUSES = {
-    "preemptible": "it is preemptible, and someone is waiting for its GPUs",
-    "reservation": "its reservation has ended, and someone is waiting for its GPUs",
-    "grant": "its grant has ended, and someone is waiting for its GPUs",
-}
-
-_Standing = Literal["going", "borrowed", "aged"]
 
 
 class Nomination(NamedTuple):
@@ -39,13 +30,16 @@ class Nomination(NamedTuple):
     displaced: frozenset[str]  # the jobs among its victims
 
 
-class _Rights(NamedTuple):
-    """What one request may take."""
+class _Asker(NamedTuple):
+    """A request for which room is to be made."""
 
     request: Request
     claims: list[Commitment]
-    due: float
-    larger_than: float  # the cards of the leases that have to make way for it
+    rights: Rights
+
+    @property
+    def due(self) -> float:
+        return self.rights.due
 
 
 class Preemptions:
@@ -54,16 +48,18 @@ class Preemptions:
     def __init__(self, snapshot: Snapshot, earlier: Mapping[str, Deadline]) -> None:
         self._snapshot, self._earlier, self._now = snapshot, earlier, snapshot.now
         self._rules = snapshot.policy.preemption
-        self._leases = [one for one in snapshot.allocations if one.node]
+        self._takeable = Takeable(snapshot)
         self._hopeless: set[object] = set()
-        self._standings: dict[object, dict[Allocation, _Standing | None]] = defaultdict(dict)  # by rights
+        self._sizes: dict[str, float] = {}  # in cards, by scheduling hash
         self._searches = 0
         self.deadlines: dict[str, Deadline] = {}  # by lease
         self.is_unfinished = False  # then the next cycle should follow at once
 
     def may_help(self, waiter: Waiter) -> bool:
         """A quick test, which is false on a hub where nothing can be taken back."""
-        has_cause = self._open_to_all or waiter.nominated_at is not None or self._may_displace(waiter)
+        has_cause = (
+            self._takeable.open_to_all or waiter.nominated_at is not None or self._may_displace(waiter)
+        )
         return bool(has_cause or claims_of(waiter.request, self._snapshot))
 
     def make_room(
@@ -77,15 +73,16 @@ class Preemptions:
 
         If it waits `for_total` of a group, it may start on another node than theirs.
         """
-        snapshot, rights = self._snapshot, self._rights(request, waiter)
+        snapshot, asker = self._snapshot, self._asker(request, waiter)
+        rights = asker.rights
         is_new = waiter is None or waiter.nominated_at is None
-        is_owed = bool(rights.claims) or not is_new
+        is_owed = bool(asker.claims) or not is_new
         # Room only shrinks within a cycle, so a search that finds none is not made again.
         kind = (
             waiter and waiter.scheduling_hash,
             request.time_limit,
-            tuple(rights.claims),
-            *rights[2:],
+            tuple(asker.claims),
+            rights,
             is_owed,
             for_total,
         )
@@ -94,28 +91,30 @@ class Preemptions:
         if is_new and self._searches >= _MOST_SEARCHES:
             self.is_unfinished = True
             return None
-        near = self._leases if nodes is None else [one for one in self._leases if one.node in nodes]
-        candidates = self._candidates(rights, near)
-        search, found = Search(request, snapshot, candidates), None
-        if is_owed or not all(self._is_going(one, rights.due) for one in candidates.values()):
+        near, search, found = self._takeable.on(nodes, rights), None, None
+        if is_owed or any(self._standing(one, asker) not in (None, "going") for one in near):
+            is_for_one_node = not for_total and request.nodes == 1
             with opened_to(request, snapshot):
-                names = None if for_total or request.nodes > 1 else search.nodes_to_try()
+                if is_for_one_node and near and not self._may_pass_a_total(request):
+                    near = self._takeable.worth_taking(near, request, rights)
+                search = Search(request, snapshot, candidates := self._candidates(asker, near))
+                names = search.nodes_to_try() if is_for_one_node else None
                 targets = for_count(filter_nodes(request, snapshot, names), request)
                 found = search.cheapest([target for target in targets if not target.obstacle])
         if found is None:
             # A user's own servers are never their victims, but may be someone else's.
-            if not search.found_room and all(
+            if not (search and search.found_room) and all(
                 a.lease.job for a in snapshot.allocations.held_by(request.person)
             ):
                 self._hopeless.add(kind)
             return None
         self._searches += is_new
         new = Allocation.of(request, found[1], self._now).but(attachment=None)
-        return self._nominate(new, [candidates[victim] for victim in found[0]], rights)
+        return self._nominate(new, [candidates[victim] for victim in found[0]], asker)
 
     def keep(self, earlier: Allocation, request: Request, waiter: Waiter | None = None) -> Nomination | None:
         """The same room as in the cycle before, with no search, if those who were warned still clear it."""
-        snapshot, rights = self._snapshot, self._rights(request, waiter)
+        snapshot, asker = self._snapshot, self._asker(request, waiter)
         found = (snapshot.inventory.nodes.get(one.node or "") for one in earlier.members)
         gpu = earlier.lease.type
         nodes = [node for node in found if node and not node.closed_for(gpu.resource)]
@@ -125,7 +124,7 @@ class Preemptions:
         with opened_to(request, snapshot):
             reserved = {node.name: snapshot.reserved.get(node.name, {}) for node in nodes}
         here = self._candidates(
-            rights,
+            asker,
             [one for name in reserved for one in snapshot.allocations.by("node", name) if one.lease.id],
         )
         victims = [one for candidate, one in here.items() if candidate.warned]
@@ -140,13 +139,15 @@ class Preemptions:
         if not suffice(victims):
             return None
         costly = (
-            one for one in victims if not (one.lease.id in self.deadlines or self._is_going(one, rights.due))
+            one
+            for one in victims
+            if not (one.lease.id in self.deadlines or self._takeable.is_going(one, asker.due))
         )
         for spared in reversed(list(costly)):
             if suffice(fewer := [one for one in victims if one is not spared]):
                 victims = fewer
         limit = request.time_limit if waiter else None
-        return self._nominate(earlier.but(began=self._now, ends=limit and self._now + limit), victims, rights)
+        return self._nominate(earlier.but(began=self._now, ends=limit and self._now + limit), victims, asker)
 
     def warn(self, victim: Allocation, at: float, reason: str, cause: str) -> float:
         """Returns when it is stopped: at that time, but never within the grace time of its first warning."""
@@ -157,80 +158,60 @@ class Preemptions:
             self.deadlines[lease] = Deadline(at, reason, cause, grace=grace)
         return self.deadlines[lease].at
 
-    @cached_property
-    def _open_to_all(self) -> set[Allocation]:
-        return {one for one in self._leases if one.lease.terms.borrowed in _CAUSES}
-
-    @cached_property
-    def _aged(self) -> set[Allocation]:
-        """Those past their minimum run time, except within a guarantee, as they would come straight back."""
-        if self._rules.min_run_time is None:
-            return set()
-        aged = {one for one in self._leases if one.yields_at(self._rules.min_run_time) <= self._now}
-        return aged - uptake_of(self._snapshot).within if aged else aged
-
     def _may_displace(self, waiter: Waiter) -> bool:
-        return bool(self._aged) and self._now >= waiter.waits_since + self._rules.after_waiting
+        return bool(self._takeable.aged) and self._now >= waiter.waits_since + self._rules.after_waiting
 
-    def _rights(self, request: Request, waiter: Waiter | None) -> _Rights:
+    def _may_pass_a_total(self, request: Request) -> bool:
+        """Then leases on any node may have to go, for their cards and not for their room."""
+        if not groups_with_totals(self._snapshot.policy.limits, request.person.groups):
+            return False
+        binding = self._snapshot.caps(request.person)
+        return any(cap.group and cap.used + request.total > cap.cards for cap in binding)
+
+    def _asker(self, request: Request, waiter: Waiter | None) -> _Asker:
         snapshot, claims = self._snapshot, claims_of(request, self._snapshot)
-        due = max((due_time(claim, snapshot) for claim in claims), default=self._now + self._rules.grace)
-        types = gpu_types(request, snapshot.inventory) if waiter and self._may_displace(waiter) else ()
-        return _Rights(request, claims, due, float(request.total * min((t.cards for t in types), default=0)))
+        due = max([due_time(claim, snapshot) for claim in claims], default=self._now + self._rules.grace)
+        claimed = frozenset([gpu.undivided for claim in claims for gpu in claim.types])
+        size = self._size(waiter) if waiter and self._may_displace(waiter) else 0
+        return _Asker(request, claims, Rights(due, claimed, size))
 
-    def _is_going(self, lease: Allocation, by: float) -> bool:
-        return all(one.is_going(self._now, by) for one in lease.members)
+    def _size(self, waiter: Waiter) -> float:
+        if (key := waiter.scheduling_hash) not in self._sizes:
+            types = gpu_types(waiter.request, self._snapshot.inventory)
+            self._sizes[key] = float(waiter.request.total * min((gpu.cards for gpu in types), default=0))
+        return self._sizes[key]
 
-    def _candidates(self, rights: _Rights, leases: Iterable[Allocation]) -> dict[Candidate, Allocation]:
+    def _standing(self, one: Allocation, asker: _Asker) -> Standing | None:
+        """As `Takeable.standing`, but for this very request."""
+        request, lease, standing = asker.request, one.lease, self._takeable.standing(one, asker.rights)
+        if standing is None or (standing == "aged" and request.job in lease.terms.displaced):
+            return None
+        # Its earlier pod is counted as gone already, and its user's other servers are not its victims.
+        is_kept = one.pod == request.pod or not (lease.job or standing == "going")
+        return None if is_kept and request.person.holds(lease) else standing
+
+    def _candidates(self, asker: _Asker, leases: Iterable[Allocation]) -> dict[Candidate, Allocation]:
         """A gang is one candidate, and only if all of it may go."""
-        request, due, found = rights.request, rights.due, {}
-        claimed = frozenset(gpu.undivided for claim in rights.claims for gpu in claim.types)
-        known = self._standings[due, claimed, rights.larger_than]
+        found = {}
         for one in leaders(leases):
-            if one not in known:
-                known[one] = self._standing(one, due, claimed, rights.larger_than)
-            if (standing := known[one]) is None:
-                continue
-            lease, is_going = one.lease, standing == "going"
-            if one.pod == request.pod and request.person.holds(lease):
-                continue  # it is counted as gone already
-            is_spared = standing == "aged" and request.job in lease.terms.displaced
-            if is_going or (not is_spared and (lease.job or not request.person.holds(lease))):
-                warning = self.deadlines.get(lease.id) or self._earlier.get(lease.id)
-                is_warned = is_going or bool(warning and warning.at <= due)
+            if standing := self._standing(one, asker):
+                name = one.lease.id
+                warning = self.deadlines.get(name) or self._earlier.get(name)
+                is_warned = standing == "going" or bool(warning and warning.at <= asker.due)
                 # The longest idle goes first, or else the one that has done the least work.
                 loss = -one.began if one.idle_since is None else one.idle_since
-                found[Candidate(lease.id, lease.id, loss, False, is_warned, _tier(one), len(one.members))] = (
-                    one
-                )
+                found[Candidate(name, name, loss, False, is_warned, _tier(one), len(one.members))] = one
         return dict(sorted(found.items(), key=lambda item: item[0].order))
 
-    def _standing(
-        self, one: Allocation, due: float, claimed: Container[GpuType], larger_than: float
-    ) -> _Standing | None:
-        """Why a lease could make room for anyone who has these rights, if it could."""
-        lease = one.lease
-        if self._is_going(one, due):
-            return "going"
-        if any(each.is_stuck(self._now) for each in one.members):
-            return None
-        if one in self._open_to_all or (
-            lease.type.undivided in claimed
-            and all(is_lent(each, due, self._snapshot) for each in one.members)
-        ):
-            return "borrowed"
-        is_smaller = self._aged.issuperset(one.members) and float(lease.cards) * lease.nodes < larger_than
-        return "aged" if is_smaller else None
-
-    def _nominate(self, new: Allocation, victims: list[Allocation], rights: _Rights) -> Nomination:
-        claim = next((one for one in rights.claims if new.lease.type in one.types), None)
-        ends = [self._end(victim, claim, rights.due) for victim in victims]
+    def _nominate(self, new: Allocation, victims: list[Allocation], asker: _Asker) -> Nomination:
+        claim = next((one for one in asker.claims if new.lease.type in one.types), None)
+        ends = [self._end(victim, claim, asker.due) for victim in victims]
         jobs = frozenset(filter(None, (one.lease.job for one in victims if not one.lease.terms.preemptible)))
-        return Nomination(rights.request, new, max(ends, default=self._now), jobs)
+        return Nomination(asker.request, new, max(ends, default=self._now), jobs)
 
     def _end(self, victim: Allocation, claim: Commitment | None, due: float) -> float:
         """Warn a victim unless it is going anyway, and return when it ends."""
-        if self._is_going(victim, due):
+        if self._takeable.is_going(victim, due):
             return max(one.gone_by or one.ends or due for one in victim.members)
         terms, at = victim.lease.terms, 0.0
         if claim and is_lent(victim, due, self._snapshot):
@@ -244,7 +225,7 @@ class Preemptions:
             made_way = (
                 f"it has run for over {duration_text(terms.min_run_time or 0)}, and a larger request waits"
             )
-            cause = _CAUSES.get(terms.borrowed or "", made_way)
+            cause = CAUSES.get(terms.borrowed or "", made_way)
         return self.warn(victim, at, PREEMPTED, cause)
 
 

@@ -8,11 +8,12 @@ from ...model.calendar.records import Booking
 from ...model.times import moment_text
 from ..admission.decision import decide
 from ..admission.fit import lacking
+from ..allocations import Allocation
 from ..calendar import DRAIN, Commitment, closing_time, lead_time
 from ..coverage import coverage_of
 from ..deadlines import MAINTENANCE
 from ..request import Assignment
-from ..snapshot import Allocation, Snapshot
+from ..snapshot import Snapshot
 from ..uptake import uptake_of
 from .preemption import Preemptions
 
