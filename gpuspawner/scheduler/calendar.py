@@ -169,20 +169,20 @@ class Calendar:
     @cached_property
     def _claimants(self) -> tuple[list[str], frozenset[str]]:
         bookings = [one.booking for one in self.open if one.booking]
-        groups = frozenset(self.guarantees_of).union(*(one.groups for one in bookings))
+        groups = frozenset(one.name for one in self.guarantees).union(*(one.groups for one in bookings))
         return [user for one in bookings for user in one.users], groups
 
-    @cached_property
-    def guarantees_of(self) -> Mapping[str, Sequence[Commitment]]:
-        """By group."""
-        names = dict.fromkeys(one.name for one in self.guarantees)
-        return {name: [one for one in self.guarantees if one.name == name] for name in names}
-
-    def guarantees_for(self, lease: Lease) -> list[Commitment]:
+    def guarantees_for(self, lease: Lease) -> Sequence[Commitment]:
         """Those that it could count towards."""
-        if not (names := self.guarantees_of.keys() & lease.groups):
-            return []
-        return [one for name in sorted(names) for one in self.guarantees_of[name] if lease.type in one.types]
+        if not (self.guarantees and lease.groups):
+            return ()
+        if (found := self._guarantees_for.get(key := (lease.groups, lease.type))) is None:
+            found = self._guarantees_for[key] = [one for one in self.guarantees if one.covers(lease)]
+        return found
+
+    @cached_property
+    def _guarantees_for(self) -> dict[Hashable, list[Commitment]]:
+        return {}
 
     def reservation(self, booking_id: str | None) -> Commitment | None:
         return self._open_by_id.get(booking_id) if booking_id else None

@@ -157,6 +157,11 @@ class Coverage:
 
     def _has_room(self, slot: Slot, laid: Laid, at: float, new: Tenancy | None = None) -> bool:
         """Whether it fits on the slot, beside what is promised there."""
+        node = self._snapshot.inventory.nodes.get(slot[0])
+        if node and not node.cards:  # usually it fits in what is simply free
+            wanted = sum([units for _, units in laid]) + (new.units if new else 0)
+            if wanted <= self._snapshot.free_units(node, slot[1]):
+                return True
         promised = self._promised_on(slot, at)
         if new:
             promised[new.under] = promised.get(new.under, 0) + new.units
@@ -199,15 +204,17 @@ class Coverage:
 
     @cached_property
     def _tenancies(self) -> list[Tenancy]:
-        snapshot, found = self._snapshot, list[Tenancy]()
-        # Between two promises, nearly all are as they were.
-        known, uptake = snapshot.tenancies, uptake_of(snapshot)
-        for one in filter(self._is_promised, snapshot.allocations):
-            key = one, uptake.under(one), one.lease.terms.reservation
-            if (its := known.get(key)) is None:
-                its = known[key] = self._tenancies_of(one, key[1])
-            found += its
-        return found
+        """Most last for ever and count towards nothing, so those are summed for each slot."""
+        uptake, divisible = uptake_of(self._snapshot), self._calendar.divisible
+        found, plain = list[Tenancy](), dict[Slot, int]()
+        for one in filter(self._is_promised, self._snapshot.allocations):
+            lease, under = one.lease, uptake.under(one)
+            if under or one.ends or lease.terms.reservation or one.node in divisible:
+                found += self._tenancies_of(one, under)
+            else:
+                slot = one.node or "", lease.type.resource
+                plain[slot] = plain.get(slot, 0) + one.needs.get(slot[1], 0)
+        return found + [Tenancy(slot, units, math.inf, None) for slot, units in plain.items()]
 
     def _capacity(self, slot: Slot) -> int:
         snapshot, (name, resource) = self._snapshot, slot

@@ -13,6 +13,7 @@ from ..model.policy.schema import Limit, Limits
 from ..model.reasons import Reason
 
 DEFAULT_GPUS = Fraction(1)
+_NONE = Fraction()
 
 Total = tuple[str, str | None]  # a group, and the model if the total is for one
 
@@ -127,10 +128,12 @@ def caps(
     blind: bool = False,
     waiting: Sequence[Lease] = (),
     held_cards: Mapping[Total, Fraction] = {},
+    theirs: Sequence[Lease] | None = None,
 ) -> Iterator[Cap]:
     """The limits that bind a person. What they are `waiting` for counts towards their own limits only.
 
     Preemptible leases count towards none, and those of a user with a grant towards no group's total.
+    `theirs` are the person's own among the `leases`, if the caller knows them.
     """
     if person.stands_in:
         return
@@ -141,12 +144,14 @@ def caps(
         own = {model: max(n, Fraction(grant.gpus)) if n or not model else n for model, n in own.items()}
 
     def used(held: list[Lease], model: str | None) -> Fraction:
+        if not held:
+            return _NONE
+        counted = held if model is None else [x for x in held if _counts_as(x.type, model, blind)]
         # Adding fractions is slow, and there are few different ones.
-        counted = _larger_of_each_switch([x for x in held if _counts_as(x.type, model, blind)])
-        sizes = Counter(x.cards.as_integer_ratio() for x in counted)
-        return sum((Fraction(n * top, bottom) for (top, bottom), n in sizes.items()), Fraction())
+        sizes = Counter([x.cards.as_integer_ratio() for x in _larger_of_each_switch(counted)])
+        return sum((Fraction(n * top, bottom) for (top, bottom), n in sizes.items()), _NONE)
 
-    held = [lease for lease in leases if person.holds(lease)]
+    held = [x for x in (leases if theirs is None else theirs) if person.holds(x) and not x.terms.preemptible]
     awaited = [lease for lease in waiting if person.holds(lease)]
     for model, cards in sorted(own.items(), key=lambda item: item[0] or ""):
         by_jobs = used([lease for lease in held + awaited if lease.job], model)

@@ -14,9 +14,10 @@ from ..model.reasons import Reason
 from .allocations import Allocation, Allocations
 from .attachments import Attachment, attachments, following
 from .calendar import NO_CALENDAR, Calendar, Slot
-from .layouts import Tenancy
 from .quota import Cap, Person, Total, caps
 from .request import Request
+
+_Undo = tuple[Callable[..., object], tuple[Any, ...]]
 
 
 def free_without(
@@ -57,9 +58,8 @@ class Snapshot:
     derived_from_members: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_promises: dict[str, Any] = field(default_factory=dict, init=False)
     derived_from_nodes: dict[Hashable, dict[Slot, int]] = field(default_factory=dict, init=False)
-    tenancies: dict[Hashable, list[Tenancy]] = field(default_factory=dict, init=False)
     _capacities: dict[tuple[str, str, int], int] = field(default_factory=dict, init=False)
-    _undo: list[Callable[[], object]] | None = field(default=None, init=False)
+    _undo: list[_Undo] | None = field(default=None, init=False)
     _last_caps: tuple[Person, bool, Sequence[Lease], list[Cap]] | None = field(default=None, init=False)
 
     @property
@@ -70,7 +70,7 @@ class Snapshot:
         """Count an allocation that has no pod on a node yet."""
         self.allocations.add(allocation)
         self._forget_derived(allocation)
-        self._changed(lambda: self.allocations.remove(allocation))
+        self._changed(self.allocations.remove, allocation)
         self._shift(self.reserved, allocation.node, allocation.needs, 1)
 
     def add_whole(self, allocation: Allocation) -> None:
@@ -81,7 +81,7 @@ class Snapshot:
         """Count an allocation as gone, whether or not it has a pod."""
         self.allocations.remove(allocation)
         self._forget_derived(allocation)
-        self._changed(lambda: self.allocations.add(allocation))
+        self._changed(self.allocations.add, allocation)
         self._shift(self.reserved, allocation.node, allocation.needs, -1)
 
     def hold(self, node: str, needs: Mapping[str, int], sign: int = 1) -> None:
@@ -99,7 +99,7 @@ class Snapshot:
     ) -> Iterator[None]:
         """Remove these allocations for the length of a block, whose own changes are undone as well."""
         before = self._undo, self.waiting, self.derived_from_members, self.derived_from_promises
-        undo: list[Callable[[], object]] = []
+        undo: list[_Undo] = []
         self._undo, self.waiting = undo, self.waiting if waiting is None else waiting
         try:
             for allocation in list(without):
@@ -107,7 +107,8 @@ class Snapshot:
             yield
         finally:
             while undo:
-                undo.pop()()
+                step, arguments = undo.pop()
+                step(*arguments)
                 self._last_caps = None
             self._undo, self.waiting, self.derived_from_members, self.derived_from_promises = before
 
@@ -118,16 +119,19 @@ class Snapshot:
         if not lease.terms.borrowed:
             self.derived_from_promises = {}
 
-    def _changed(self, undo: Callable[[], object]) -> None:
+    def _changed(self, undo: Callable[..., object], *arguments: Any) -> None:
         self._last_caps = None
         if self._undo is not None:
-            self._undo.append(undo)
+            self._undo.append((undo, arguments))
 
     def _put(self, values: dict[Any, Any], key: Hashable, value: object) -> None:
         old = values.pop(key, None)
         if value:
             values[key] = value
-        self._changed(lambda: values.update({key: old}) if old else values.pop(key, None))
+        if old:
+            self._changed(values.__setitem__, key, old)
+        else:
+            self._changed(values.pop, key, None)
 
     def _shift(
         self, amounts: dict[str, Mapping[str, int]], node: str | None, needs: Mapping[str, int], sign: int
@@ -198,8 +202,16 @@ class Snapshot:
         last = self._last_caps  # the form asks about one person for every profile and count
         if not (last and last[0] is person and last[1] == blind and last[2] is self.waiting):
             leases = self.allocations.bearing_on(person, self.policy.limits)
+            theirs = [one.lease for one in self.allocations.held_by(person)]
             found = caps(
-                self.policy.limits, person, leases, self.calendar.grants, blind, self.waiting, self.held_cards
+                self.policy.limits,
+                person,
+                leases,
+                self.calendar.grants,
+                blind,
+                self.waiting,
+                self.held_cards,
+                theirs,
             )
             last = self._last_caps = person, blind, self.waiting, list(found)
         return last[3]

@@ -1,7 +1,8 @@
 """How much of each guarantee and open reservation its members have taken up."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from ..model.devices.gpu_types import GpuType
 from .allocations import Allocation
@@ -26,23 +27,32 @@ class Uptake:
         self._under: dict[Allocation, Commitment] = {}
         self.within: set[Allocation] = set()  # those that their commitment covers wholly
         self.used: dict[Commitment, Amount] = defaultdict(int)
-        everyone, groups = (
-            snapshot.allocations if self._calendar.claimable else (),
-            self._calendar.guarantees_of.keys(),
-        )
-        ours = (
-            one for one in everyone if one.lease.terms.reservation or not groups.isdisjoint(one.lease.groups)
-        )
-        for one in sorted(ours, key=lambda one: (bool(one.lease.terms.borrowed), one.began)):
-            if commitment := self._counts_towards(one):
+        # The groups that have some of a guarantee left. The leases of others count towards none.
+        groups = {one.name for one in self._calendar.guarantees}
+        ours = [
+            one
+            for one in (snapshot.allocations if self._calendar.claimable else ())
+            if one.lease.terms.reservation or not groups.isdisjoint(one.lease.groups)
+        ]
+        ours.sort(key=attrgetter("began"))
+        promised = [one for one in ours if not one.lease.terms.borrowed]
+        for one in (*promised, *(one for one in ours if one.lease.terms.borrowed == "lent")):
+            is_member = one.lease.terms.reservation or not groups.isdisjoint(one.lease.groups)
+            if is_member and (commitment := self._counts_towards(one)):
                 self._under[one] = commitment
                 self.used[commitment] += commitment.size(one.lease.type, one.units)
                 if self.used[commitment] <= commitment.amount:
                     self.within.add(one)
+                if self.used[commitment] >= commitment.amount:
+                    groups = {each.name for each in self._with_room(self._calendar.guarantees)}
+        self._open = self._with_room(self._calendar.claimable)
+
+    def _with_room(self, commitments: Iterable[Commitment]) -> list[Commitment]:
+        return [one for one in commitments if self.used[one] < one.amount]
 
     def _counts_towards(self, one: Allocation) -> Commitment | None:
         terms = one.lease.terms
-        if one.withheld or terms.borrowed not in (None, "lent") or one.is_leaving(self._snapshot.now):
+        if one.withheld or one.is_leaving(self._snapshot.now):
             return None
         if terms.reservation:
             return self._calendar.reservation(terms.reservation)
@@ -70,9 +80,8 @@ class Uptake:
     def claims(self, request: Request) -> Iterator[tuple[Commitment, GpuType]]:
         """The commitments that have room for all of a request, each with the GPU types that it is for."""
         person = request.person
-        for one in () if request.preemptible else self._calendar.claimable:
-            if (left := one.amount - self.used[one]) <= 0 and request.total:
-                continue
+        for one in () if request.preemptible else self._open:
+            left = one.amount - self.used[one]
             if person.stands_in:
                 left = self.unclaimed(one) if one.stand_in and one.stand_in.person is person else 0
             elif not one.is_for(person.owner.user, person.groups, request.profile.slug):

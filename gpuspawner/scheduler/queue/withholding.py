@@ -98,5 +98,7 @@ class Withholding:
         return is_taken
 
     def _take(self, one: Allocation) -> None:
-        self._snapshot.add(replace(one, withheld=self._reservation.booking, ends=None))
+        booking = self._reservation.booking
+        is_as_before = one.withheld is booking  # in the last cycle
+        self._snapshot.add(one if is_as_before else replace(one, withheld=booking, ends=None))
         self._left -= one.units
