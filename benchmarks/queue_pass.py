@@ -193,6 +193,7 @@ def run(nodes: list[Json], pods: int = 10_000, waiters: int = 1000) -> None:
         results.figure(f"A pass over {waiters:,} waiters, {name}", later, None)
         results.figure("  the worst", [max(later)], 0.05)
         results.figure(f"  the worst of the {len(first)} after a restart", [max(first)], 0.05)
+        results.figure("  all of those together", [sum(first)], None)
 
 
 def main() -> None:

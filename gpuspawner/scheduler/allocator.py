@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -15,21 +15,20 @@ from ..model.cluster.objects import Key
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason, Refused
 from .admission.decision import decide
-from .admission.fit import Reserved, filter_nodes
-from .admission.lending import with_terms
+from .admission.fit import Reserved
 from .booking import why_not
+from .confirmation import on_granted_terms, where_granted
 from .deadlines import Deadline
 from .holdings import Assumption, Holdings
 from .memory import Memory
 from .queue.cycle import Outcome, QueueStatus, least_lease, serve
 from .queue.entries import Hold, Placement, Waiter, rank
 from .queue.preemption import Nomination
+from .queue.timers import next_cycle_at
 from .quota import Person, groups_with_totals
 from .request import Assignment, Request
 from .revision import revise_terms
 from .snapshot import Snapshot
-
-_RETHINK_SECONDS = 60  # in case work that was expected to end by itself does not
 
 
 class Move(NamedTuple):
@@ -296,7 +295,8 @@ class Allocator(Holdings):
         self._apply(outcome, snapshot.policy)
         if not snapshot.not_ready:
             self._remember(outcome, revised, snapshot)
-        return min((moment for moment in self._timers(snapshot, now) if moment > now), default=None)
+        lapses = (held.lapses_at for held in self._assumptions.values() if held.lapses_at)
+        return next_cycle_at([place.waiter for place in self.places.values()], outcome, lapses, snapshot)
 
     def _apply(self, outcome: Outcome, policy: Policy) -> None:
         """Reserve a cycle's grants, and tell each waiter whose state it has changed."""
@@ -347,29 +347,6 @@ class Allocator(Holdings):
             self.preemptions = outcome.preemptions
             self.on_preemptions()
 
-    def _timers(self, snapshot: Snapshot, now: float) -> Iterator[float]:
-        """The moments at which a cycle could decide otherwise, even if nothing else happens."""
-        rules = snapshot.policy.preemption
-        if snapshot.calendar.changes_at < math.inf:
-            yield snapshot.calendar.changes_at
-        if rules.min_run_time and self.places:
-            yield from (place.waiter.waits_since + rules.after_waiting for place in self.places.values())
-            yield from {one.yields_at(rules.min_run_time) for one in snapshot.allocations} - {math.inf}
-        if self._last_cycle.is_unfinished:
-            yield now + 0.01
-        if self._last_cycle.nominations or self._last_cycle.withheld:
-            yield now + _RETHINK_SECONDS
-        for place in self.places.values():
-            yield place.waiter.gives_up(snapshot.policy)
-            if place.waiter.not_before:
-                yield place.waiter.not_before
-            if place.status and place.status.hold:
-                yield place.status.hold.until
-        if self.places:
-            yield from (held.lapses_at for held in self._assumptions.values() if held.lapses_at)
-        if snapshot.not_ready and (self.places or snapshot.calendar.moments or snapshot.calendar.maintenance):
-            yield now + 1
-
     def confirm(self, request: Request, earlier: Assumption | None) -> tuple[Assignment, Assumption | None]:
         """Admit a request again as it now is, in place of `earlier`. Raises Refused.
 
@@ -378,25 +355,17 @@ class Allocator(Holdings):
         """
         snapshot = self.granted().replacing(request.pod, request.person)
         snapshot.waiting = self._waiting_servers(replacing=request.pod)
-        nodes, pool = (earlier.assignment.nodes, earlier.assignment.pool) if earlier else ((), None)
-        # The node's other kinds of GPU may be reserved, so the granted one comes first.
-        there = filter_nodes(request, snapshot, nodes) if nodes else []
-        there.sort(key=lambda one: not (earlier and one.offer.type == earlier.assignment.type))
-        answer = decide(request, snapshot, there) if nodes else None
-        if not isinstance(answer, Assignment):
-            answer = decide(request, self._with_held_room(snapshot) if pool else self.withholding(snapshot))
-            if isinstance(answer, Reason):
-                raise Refused(answer)
-            takes_other_room = answer.type and not pool and (answer.node or answer.pool or not earlier)
+        pool = earlier and earlier.assignment.pool
+        if not (answer := earlier and where_granted(request, earlier.assignment, snapshot)):
+            other = decide(request, self._with_held_room(snapshot) if pool else self.withholding(snapshot))
+            if isinstance(other, Reason):
+                raise Refused(other)
+            takes_other_room = other.type and not pool and (other.node or other.pool or not earlier)
             if takes_other_room and not all(place.waits_for_own for place in self.places.values()):
                 raise Refused(Reason("others_waiting"))
-        if earlier and answer.terms.borrowed and not self.terms_of(earlier.lease).borrowed:
-            # Members who have borrowed since its grant must not push it out of their guarantee.
-            with snapshot.simulate(one for one in snapshot.allocations if one.lease.terms.borrowed):
-                answer, _ = with_terms(request, answer, snapshot)
-        if earlier and self.terms_of(earlier.lease).borrowed == "lent" and not answer.terms.borrowed:
-            # Only a cycle knows where reserved GPUs are kept, so only it takes the mark away.
-            answer = replace(answer, terms=replace(answer.terms, borrowed="lent"))
+            answer = other
+        if earlier:
+            answer = on_granted_terms(request, answer, self.terms_of(earlier.lease), snapshot)
         displaced = earlier.lease.terms.displaced if earlier else ()
         assumption = self._assume(request, answer, snapshot.policy, displaced) if answer.type else None
         self.release(earlier)

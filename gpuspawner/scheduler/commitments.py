@@ -204,19 +204,19 @@ def _kind(commitment: Commitment) -> object:
 
 def _overridden(spec: Json, overrides: Json) -> Json:
     """The pod with those of a profile's KubeSpawner settings that choose its nodes."""
-
-    def listed(name: str) -> list[Json]:
-        value = overrides.get(name)
-        values = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        return list(filter(None, values))
-
-    selector = overrides.get("node_selector")
-    selector = {**(spec.get("nodeSelector") or {}), **(selector if isinstance(selector, dict) else {})}
+    own = overrides.get("node_selector")
+    selector = (spec.get("nodeSelector") or {}) | (own if isinstance(own, dict) else {})
     spec = spec | {
         "nodeSelector": {key: value for key, value in selector.items() if value is not None},
-        "tolerations": [*(spec.get("tolerations") or ()), *listed("tolerations")],
+        "tolerations": [*(spec.get("tolerations") or ()), *_listed(overrides.get("tolerations"))],
     }
-    if terms := listed("node_affinity_required"):
+    if terms := _listed(overrides.get("node_affinity_required")):
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
         spec["affinity"] = {"nodeAffinity": required}
     return spec
+
+
+def _listed(setting: object) -> list[Json]:
+    """KubeSpawner takes a list or a dictionary of entries, in which None takes one away."""
+    entries = setting.values() if isinstance(setting, dict) else setting if isinstance(setting, list) else ()
+    return [entry for entry in entries if entry]

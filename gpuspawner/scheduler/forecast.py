@@ -77,26 +77,30 @@ def _by_preemption(
     line: Iterable[Waiter], ranges: dict[str, Bounds], placements: frozenset[Placement], snapshot: Snapshot
 ) -> dict[str, Bounds]:
     """A large request waits only until it may displace smaller ones. Each counts on a node of its own."""
-    rules, found = snapshot.policy.preemption, {}
-    if rules.min_run_time is None:
-        return {}
-    unused, exempt = set(placements), uptake_of(snapshot).within
-    for waiter in (waiter for waiter in line if waiter.request.count > 1 and waiter.request.nodes == 1):
-        times = {}
-        for name, resource in unused:
-            here = [
-                one for one in snapshot.allocations.by("node", name) if one.lease.type.resource == resource
-            ]
-            node = snapshot.inventory.nodes.get(name)
-            missing = waiter.request.count - (snapshot.free_on(node)[resource] if node else 0)
-            smaller = (one for one in here if one.units < waiter.request.count and one not in exempt)
-            for at, units in sorted((one.yields_at(rules.min_run_time), one.units) for one in smaller):
-                if missing > 0 >= missing - units and at < math.inf:
-                    times[name, resource] = at
-                missing -= units
-        if times:
-            unused.remove(soonest := min(times, key=lambda placement: (times[placement], placement)))
-            latest = max(times[soonest], waiter.waits_since + rules.after_waiting, snapshot.now) + rules.grace
+    rules, now, unused = snapshot.policy.preemption, snapshot.now, set(placements)
+    found: dict[str, Bounds] = {}
+    for waiter in line if rules.min_run_time is not None else ():
+        if waiter.request.count == 1 or waiter.request.nodes > 1:
+            continue
+        times = ((_displaceable_at(one, waiter.request.count, snapshot), one) for one in unused)
+        at, soonest = min(times, default=(math.inf, None))
+        if soonest and at < math.inf:
+            unused.remove(soonest)
+            longest = max(at, waiter.waits_since + rules.after_waiting, now) + rules.grace - now
             low, high = ranges[waiter.id] or (0, math.inf)
-            found[waiter.id] = min(low, latest - snapshot.now), min(high, latest - snapshot.now)
-    return dict(found)
+            found[waiter.id] = min(low, longest), min(high, longest)
+    return found
+
+
+def _displaceable_at(placement: Placement, count: int, snapshot: Snapshot) -> float:
+    """When enough smaller leases there have had their minimum run time to free the GPUs that are missing."""
+    (name, resource), least = placement, snapshot.policy.preemption.min_run_time or 0
+    node, exempt = snapshot.inventory.nodes.get(name), uptake_of(snapshot).within
+    missing = count - (snapshot.free_on(node)[resource] if node else 0)
+    here = (one for one in snapshot.allocations.by("node", name) if one.lease.type.resource == resource)
+    smaller = [one for one in here if one.units < count and one not in exempt]
+    for at, units in sorted((one.yields_at(least), one.units) for one in smaller):
+        if 0 < missing <= units:
+            return at
+        missing -= units
+    return math.inf

@@ -99,6 +99,16 @@ def test_remembering_the_last_cycle_changes_no_answer(seed):
     assert recalled
 
 
+def test_a_request_tied_to_a_node_learns_that_its_group_has_reached_its_total():
+    inventory, rules = Inventory.of([*NODES, pod("p", "a1", {GPU: 4})]), policy(limits=LIMITS)
+    waiters, outcome, labels = [Waiter("a", at_home("a", 1), lease("a"), 0)], None, []
+    for held in ([], [Allocation(lease("b", 4), None, {})]):
+        snapshot = Snapshot(rules, inventory, allocations=Allocations([attaching("a", "a1"), *held]))
+        outcome = serve(waiters, {}, snapshot, outcome)
+        labels.append(outcome.statuses["a"].reason.label)
+    assert labels == ["busy", "group"]
+
+
 def test_a_cycle_does_not_keep_earlier_ones_alive():
     snapshot = Snapshot(policy(), Inventory.of([*NODES, pod("p", "t1", {GPU: 2})]))
     waiters = [Waiter("c", at_home("c", 1, "T4"), lease("c"), 0)]

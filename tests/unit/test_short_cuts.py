@@ -21,9 +21,12 @@ from gpuspawner.model.times import HOUR
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from gpuspawner.scheduler import calendar
 from gpuspawner.scheduler.allocator import Allocator
-from gpuspawner.scheduler.calendar import Commitment, LastLayouts
+from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
+from gpuspawner.scheduler.queue.takeable import Takeable
 from gpuspawner.scheduler.request import SoleHome
+from gpuspawner.scheduler.snapshot import Snapshot
+from gpuspawner.scheduler.victims import Search
 
 from .builders import GPU, HUB, as_job, person, pod, policy, request
 from .department import Department
@@ -181,7 +184,36 @@ def test_terms_are_the_same_with_and_without_short_cuts(seed, monkeypatch):
         large.setattr(calendar, "FEW_SLOTS", 3 if seed % 2 else 100)
         quick = day()
     monkeypatch.setattr(LastLayouts, "put", lambda *_: None)
+    monkeypatch.setattr(LastLayouts, "first_alike", lambda _, moment: moment)
     assert day() == quick and any(terms and terms.borrowed for _, terms, _ in quick)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_victims_are_the_same_with_and_without_short_cuts(seed, monkeypatch):
+    def day():
+        chance, seen = Random(seed), []
+        groups = {"vision": {"guaranteed": {"A100": 4}}, "nlp": {"guaranteed": {"A100": 4}, "total_gpus": 5}}
+        sizes = {f"n{n}": chance.choice([2, 4]) for n in range(6)}
+        lab = Department(sizes, groups=groups, preemption={"min_run_time": "1h"})
+        lab.book(3 * HOUR, count=3)
+        for number in range(30):
+            user = chance.choice(["", "", "vision-", "nlp-"] if number > 12 else [""]) + f"u{number}"
+            lab.ask(user, chance.choice([1, 1, 2, 4]), job=chance.random() < 0.3)
+            lab.wait(600)
+            seen.append([(work.node, work.code, work.pod and lab.deadline(work)) for work in lab.work])
+        assert any(work.stops for work in lab.work)
+        return seen
+
+    quick = day()
+    monkeypatch.setattr(Takeable, "worth_taking", lambda _, leases, *__: list(leases))
+    monkeypatch.setattr(Search, "_is_needed_by_others", lambda *_: False)
+    monkeypatch.setattr(Calendar, "may_claim", lambda *_: True)
+    monkeypatch.setattr(Snapshot, "_forget_derived", forget_everything)
+    assert day() == quick
+
+
+def forget_everything(snapshot, _):
+    snapshot.derived_from_members, snapshot.derived_from_promises = {}, {}
 
 
 def test_limits_are_the_same_from_the_few_leases_that_bear_on_them():

@@ -12,7 +12,7 @@ from ..calendar import Commitment, lead_time
 from ..coverage import promised_until
 from ..deadlines import PREEMPTED, Deadline
 from ..quota import groups_with_totals, over_limit
-from ..request import Request
+from ..request import Assignment, Request
 from ..snapshot import Snapshot, free_without
 from ..victims import Candidate, Search, Tier
 from .entries import Waiter
@@ -91,26 +91,34 @@ class Preemptions:
         if is_new and self._searches >= _MOST_SEARCHES:
             self.is_unfinished = True
             return None
-        near, search, found = self._takeable.on(nodes, rights), None, None
+        near, found, found_room = self._takeable.on(nodes, rights), None, False
         if is_owed or any(self._standing(one, asker) not in (None, "going") for one in near):
-            is_for_one_node = not for_total and request.nodes == 1
             with opened_to(request, snapshot):
-                if is_for_one_node and near and not self._may_pass_a_total(request):
-                    near = self._takeable.worth_taking(near, request, rights)
-                search = Search(request, snapshot, candidates := self._candidates(asker, near))
-                names = search.nodes_to_try() if is_for_one_node else None
-                targets = for_count(filter_nodes(request, snapshot, names), request)
-                found = search.cheapest([target for target in targets if not target.obstacle])
+                found, found_room = self._search(asker, near, for_total)
         if found is None:
             # A user's own servers are never their victims, but may be someone else's.
-            if not (search and search.found_room) and all(
-                a.lease.job for a in snapshot.allocations.held_by(request.person)
-            ):
+            if not found_room and all(a.lease.job for a in snapshot.allocations.held_by(request.person)):
                 self._hopeless.add(kind)
             return None
         self._searches += is_new
         new = Allocation.of(request, found[1], self._now).but(attachment=None)
-        return self._nominate(new, [candidates[victim] for victim in found[0]], asker)
+        return self._nominate(new, found[0], asker)
+
+    def _search(
+        self, asker: _Asker, near: list[Allocation], for_total: bool
+    ) -> tuple[tuple[list[Allocation], Assignment] | None, bool]:
+        """The victims with what the request would get, and `Search.found_room`."""
+        request, snapshot = asker.request, self._snapshot
+        is_for_one_node = not for_total and request.nodes == 1
+        if is_for_one_node and not (near and self._may_pass_a_total(request)):
+            near = self._takeable.worth_taking(near, request, asker.rights)
+            if not (near or asker.claims):  # admission has tried the pools already
+                return None, False
+        search = Search(request, snapshot, candidates := self._candidates(asker, near))
+        names = search.nodes_to_try() if is_for_one_node else None
+        targets = for_count(filter_nodes(request, snapshot, names), request)
+        found = search.cheapest([target for target in targets if not target.obstacle])
+        return found and ([candidates[victim] for victim in found[0]], found[1]), search.found_room
 
     def keep(self, earlier: Allocation, request: Request, waiter: Waiter | None = None) -> Nomination | None:
         """The same room as in the cycle before, with no search, if those who were warned still clear it."""
