@@ -53,7 +53,7 @@ from .pausing.countdown import Countdown
 from .pausing.saver import Saver
 from .pausing.server_api import ServerApi
 from .pausing.switches import Switches
-from .pods.catalogue import configured_slugs, site_of
+from .pods.configured import configured_slugs, site_of
 from .roster import Roster
 from .servers.resumption import Resumption
 from .state import Spawner

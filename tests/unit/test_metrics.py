@@ -8,7 +8,7 @@ from kubespawner import KubeSpawner
 
 from benchmarks.scrape import add_leases, offline_hub
 from gpuspawner.controller.metrics import MOST_NAMES, OTHER
-from gpuspawner.hub.pods.catalogue import configured_slugs
+from gpuspawner.hub.pods.configured import configured_slugs
 from gpuspawner.model.calendar.records import Booking, Grant
 from gpuspawner.model.cluster.karpenter import POOL_LABEL
 from gpuspawner.model.reasons import Reason

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +24,6 @@ from ...scheduler.admission.node_classes import classify_in_steps
 from ...scheduler.admission.pools import pool_types
 from ...scheduler.admission.profiles import InheritedProfile
 from ...scheduler.attachments import sole_home
-from ...scheduler.commitments import Site
 from ...scheduler.pods.placement import with_size
 from ...scheduler.pods.topology import volume_affinities
 from ...scheduler.quota import Person
@@ -190,32 +188,25 @@ class Catalogue:
 
     def reads_size(self, profile: Profile) -> bool:
         """Whether the option `size` is ours. A site may have a meaning of its own for it."""
-        spawner, entry = self.spawner, getattr(profile, "entry", None) or {}
-        if profile.sizes or spawner.job:
-            return "size" not in entry.get("profile_options", {})
-        return not (
-            isinstance(profile, InheritedProfile)
-            or site_code.has_own_fields(spawner)
-            or site_code.may_add_gpus(spawner)
-        )
+        spawner = self.spawner
+        if profile.sizes:
+            return True
+        if site_code.owns_option(spawner, profile, "size"):
+            return False
+        return bool(spawner.job) or not (isinstance(profile, InheritedProfile) or site_code.may_add_gpus(spawner))
 
     def payer(self, selection: Selection) -> Person:
         """The user, with the group that pays for this selection. Raises Refused."""
         return self.paying.person_for(selection.profile, selection.account)
 
-    def _asked_of_inherited(self, profile: Profile, options: Mapping[str, Any]) -> int:
+    def _asked_of_inherited(self, profile: InheritedProfile, options: Mapping[str, Any]) -> int:
         """The option `gpus`, unless the site has a meaning of its own for it. Raises Refused."""
-        spawner, entry = self.spawner, getattr(profile, "entry", None) or {}
-        asked = options.get("gpus") if isinstance(options, Mapping) else None
-        if asked is None or "gpus" in entry.get("profile_options", {}):
+        spawner, asked = self.spawner, options.get("gpus") if isinstance(options, Mapping) else None
+        if asked is None or site_code.owns_option(spawner, profile, "gpus"):
             return 0
-        if spawner.job:
-            return profiles.pick_count(options, profile)
-        if site_code.has_own_fields(spawner):
-            return 0
-        if site_code.may_add_gpus(spawner):
+        if not spawner.job and site_code.may_add_gpus(spawner):
             return asked if type(asked) is int else 0
-        return profiles.pick_count(options, profile) if entry else 0
+        return profiles.pick_count(options, profile) if spawner.job or profile.entry else 0
 
     def options_for_kubespawner(self, selection: Selection, options: Json) -> Json:
         """The options for KubeSpawner, which knows neither our default profile nor `allowed_groups`."""
@@ -343,34 +334,3 @@ class Catalogue:
             if placing and len(combinations) * len(keys) <= _MOST_VARIANTS:
                 combinations = [{**chosen, name: key} for chosen in combinations for key in keys]
         return combinations
-
-
-def site_of(spawner: Spawner) -> Site:
-    """Where the hub's own settings let pods run, as far as that is the same for every user."""
-
-    def pod(*overrides: Overrides) -> Json:
-        return draft(spawner, settings_after(spawner, overrides) | {"volumes": [], "volume_mounts": []})
-
-    spec, inherited = None, []
-    with suppress(Exception):  # a setting that works only during a spawn
-        spec = pod()
-    for entry in _configured(spawner):
-        with suppress(Exception):
-            its = pod(*chosen_overrides(entry, {}))
-            profile = InheritedProfile.model_construct(slug=entry["slug"], display_name=entry["display_name"])
-            inherited.append((profiles.with_gpus_of(profile, its)[0], its))
-    return Site(spec, inherited)
-
-
-def configured_slugs(spawner: Spawner) -> list[str]:
-    return [str(entry["slug"]) for entry in _configured(spawner)]
-
-
-def _configured(spawner: Spawner) -> list[Json]:
-    """None from a callable or a hook, which may name a profile after its user."""
-    if callable(spawner.profile_list):
-        return []
-    try:
-        return list(spawner.with_defaults(as_list(spawner.profile_list)))
-    except (AttributeError, KeyError, TypeError):
-        return []  # the form reports a malformed list

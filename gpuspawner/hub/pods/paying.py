@@ -57,14 +57,10 @@ class Paying:
         accounts = self.accounts(profile)
         if asked in accounts:
             return self.charged(asked)
-        if asked not in (None, "") and profile.gpu and not self._may_be_the_sites(profile):
+        is_asked = asked not in (None, "") and profile.gpu
+        if is_asked and not site_code.owns_option(self._spawner, profile, "account"):
             raise Refused(Reason("no_such_account", value=asked, profile=title(profile), choices=accounts))
         return self.charged(next(iter(accounts), None))
-
-    def _may_be_the_sites(self, profile: Profile) -> bool:
-        """Whether the site may have a meaning of its own for an option of this name."""
-        by_form = site_code.has_own_fields(self._spawner) and not self._spawner.job  # a job has no form
-        return has_own_account_option(profile) or by_form
 
     def settle(self, profile: Profile, asked: Any) -> dict[str, str]:
         """Remember a new request's choice. Returns the option that keeps later choices from changing it."""
@@ -76,7 +72,3 @@ class Paying:
             record.state = with_values(record.state or {}, {ACCOUNTS_KEY: latest[:_REMEMBERED]})
             self._spawner.user.db.commit()
         return {"account": accounts[0]} if asked in (None, "") and accounts[0] in chosen else {}
-
-
-def has_own_account_option(profile: Profile) -> bool:
-    return "account" in (getattr(profile, "entry", None) or {}).get("profile_options", {})

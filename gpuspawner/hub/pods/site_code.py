@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...model.policy.schema import Profile
 from ..state import Spawner
 
 _OWN_PACKAGES = ("gpuspawner", "kubespawner", "jupyterhub")
@@ -26,9 +27,15 @@ def has_own_parser(spawner: Spawner) -> bool:
     return _is_the_sites(spawner.options_from_form)
 
 
-def has_own_fields(spawner: Spawner) -> bool:
-    """Whether the site's form or its parser may give an option a meaning of its own."""
-    return has_own_form(spawner) or has_own_parser(spawner)
+def lists_option(profile: Profile, name: str) -> bool:
+    """Whether it is one of the `profile_options` of a `profile_list` entry."""
+    return name in (getattr(profile, "entry", None) or {}).get("profile_options", {})
+
+
+def owns_option(spawner: Spawner, profile: Profile, name: str) -> bool:
+    """Whether the site's profile, form or parser may give a spawn option a meaning of its own."""
+    is_from_form = not spawner.job  # a job has no form
+    return lists_option(profile, name) or (is_from_form and (has_own_form(spawner) or has_own_parser(spawner)))
 
 
 def may_add_gpus(spawner: Spawner) -> bool:

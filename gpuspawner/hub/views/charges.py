@@ -7,12 +7,13 @@ from ...model.devices.gpu_types import GpuType
 from ...model.policy.schema import Policy, Profile
 from ...model.scheduling import Json
 from ...model.usage.prices import card_price, price_text
-from ..pods.paying import Paying, has_own_account_option
+from ..pods.paying import Paying
+from ..pods.site_code import lists_option
 
 
 def account_choices(profile: Profile, paying: Paying) -> list[Json]:
     """The one that would pay is selected even if it is spent, so that it takes a choice to get round it."""
-    names = [] if has_own_account_option(profile) else paying.accounts(profile)
+    names = [] if lists_option(profile, "account") else paying.accounts(profile)
     spent = {name: paying.charged(name).out_of_budget for name in names}
     return [
         {

@@ -71,7 +71,7 @@ def asked_gpus(spec: Json) -> tuple[str | None, int]:
     return next(iter(gpus.items()), (None, 0))
 
 
-def with_gpus_of(profile: Profile, spec: Json) -> tuple[Profile, int]:
+def with_gpus_of(profile: Profile, spec: Json) -> tuple[InheritedProfile, int]:
     """The profile for a pod whose GPUs come from the hub's own settings or code."""
     resource, count = asked_gpus(spec)
     match = GpuMatch.model_construct(resource=resource, sharing="any", counts=[count]) if count else None
