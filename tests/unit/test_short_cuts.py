@@ -6,6 +6,7 @@ import operator
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 from random import Random
 
 import msgspec
@@ -20,6 +21,8 @@ from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.times import HOUR
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from gpuspawner.scheduler import calendar
+from gpuspawner.scheduler.admission import lending
+from gpuspawner.scheduler.admission.decision import decide, decide_counts
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
@@ -256,3 +259,28 @@ def test_pages_ask_less_often_while_many_are_open():
     assert (shared.refresh_seconds(0), shared.refresh_seconds(9)) == (10, 60)
     now[0] = HOUR
     assert shared.refresh_seconds(0) == 3
+
+
+def test_counts_that_are_decided_together_get_the_answers_that_each_gets_alone(monkeypatch):
+    seen = set()
+    for seed in range(25):
+        chance = Random(seed)
+        lab = Department(
+            {"a": 4, "b": 4, "c": 2, "t": 4},
+            groups={"vision": {"guaranteed": {"A100": chance.choice([2, 3])}}},
+        )
+        lab.book(chance.choice([0, HOUR]), profile="a100", count=chance.choice([1, 2, 3]))
+        if seed % 4 == 0:
+            lab.book(HOUR, node="b")
+        for n in range(chance.randint(0, 6)):
+            lab.ask(chance.choice([f"u{n}", f"vision-{n}", f"course-{n}"]), chance.choice([1, 2, 4]))
+        for user, profile in product(["u0", "vision-new", "course-new"], ["a100", "any"]):
+            asked = lab.request(user, profile=profile, seconds=chance.choice([None, 600]))
+            together = decide_counts(asked, range(1, 6), lab.allocator.snapshot(asked.person, None))
+            with monkeypatch.context() as slowly:
+                slowly.setattr(lending, "_may_be_needed", lambda *_: True)
+                for count, answer in together.items():
+                    snapshot = lab.allocator.snapshot(asked.person, None)
+                    assert answer == decide(replace(asked, count=count), snapshot), (seed, user, count)
+                    seen.add(getattr(answer, "code", None) or answer.terms.borrowed)
+    assert {None, "lent", "taking_back", "gpus_reserved", "over_limit"} <= seen

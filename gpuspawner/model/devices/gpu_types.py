@@ -150,6 +150,11 @@ class GpuType:
             share *= min(Fraction(1), Fraction(slices, self._slices_per_card(int(match[2]), int(match[3]))))
         return share
 
+    @cached_property
+    def rough_cards(self) -> float:
+        """For sizes and prices, where a fraction would be slow. No limit uses it."""
+        return float(self.cards)
+
     def _slices_per_card(self, slices: int, memory_gb: int) -> int:
         if model := known_model(self.model):
             return model.mig_slices
@@ -167,7 +172,7 @@ class GpuType:
     def is_whole(self) -> bool:
         return self.sharing in ("none", None)
 
-    @property
+    @cached_property
     def is_replica(self) -> bool:
         """Whether a unit shares its card's cores. Two are no faster than one, and may be rejected."""
         is_shared = self.sharing in ("memory", "shared-unknown")

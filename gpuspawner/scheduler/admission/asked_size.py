@@ -73,7 +73,7 @@ def _shared_bounds(request: Request, snapshot: Snapshot, guaranteed: Asked) -> d
             {
                 name: SHARED_OUT
                 * node.allocatable.get(name, 0)
-                / (1 + sum(float(offer.type.cards) * offer.units for offer in node.offers))
+                / (1 + sum(offer.type.rough_cards * offer.units for offer in node.offers))
                 for name in ("cpu", "memory")
             }
             for node in snapshot.inventory.nodes.values()

@@ -16,7 +16,7 @@ from ...model.reasons import Reason
 from ..quota import Person
 from ..request import Assignment, Request
 from ..snapshot import Snapshot
-from .decision import Answer, decide
+from .decision import Answer, decide, decide_counts
 from .fit import CandidateNode, free_units, gpu_tolerations, total_units, untolerated
 from .lending import opened_to
 from .node_classes import representatives
@@ -58,20 +58,15 @@ def best(answers: Sequence[Answer], otherwise: Answer) -> Answer:
 
 def availability(request: Request, snapshot: Snapshot) -> Availability:
     counts = request.profile.gpu.counts if request.profile.gpu else [0]
-    smallest = replace(request, count=min(counts))
-    # What is open to a request depends on its size, if it is within a guarantee or a reservation.
-    shared = (
-        None
-        if snapshot.calendar.moments or snapshot.calendar.maintenance
-        else representatives(smallest, snapshot)
-    )
-    answers = {count: decide(replace(request, count=count), snapshot, shared) for count in counts}
+    answers, smallest = decide_counts(request, counts, snapshot), replace(request, count=min(counts))
     with opened_to(smallest, snapshot):
-        return _with_totals(request, answers, snapshot)
+        return _with_totals(request, smallest, answers, snapshot)
 
 
-def _with_totals(request: Request, answers: dict[int, Answer], snapshot: Snapshot) -> Availability:
-    profile, inventory, smallest = request.profile, snapshot.inventory, replace(request, count=min(answers))
+def _with_totals(
+    request: Request, smallest: Request, answers: dict[int, Answer], snapshot: Snapshot
+) -> Availability:
+    profile, inventory = request.profile, snapshot.inventory
     candidates = representatives(smallest, snapshot)
     images = [(image, decide(replace(smallest, images=(image,)), snapshot)) for image in profile.images]
     types = tuple(dict.fromkeys(candidate.offer.type for candidate in candidates))

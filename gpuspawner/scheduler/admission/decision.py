@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from functools import cached_property
+from itertools import chain, groupby
 
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import NVIDIA_GPU, GpuType
@@ -41,25 +42,26 @@ from .lending import (
 )
 from .misses import no_fit, no_such_gpu
 from .node_classes import candidates_for
-from .pools import assignment_on, node_templates, under_ceiling, would_take_failed_gpu, would_take_held_room
+from .pools import (
+    NodeTemplate,
+    assignment_on,
+    node_templates,
+    under_ceiling,
+    would_take_failed_gpu,
+    would_take_held_room,
+)
 from .profiles import InheritedProfile, access_denied, matching_types, resource_of, selected_model
-from .sizing import Sizer
+from .sizing import PodAmounts, Sizer
 
 Answer = Assignment | Reason
 
 
 def decide(request: Request, snapshot: Snapshot, candidates: Sequence[CandidateNode] | None = None) -> Answer:
     """Where the request can start now, or why it cannot. Only `candidates` are tried, if they are given."""
-    if denied := access_denied(request.profile, request.person):
-        return denied
-    if request.preemptible and not snapshot.policy.preemption.over_limit:
-        return Reason("preemptible_off")
-    if request.nodes > 1 and request.home:
-        return Reason("home_on_one_node")
+    if barred := _barred(request, snapshot):
+        return barred
     home = request.home_affinity
-    answer = (
-        home.reason if home and not home.terms else _Decision(request, snapshot).within_calendar(candidates)
-    )
+    answer = home.reason if home and not home.terms else _within_calendar([request], snapshot, candidates)[0]
     if isinstance(answer, Assignment) or not (home and request.job and answer.label in ("home", "none")):
         return answer
     # A job can wait for its home to be detached, if it could run anywhere then.
@@ -70,21 +72,65 @@ def decide(request: Request, snapshot: Snapshot, candidates: Sequence[CandidateN
     return Reason("waits_for_home_elsewhere" if home.terms else "waits_for_home", personal, cause=cause)
 
 
+def decide_counts(request: Request, counts: Iterable[int], snapshot: Snapshot) -> dict[int, Answer]:
+    """What `decide` says for each of these counts. What they have in common is worked out once."""
+    requests = {count: replace(request, count=count) for count in counts}
+    if _barred(request, snapshot) or request.home_affinity:
+        return {count: decide(one, snapshot) for count, one in requests.items()}
+    # What is open to a request depends on its size, if it is within a guarantee or a reservation.
+    runs = [list(alike) for _, alike in groupby(requests.values(), lambda one: claims_of(one, snapshot))]
+    answers = (answer for alike in runs for answer in _within_calendar(alike, snapshot))
+    return dict(zip(requests, answers, strict=True))
+
+
+def _barred(request: Request, snapshot: Snapshot) -> Reason | None:
+    """A reason that holds for any count, whatever is free."""
+    if denied := access_denied(request.profile, request.person):
+        return denied
+    if request.preemptible and not snapshot.policy.preemption.over_limit:
+        return Reason("preemptible_off")
+    return Reason("home_on_one_node") if request.nodes > 1 and request.home else None
+
+
+def _within_calendar(
+    alike: Sequence[Request], snapshot: Snapshot, candidates: Sequence[CandidateNode] | None = None
+) -> list[Answer]:
+    """The answer for each of some requests that have the same claims, and differ only in their count."""
+    first = alike[0]
+    cleared = {one.node or "" for one in kept_for(first, snapshot)} if candidates is None else ()
+    with opened_to(first, snapshot):
+        there = filter_nodes(first, snapshot, cleared) if cleared else ()
+        common = _Common(first, snapshot)
+        return [_Decision(one, snapshot, common).preferring(there, candidates) for one in alike]
+
+
+class _Common:
+    """What does not depend on a request's count. It holds until the snapshot changes."""
+
+    def __init__(self, request: Request, snapshot: Snapshot) -> None:
+        self._request, self._snapshot, self.amounts = request, snapshot, PodAmounts.of(request.spec)
+
+    @cached_property
+    def candidates(self) -> list[CandidateNode]:
+        return candidates_for(self._request, self._snapshot)
+
+    @cached_property
+    def templates(self) -> list[NodeTemplate]:
+        return list(node_templates(self._request, self._snapshot))
+
+
 class _Decision:
     """Tries the existing nodes for one request, and then the nodes that could be started."""
 
-    def __init__(self, request: Request, snapshot: Snapshot) -> None:
-        self._request, self._snapshot, self._sizer = request, snapshot, Sizer(request)
+    def __init__(self, request: Request, snapshot: Snapshot, common: _Common | None = None) -> None:
+        self._request, self._snapshot, self._common = request, snapshot, common or _Common(request, snapshot)
+        self._sizer = Sizer(request, self._common.amounts)
 
-    def within_calendar(self, candidates: Sequence[CandidateNode] | None) -> Answer:
+    def preferring(self, cleared: Sequence[CandidateNode], others: Sequence[CandidateNode] | None) -> Answer:
         """The GPUs that were cleared for it come first, or those kept for the others might no longer do."""
-        request, snapshot = self._request, self._snapshot
-        cleared = {one.node or "" for one in kept_for(request, snapshot)} if candidates is None else ()
-        with opened_to(request, snapshot):
-            there = filter_nodes(request, snapshot, cleared) if cleared else None
-            if there and isinstance(answer := self._on_terms(there), Assignment) and answer.node:
-                return answer
-            return self._on_terms(candidates)
+        if cleared and isinstance(answer := self._on_terms(cleared), Assignment) and answer.node:
+            return answer
+        return self._on_terms(others)
 
     def _on_terms(self, candidates: Sequence[CandidateNode] | None) -> Answer:
         """As `make`, but a node where the lease can be promised comes before one where it is borrowed."""
@@ -206,7 +252,7 @@ class _Decision:
             return reason
         if not snapshot.inventory.knows_nodes:
             return Reason("gang_needs_nodes") if request.nodes > 1 else self._on_an_unseen_node()
-        candidates = candidates_for(request, snapshot) if candidates is None else candidates
+        candidates = self._common.candidates if candidates is None else candidates
         answer = self._on_a_node(candidates)
         if request.preemptible or request.nodes > 1:  # a new node is not spare, and a gang gets none
             return answer
@@ -235,7 +281,10 @@ class _Decision:
         if not (candidates := for_count(candidates, request)):
             return Reason("one_share_only")
         over = {gpu: self._over_limit(gpu) for gpu in dict.fromkeys(one.offer.type for one in candidates)}
-        if not (allowed := [one for one in candidates if not over[one.offer.type]]):
+        allowed = (
+            [one for one in candidates if not over[one.offer.type]] if any(over.values()) else candidates
+        )
+        if not allowed:
             reasons = filter(None, (over[gpu] for gpu in sorted(over, key=lambda gpu: gpu.cards)))
             reason = min(reasons, key=lambda reason: not reason.retryable)
             return (reason.retryable and self._never_fits(candidates)) or reason
@@ -262,16 +311,15 @@ class _Decision:
     def _never_fits(self, candidates: Sequence[CandidateNode]) -> Reason | None:
         """The reason, if no node could ever take the request. It is then no use waiting for quota."""
         request, snapshot = self._request, self._snapshot
-        answer = _Decision(request, snapshot.with_quota_free())._on_a_node(candidates)
+        answer = _Decision(request, snapshot.with_quota_free(), self._common)._on_a_node(candidates)
         if isinstance(answer, Assignment) or answer.retryable:
             return None
-        fits = any(assignment_on(new, request, self._sizer) for new in node_templates(request, snapshot))
+        fits = any(assignment_on(new, request, self._sizer) for new in self._common.templates)
         return None if fits else answer
 
     def _on_a_new_node(self, otherwise: Reason) -> Answer:
         """Try the pools, given that no existing node will do for the reason `otherwise`."""
-        request, snapshot = self._request, self._snapshot
-        templates = list(node_templates(request, snapshot))
+        request, snapshot, templates = self._request, self._snapshot, self._common.templates
         full, over = None, None
         for template in templates:
             if (assignment := assignment_on(template, request, self._sizer)) is None:
@@ -305,7 +353,7 @@ class _Decision:
     def _in_an_undeclared_pool(self, candidates: Sequence[CandidateNode]) -> Assignment | None:
         """An assignment with no node, to find out by a pending pod whether full cloud nodes can grow."""
         count = self._request.count
-        for one in () if any(node_templates(self._request, self._snapshot)) else candidates:
+        for one in () if self._common.templates else candidates:
             fits = not one.obstacle and count <= one.offer.units
             if fits and one.node.in_cloud and not self._over_limit(one.offer.type):
                 return Assignment(self._sizer.anywhere(), one.image, one.offer.type, count, offer=one.offer)

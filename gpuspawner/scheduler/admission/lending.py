@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...model.annotations import Terms
 from ...model.reasons import Reason
 from ..allocations import Allocation
-from ..calendar import Commitment, closing_time, lead_time, withheld_until
+from ..calendar import Calendar, Commitment, closing_time, lead_time, withheld_until
 from ..coverage import can_promise, promised_until
 from ..request import Assignment, Request
 from ..snapshot import Snapshot
@@ -32,7 +32,7 @@ def opened_to(request: Request, snapshot: Snapshot) -> Iterator[None]:
     """Within the block, count as free what is kept for this request, or is not needed before it ends."""
     withheld = snapshot.allocations.by("withheld", True)
     claims = claims_of(request, snapshot) if withheld or snapshot.held_room else ()
-    if not (withheld or claims):
+    if not (claims or (withheld and request.time_limit)):
         yield
         return
     policy, now, limit = snapshot.policy, snapshot.now, request.time_limit
@@ -91,13 +91,22 @@ def with_terms(request: Request, assignment: Assignment, snapshot: Snapshot) -> 
     )
     if terms != assignment.terms:
         assignment = replace(assignment, terms=terms)
-    if not (calendar.moments or calendar.maintenance):
+    if not (calendar.maintenance or _may_be_needed(assignment, calendar)):
         return assignment, True
     new = Allocation.of(request, assignment, snapshot.now)
     is_covered = not calendar.moments or can_promise(new, claim, snapshot)
     if not claim and (not is_covered or meets_maintenance(new, snapshot)):
         return replace(assignment, terms=replace(terms, borrowed="lent")), is_covered
     return assignment, is_covered
+
+
+def _may_be_needed(assignment: Assignment, calendar: Calendar) -> bool:
+    """Whether any commitment could use its GPUs."""
+    assert assignment.type
+    places = [assignment.pool.key] if assignment.pool else assignment.nodes
+    return any(
+        name in calendar.divisible or (name, assignment.type.resource) in calendar.slots for name in places
+    )
 
 
 def is_lent(one: Allocation, by: float, snapshot: Snapshot) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from ...model.cluster.objects import Node
 from ...model.devices.gpu_types import GpuType, asks_for_gpus
 from ...model.policy.schema import Profile
 from ...model.quantities import MIB
-from ...model.scheduling import amounts, pod_requests
+from ...model.scheduling import Json, amounts, pod_requests
 from ..request import Request, Size
 
 # GPUs share 90% of a node, which leaves room for system pods and for a CPU server whose home is there.
@@ -22,30 +23,39 @@ _SETTINGS = {"cpu": {"cpu_guarantee", "cpu_limit"}, "memory": {"mem_guarantee", 
 
 def written_size(profile: Profile, count: int, name: str) -> int:
     """The "cpu" or "memory" that the policy gives the profile, or its first size, or else 0."""
-    written = (
-        int(getattr(one, name) or (getattr(one, f"{name}_per_gpu") or 0) * count)
-        for one in (profile, *profile.sizes[:1])
-    )
-    return next(filter(None, written), 0)
+    for one in (profile, *profile.sizes[:1]):
+        if written := int(getattr(one, name) or (getattr(one, f"{name}_per_gpu") or 0) * count):
+            return written
+    return 0
 
 
 def fair_share(node: Node, gpu: GpuType, count: int, name: str) -> float:
-    cards = sum(float(offer.type.cards) * offer.units for offer in node.offers)
-    return SHARED_OUT * node.allocatable.get(name, 0) * (float(gpu.cards) * count) / cards
+    cards = sum(offer.type.rough_cards * offer.units for offer in node.offers)
+    return SHARED_OUT * node.allocatable.get(name, 0) * (gpu.rough_cards * count) / cards
+
+
+class PodAmounts(NamedTuple):
+    """What the hub's own settings give a pod."""
+
+    floor: dict[str, int]  # the notebook container's requests
+    ceiling: dict[str, int]  # and its limits
+    whole: dict[str, int]  # what the whole pod requests, but for GPUs
+
+    @classmethod
+    def of(cls, spec: Json) -> "PodAmounts":
+        resources = spec["containers"][0].get("resources") or {}
+        whole = {name: value for name, value in pod_requests(spec).items() if not asks_for_gpus(name)}
+        return cls(amounts(resources.get("requests")), amounts(resources.get("limits")), whole)
 
 
 class Sizer:
     """Sizes one request, on whichever node is being considered."""
 
-    def __init__(self, request: Request) -> None:
-        profile, container = request.profile, request.spec["containers"][0]
-        resources = container.get("resources") or {}
-        self._count = request.count
-        self._floor, self._ceiling = amounts(resources.get("requests")), amounts(resources.get("limits"))
+    def __init__(self, request: Request, pod: PodAmounts | None = None) -> None:
+        """`pod` is that of the request's spec, if it has been read already."""
+        profile, self._count = request.profile, request.count
+        self._floor, self._ceiling, self._pod = pod or PodAmounts.of(request.spec)
         self._own = self._ceiling | self._floor
-        self._pod = {
-            name: value for name, value in pod_requests(request.spec).items() if not asks_for_gpus(name)
-        }
         self._written: dict[str, int] = {}
         self._shared: list[str] = []
         for name in () if request.sized else _STEP:
@@ -72,8 +82,8 @@ class Sizer:
         if not self._shared:
             return size
         requests, limits = dict(size.requests), dict(size.limits)
-        mine = float(gpu.cards) * self._count
-        free_cards = sum(float(offer.type.cards) * max(0, free[offer.type.resource]) for offer in node.offers)
+        mine = gpu.rough_cards * self._count
+        free_cards = sum(offer.type.rough_cards * max(0, free[offer.type.resource]) for offer in node.offers)
         for name in self._shared:
             fair = fair_share(node, gpu, self._count, name)
             others = self._pod.get(name, 0) - self._own.get(name, 0)
