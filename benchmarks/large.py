@@ -45,15 +45,26 @@ def _churn(cluster: SharedCluster, nodes: list[Json]) -> Iterator[None]:
         cluster.run(cluster.api.request("DELETE", pod_path(made), {"gracePeriodSeconds": 0}))
 
 
+def _readers(hub: RunningHub) -> list[requests.Session]:
+    """Users in no group, in one with a guarantee, and in the class whose reservation is open."""
+    for number, groups in zip(range(_FORMS), cycle([[], ["lab-0"], ["course", "lab-1"]])):
+        hub.add_user(f"reader-{number}", groups)
+    return [hub.login(f"reader-{number}") for number in range(_FORMS)]
+
+
 def _forms(
-    pair: Sequence[RunningHub], sessions: Sequence[requests.Session], churn: Iterator[None], rounds: int
+    pair: Sequence[RunningHub],
+    readers: Sequence[Sequence[requests.Session]],
+    churn: Iterator[None],
+    rounds: int,
 ) -> list[list[list[float]]]:
+    """Each form of a round is another user's."""
     times = [[[] for _ in range(rounds)] for _ in pair]
     for number in range(rounds * _FORMS):
         for side in by_turns(number):
             next(churn)
             began = time.perf_counter()
-            response = sessions[side].get(f"{pair[side].url}/hub/spawn")
+            response = readers[side][number % _FORMS].get(f"{pair[side].url}/hub/spawn")
             times[side][number // _FORMS].append(time.perf_counter() - began)
             assert response.ok and "No GPU" in response.text and (not side or " free" in response.text)
     return times
@@ -113,8 +124,8 @@ def run(nodes: list[Json], rounds: int) -> None:
                 _start_servers(hub, "t4")
             _stalls(f"{_SERVERS} spawns", ours, stock)
 
-            sessions, churn = [hub.login("reader") for hub in pair], _churn(cluster, nodes)
-            results.ratio(f"The form, {size} and {_PODS:,} pods", *_forms(pair, sessions, churn, rounds), 1.5)
+            readers, churn = [_readers(hub) for hub in pair], _churn(cluster, nodes)
+            results.ratio(f"The form, {size} and {_PODS:,} pods", *_forms(pair, readers, churn, rounds), 1.5)
             _stalls("those forms", ours, stock)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
             _look(ours)
@@ -123,7 +134,7 @@ def run(nodes: list[Json], rounds: int) -> None:
             model = cluster.run(cluster.api.items(f"{_PATH}?limit=1"))[0]
             _record(nodes, model, recording := cluster.folder / "recording.jsonl")
             ours.api("POST", "probe", json={"file": str(recording)}, timeout=600).raise_for_status()
-            size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, sessions, churn, rounds)
+            size, larger = f"{_MOST_NODES:,} nodes", _forms(pair, readers, churn, rounds)
             results.ratio(f"The form, {size} and {_MOST_PODS:,} pods", *larger, 1.5)
             _stalls(f"the list and forms at {size}", ours, stock, 0.05)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], 60, megabytes)
