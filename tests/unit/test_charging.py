@@ -9,7 +9,7 @@ import pytest
 
 from gpuspawner.hub.pods import site_code
 from gpuspawner.hub.pods.paying import Paying
-from gpuspawner.hub.views.charges import account_choices, hourly_price
+from gpuspawner.hub.views.charges import Charges, hourly_price
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.policy.text import PolicyError, read_policy
@@ -148,11 +148,12 @@ def paying(spawner, rules, usage):
 def test_the_form_does_not_pick_a_way_round_a_spent_budget():
     rules = policy(limits={"groups": {"free": {}, "nlp": {"total_gpu_hours": 1}}})
     usage = usage_of(held(time.time() - 5 * HOUR, 2, group="nlp"))
-    choices = account_choices(ANY_GPU, paying(SimpleNamespace(), rules, usage))
+    choices = (charges := Charges(paying(SimpleNamespace(), rules, usage))).choices(ANY_GPU)
     assert [(one["name"], one["available"], one["selected"]) for one in choices] == [
         ("free", True, False),
         ("nlp", False, True),
     ]
+    assert charges.payer(ANY_GPU).charged_group == "free"  # so the card is open
 
 
 def test_a_sites_own_form_may_mean_something_else_by_account_but_a_job_cannot(monkeypatch):

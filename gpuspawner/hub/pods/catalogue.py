@@ -193,7 +193,9 @@ class Catalogue:
             return True
         if site_code.owns_option(spawner, profile, "size"):
             return False
-        return bool(spawner.job) or not (isinstance(profile, InheritedProfile) or site_code.may_add_gpus(spawner))
+        return bool(spawner.job) or not (
+            isinstance(profile, InheritedProfile) or site_code.may_add_gpus(spawner)
+        )
 
     def payer(self, selection: Selection) -> Person:
         """The user, with the group that pays for this selection. Raises Refused."""
@@ -249,7 +251,8 @@ class Catalogue:
             self.homes.mount(spec, home.name, selection.default_home)
         add_mounts(spec, self.admission.policy.mounts, self.person.groups)
 
-    def request(self, selection: Selection, home: Home | None) -> Request:
+    def request(self, selection: Selection, home: Home | None, payer: Person | None = None) -> Request:
+        """`payer` is in place of the selection's own."""
         spawner, inventory = self.spawner, self.admission.inventory
         spec = deepcopy(selection.spec)
         self.add_volumes(spec, selection, home)
@@ -269,7 +272,7 @@ class Catalogue:
                 main["resources"] = with_size(main.get("resources"), asked_size.as_size(asked))
         sole = sole_home(claims.get(home.name) if home else None, spawner.namespace)
         request = Request(
-            self.payer(selection),
+            payer or self.payer(selection),
             profile,
             selection.count,
             spec,

@@ -35,7 +35,9 @@ def lists_option(profile: Profile, name: str) -> bool:
 def owns_option(spawner: Spawner, profile: Profile, name: str) -> bool:
     """Whether the site's profile, form or parser may give a spawn option a meaning of its own."""
     is_from_form = not spawner.job  # a job has no form
-    return lists_option(profile, name) or (is_from_form and (has_own_form(spawner) or has_own_parser(spawner)))
+    return lists_option(profile, name) or (
+        is_from_form and (has_own_form(spawner) or has_own_parser(spawner))
+    )
 
 
 def may_add_gpus(spawner: Spawner) -> bool:

@@ -1,13 +1,9 @@
-"""One user's profiles and limits as plain data, for both the form and the API."""
+"""One profile's card as plain data: what admission says of it, and of each of its choices."""
 
-import time
 from dataclasses import replace
 
 from ...controller.notices import warn_once
-from ...controller.workloads import Workloads
-from ...messages.homes import new_home_note
-from ...messages.reasons import fact, sentence
-from ...messages.terms import idle_terms, terms_after_waiting, terms_text
+from ...messages.terms import idle_terms, terms_after_waiting
 from ...model.homes.ownership import Home
 from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import cards_text, cpu_text, size_text
@@ -18,128 +14,31 @@ from ...model.usage.idleness import rule_of_profile
 from ...model.wording import listing
 from ...scheduler.admission.availability import Availability, availability, best
 from ...scheduler.admission.decision import Answer
-from ...scheduler.admission.profiles import InheritedProfile, default_of, image_title, title
+from ...scheduler.admission.profiles import InheritedProfile, image_title, title
 from ...scheduler.queue.placements import find_placements
 from ...scheduler.request import Assignment, Request, Size
 from ...scheduler.snapshot import Snapshot
-from ..accounts import is_orphan
 from ..pods.catalogue import Catalogue
-from .charges import account_choices, hourly_price
-from .homes import fullness_entry, gift_entries
-from .preselection import preselect
-from .status import allowances
-
-_SHORT = {"limit": "over the limit", "group": "over the limit", "busy": "not free now", "unknown": "unknown"}
+from .charges import Charges, hourly_price
+from .verdicts import Verdicts
 
 
-def describe(catalogue: Catalogue, workloads: Workloads, switching: bool = False) -> Json:
-    """When `switching`, the server's own GPUs count as given back."""
-    spawner, admission = catalogue.spawner, catalogue.admission
-    # The hub redraws a failed form with the default server's spawner, whose running pod must still count.
-    snapshot = admission.allocator.snapshot(
-        catalogue.person, None if spawner.active and not switching else (spawner.namespace, spawner.pod_name)
+def cards_of(catalogue: Catalogue, home: Home | Reason, snapshot: Snapshot) -> list[Json]:
+    verdict, charges = (
+        Verdicts(catalogue.admission.allocator, catalogue.person, snapshot),
+        Charges(catalogue.paying),
     )
-    home: Home | Reason
-    try:
-        home = catalogue.homes.expected()
-    except Refused as refused:
-        home = refused.reason
-    cards = [_card(catalogue, profile, home, snapshot) for profile in catalogue.profiles]
-    saved = spawner.orm_spawner.user_options if spawner.orm_spawner else None
-    preselect(
-        cards, saved if isinstance(saved, dict) else {}, default_of(catalogue.profiles, catalogue.person).slug
-    )
-    uses_home = any([card.pop("has_home") for card in cards])  # noqa: C419
+    cards = [_card(catalogue, profile, home, snapshot, verdict, charges) for profile in catalogue.profiles]
     _mention_free(cards)
-    own = home if uses_home and isinstance(home, Home) else None
-    about_home = fullness_entry(catalogue.homes.gauged(own), catalogue.homes.gauges)
-    notes = [own.note if own and own.note else _new_home_note(catalogue, own), about_home["warning"]]
-    return {
-        "profiles": cards,
-        **allowances(catalogue.person, snapshot, admission, choosing=True),
-        "queue_length": len(admission.allocator.places),
-        "held": [
-            {
-                "server": None if lease.job else lease.owner.server,
-                "job": lease.job,
-                "gpus": float(lease.cards),
-                "type": lease.type.name,
-                "borrowed": bool(lease.terms.borrowed),
-                "orphan": is_orphan(spawner.user.db, lease),
-            }
-            for lease in snapshot.leases
-            if catalogue.person.holds(lease) and lease.id  # or it is still being cleared for them
-        ],
-        "home": about_home,
-        "gifts": gift_entries(catalogue.person.owner, catalogue.homes.gifts),
-        "notes": _notes(catalogue, workloads, notes),
-    }
+    return cards
 
 
-def _new_home_note(catalogue: Catalogue, home: Home | None) -> str | None:
-    homes = catalogue.homes
-    if not (catalogue.spawner.name and homes.is_new_and_apart(home, catalogue.base_spec)):
-        return None
-    return new_home_note(homes.policy_size if home else None)
-
-
-def _notes(catalogue: Catalogue, workloads: Workloads, about_home: list[str | None]) -> list[str]:
-    spawner, now = catalogue.spawner, time.time()
-    notes = [None if spawner.pause_marks.paused else spawner.last_stop, *about_home]  # a pause has its own
-    if spawner.ticket and not spawner.active:
-        notes.append(
-            f"Your place in line is being kept; start {spawner.ticket.profile or 'your server'} to go on."
-        )
-    for workload in workloads:
-        notebook = (
-            workload.pod.notebook if workload.deadline and workload.pod and workload.has_live_pod else None
-        )
-        if notebook and workload.deadline and catalogue.person.owner.is_account(notebook.owner):
-            name = f"Your server {notebook.owner.server}" if notebook.owner.server else "Your default server"
-            notes.append(workload.deadline.warning(now, notebook.job, name))
-    return [note for note in notes if note]
-
-
-def _verdict(answer: Answer, catalogue: Catalogue) -> Json:
-    if isinstance(answer, Assignment):
-        return {
-            "available": True,
-            "waits": False,
-            "reason": None,
-            "code": None,
-            "brief": "new node" if answer.pool else "borrowed" if answer.terms.borrowed else None,
-            "borrowed": bool(answer.terms.borrowed),
-            "terms": _terms(answer, catalogue),
-        }
-    if closed := catalogue.admission.allocator.closed(answer):
-        brief = _SHORT.get(closed.label, "not available")
-        return {
-            "available": False,
-            "waits": False,
-            "reason": sentence(closed),
-            "code": closed.code,
-            "brief": brief,
-            "borrowed": False,
-            "terms": None,
-        }
-    return {
-        "available": True,
-        "waits": True,
-        "reason": fact(answer),
-        "code": answer.code,
-        "brief": "waits",
-        "borrowed": False,
-        "terms": None,
-    }
-
-
-def _terms(assignment: Assignment, catalogue: Catalogue) -> str | None:
-    if not assignment.count:
-        return None
-    calendar = catalogue.admission.allocator.calendars.calendar
-    return terms_text(
-        assignment.terms, catalogue.person.owner.user, assignment.node, calendar, catalogue.admission.policy
-    )
+def _mention_free(cards: list[Json]) -> None:
+    free = [
+        card["display_name"] for card in cards if card["free"] and card["available"] and not card["waits"]
+    ]
+    for card in cards:
+        card["free_instead"] = listing(free, most=4) if card["waits"] else None
 
 
 def _idle_terms(profile: Profile, catalogue: Catalogue) -> str | None:
@@ -153,15 +52,14 @@ def _line_length(request: Request, snapshot: Snapshot, catalogue: Catalogue) -> 
     return len(catalogue.admission.allocator.line_for(find_placements(request, snapshot)))
 
 
-def _mention_free(cards: list[Json]) -> None:
-    free = [
-        card["display_name"] for card in cards if card["free"] and card["available"] and not card["waits"]
-    ]
-    for card in cards:
-        card["free_instead"] = listing(free, most=4) if card["waits"] else None
-
-
-def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot: Snapshot) -> Json:
+def _card(
+    catalogue: Catalogue,
+    profile: Profile,
+    home: Home | Reason,
+    snapshot: Snapshot,
+    verdict: Verdicts,
+    charges: Charges,
+) -> Json:
     card: Json = {
         "slug": profile.slug,
         "display_name": title(profile),
@@ -188,12 +86,9 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
             if selection.has_home and isinstance(home, Reason):
                 raise Refused(home)
             if selection.count:
-                card["accounts"] = account_choices(selection.profile, catalogue.paying)
-                able = (one["name"] for one in card["accounts"] if one["available"])
-                selection = replace(selection, account=next(able, None))
-            request = catalogue.request(
-                selection, home if selection.has_home and isinstance(home, Home) else None
-            )
+                card["accounts"] = charges.choices(selection.profile)
+            own = home if selection.has_home and isinstance(home, Home) else None
+            request = catalogue.request(selection, own, charges.payer(selection.profile))
             outcomes.append((options, availability(request, snapshot)))
         except Refused as refused:
             outcomes.append((options, refused.reason))
@@ -206,12 +101,12 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
     ]
     hopeful = best([answer for _, answer in answers], otherwise=answers[0][1])
     shown = next(index for index, (_, answer) in enumerate(answers) if answer is hopeful)
-    card |= _verdict(hopeful, catalogue)
+    card |= verdict(hopeful)
     if isinstance(found := outcomes[shown][1], Availability):
-        card |= _facts(found, card["inherited"], catalogue)
+        card |= _facts(found, card["inherited"], catalogue, verdict)
         card["idle_terms"] = _idle_terms(profile, catalogue) if found.state else None
         if len(outcomes) > 1 and profile.sizes:
-            card |= _with_sizes(card, profile, outcomes, answers, catalogue)
+            card |= _with_sizes(card, profile, outcomes, answers, verdict)
         for choice in (card, *card["counts"], *card["sizes"], *card["images"]):
             if choice["waits"] and choice["code"] != "taking_back":
                 choice["terms"] = terms_after_waiting(found.types, snapshot.calendar, snapshot.policy)
@@ -223,10 +118,10 @@ def _card(catalogue: Catalogue, profile: Profile, home: Home | Reason, snapshot:
     if isinstance(profile, InheritedProfile) and profile.entry:
         written = profile.entry.get("profile_options", {})
         card["options"] = [
-            _option(name, option, answers, answers[shown][0], catalogue) for name, option in written.items()
+            _option(name, option, answers, answers[shown][0], verdict) for name, option in written.items()
         ]
         if any(not option.get("choices") for option in written.values()) and isinstance(found, Reason):
-            card |= _verdict(Assignment(Size()), catalogue)  # nothing to judge until it is typed in
+            card |= verdict(Assignment(Size()))  # nothing to judge until it is typed in
     return card
 
 
@@ -235,20 +130,20 @@ def _with_sizes(
     profile: Profile,
     outcomes: list[tuple[Json, Availability | Reason | None]],
     answers: list[tuple[Json, Answer]],
-    catalogue: Catalogue,
+    verdict: Verdicts,
 ) -> Json:
     """A size is offered if any count can have it, and a count if any size can."""
     by_name, found = {size.name: size for size in profile.sizes}, [one for _, one in outcomes]
     counts = []
     for count in card["counts"]:
         its = [one.counts[count["gpus"]] for one in found if isinstance(one, Availability)]
-        counts.append({"gpus": count["gpus"], **_verdict(best(its, otherwise=its[0]), catalogue)})
+        counts.append({"gpus": count["gpus"], **verdict(best(its, otherwise=its[0]))})
     sizes = [
         {
             "name": name,
             "display_name": f"{name}: {_choice_text(by_name[name])}",
             "per_gpu": not (by_name[name].cpu or by_name[name].memory),
-            **_verdict(answer, catalogue),
+            **verdict(answer),
         }
         for name, answer in ((options["size"], answer) for options, answer in answers)
     ]
@@ -265,14 +160,10 @@ def _choice_text(size: ServerSize) -> str:
     return f"{cpu}{' per GPU' * bool(size.cpu_per_gpu)}, {memory}{' per GPU' * bool(size.memory_per_gpu)}"
 
 
-def _facts(found: Availability, inherited: bool, catalogue: Catalogue) -> Json:
+def _facts(found: Availability, inherited: bool, catalogue: Catalogue, verdict: Verdicts) -> Json:
     answer = found.answer
     types = found.types or ((answer.type,) if isinstance(answer, Assignment) and answer.type else ())
-    counts = (
-        []
-        if found.state is None
-        else [{"gpus": n, **_verdict(a, catalogue)} for n, a in found.counts.items()]
-    )
+    counts = [] if found.state is None else [{"gpus": n, **verdict(a)} for n, a in found.counts.items()]
     return {
         "state": found.state,
         "free": found.free,
@@ -294,10 +185,7 @@ def _facts(found: Availability, inherited: bool, catalogue: Catalogue) -> Json:
         "price": hourly_price(types, list(found.counts), catalogue.admission.policy),
         "spot": found.spot,
         "new_node": _new_node_text(answer, catalogue),
-        "images": [
-            {"name": i.name, "display_name": image_title(i), **_verdict(a, catalogue)}
-            for i, a in found.images
-        ],
+        "images": [{"name": i.name, "display_name": image_title(i), **verdict(a)} for i, a in found.images],
         "size": _size_text(answer) if isinstance(answer, Assignment) and not inherited else None,
     }
 
@@ -323,7 +211,7 @@ def _size_text(assignment: Assignment) -> str | None:
 
 
 def _option(
-    name: str, option: Json, answers: list[tuple[Json, Answer]], shown: Json, catalogue: Catalogue
+    name: str, option: Json, answers: list[tuple[Json, Answer]], shown: Json, verdict: Verdicts
 ) -> Json:
     choices = []
     for key, choice in (option.get("choices") or {}).items():
@@ -335,7 +223,7 @@ def _option(
                 "key": key,
                 "display_name": choice.get("display_name", key),
                 "selected": selected,
-                **_verdict(answer, catalogue),
+                **verdict(answer),
             }
         )
     unlisted = option["unlisted_choice"]

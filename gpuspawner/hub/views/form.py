@@ -15,7 +15,7 @@ from ...scheduler.admission.profiles import InheritedProfile, may_use, title
 from ..accounts import is_admins_own
 from ..pods.catalogue import Catalogue
 from ..pods.spawner import PodSpawner
-from .cards import describe
+from .form_content import describe
 from .form_terms import terms_shown
 from .problems import admin_problems
 
