@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 
 from ..model.annotations import Lease, Owner
 from ..model.calendar.records import Grant
@@ -46,6 +47,10 @@ class Cap:
     includes_waiting: bool = False
     by_jobs: Fraction = Fraction()  # the part of `used` that ends by itself
     kept: Fraction = Fraction()  # the part of a group's `used` that is only set aside for its waiters
+
+    @cached_property
+    def left(self) -> Fraction:
+        return self.cards - self.used
 
     @property
     def held(self) -> Fraction:
@@ -195,7 +200,7 @@ def over_limit(
     A job can wait for anything that its owner holds, and a server for its owner's jobs.
     """
     wanted = gpu.cards * count
-    passed = [cap for cap in binding if _counts_as(gpu, cap.model, blind) and cap.used + wanted > cap.cards]
+    passed = [cap for cap in binding if _counts_as(gpu, cap.model, blind) and wanted > cap.left]
     if not passed:
         return None
     # Stopping a server helps only if no limit is simply too small.

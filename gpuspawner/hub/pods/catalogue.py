@@ -19,7 +19,7 @@ from ...model.policy.schema import Image, Profile
 from ...model.reasons import Refused
 from ...model.scheduling import Json, claim_names, pod_requests
 from ...scheduler.admission import allowed_groups, asked_size, profiles
-from ...scheduler.admission.images import is_stock_image, public_images
+from ...scheduler.admission.images import is_stock_image, public_images_before
 from ...scheduler.admission.node_classes import classify_in_steps
 from ...scheduler.admission.pools import pool_types
 from ...scheduler.admission.profiles import InheritedProfile
@@ -174,13 +174,15 @@ class Catalogue:
         else:
             least = count = profiles.pick_count(options, profile)
             images = profiles.pick_images(options, profile) or self._public_images(profile, settings["image"])
-        if self.reads_size(profile):
+        size, account = (
+            map(options.get, ("size", "account")) if isinstance(options, Mapping) else (None, None)
+        )
+        if (profile.sizes or size is not None) and self.reads_size(profile):
             asked = self.spawner.job.size if self.spawner.job else {}
-            profile = asked_size.at_size(profile, options.get("size"), self.person.groups, count, asked)
+            profile = asked_size.at_size(profile, size, self.person.groups, count, asked)
         default_home = self.homes.is_default(settings, spec)
         personal = self.homes.is_personal and not any("pvc_name" in o for o in [*self._by_group, *overrides])
         has_home = default_home or bool(settings["storage_pvc_ensure"] and personal)
-        account = options.get("account") if isinstance(options, Mapping) else None
         is_typed = bool(profile.image_patterns and options.get("image") and images[0] not in profile.images)
         return Selection(
             profile, count, images, overrides, spec, has_home, default_home, least, account, is_typed
@@ -243,8 +245,7 @@ class Catalogue:
         }
         if "NVIDIA" not in vendors:
             return ()
-        # Last, the hub's own image, for a GPU that none of them suits.
-        return (*public_images(jupyterhub.__version__), Image.model_construct(name=configured))
+        return public_images_before(configured, jupyterhub.__version__)
 
     def add_volumes(self, spec: Json, selection: Selection, home: Home | None) -> None:
         if home:
@@ -288,9 +289,21 @@ class Catalogue:
             request = replace(request, type_slug=job.type_slug or None, nodes=job.nodes)
             if job.nodes > 1 and home and not home.claim and not self._makes_shared_homes(selection):
                 return replace(request, home=SoleHome((pod[0], home.name), one_pod=False))
-        elif selection.profile.slug not in self._awaited:  # or an autoscaler has been tried, and had no node
-            request = replace(request, may_scale_up=True)
+        else:
+            request = self.with_pod_of(request, selection, request.person)
         return self.admission.allocator.follow_home(request)
+
+    def with_pod_of(self, other: Request, selection: Selection, payer: Person) -> Request:
+        """A server's request, made from that of a selection which has the same settings and home."""
+        return replace(
+            other,
+            person=payer,
+            profile=selection.profile,
+            count=selection.count,
+            images=selection.images,
+            sized=isinstance(selection.profile, InheritedProfile),
+            may_scale_up=selection.profile.slug not in self._awaited,  # or an autoscaler has had no node
+        )
 
     def _makes_shared_homes(self, selection: Selection) -> bool:
         stated = (one["storage_access_modes"] for one in selection.overrides if "storage_access_modes" in one)

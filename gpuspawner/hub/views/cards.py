@@ -2,33 +2,31 @@
 
 from dataclasses import replace
 
-from ...controller.notices import warn_once
 from ...messages.terms import idle_terms, terms_after_waiting
 from ...model.homes.ownership import Home
 from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import cards_text, cpu_text, size_text
-from ...model.reasons import Reason, Refused
+from ...model.reasons import Reason
 from ...model.scheduling import Json
 from ...model.times import duration_text, measured_text
 from ...model.usage.idleness import rule_of_profile
 from ...model.wording import listing
-from ...scheduler.admission.availability import Availability, availability, best
+from ...scheduler.admission.availability import Availability, best
 from ...scheduler.admission.decision import Answer
 from ...scheduler.admission.profiles import InheritedProfile, image_title, title
 from ...scheduler.queue.placements import find_placements
 from ...scheduler.request import Assignment, Request, Size
 from ...scheduler.snapshot import Snapshot
 from ..pods.catalogue import Catalogue
-from .charges import Charges, hourly_price
+from .charges import hourly_price
 from .verdicts import Verdicts
+from .weighing import Outcome, Weighed, Weighing
 
 
 def cards_of(catalogue: Catalogue, home: Home | Reason, snapshot: Snapshot) -> list[Json]:
-    verdict, charges = (
-        Verdicts(catalogue.admission.allocator, catalogue.person, snapshot),
-        Charges(catalogue.paying),
-    )
-    cards = [_card(catalogue, profile, home, snapshot, verdict, charges) for profile in catalogue.profiles]
+    verdict = Verdicts(catalogue.admission.allocator, catalogue.person, snapshot)
+    weighing = Weighing(catalogue, home, snapshot)
+    cards = [_card(catalogue, one, weighing.of(one), snapshot, verdict) for one in catalogue.profiles]
     _mention_free(cards)
     return cards
 
@@ -53,12 +51,7 @@ def _line_length(request: Request, snapshot: Snapshot, catalogue: Catalogue) -> 
 
 
 def _card(
-    catalogue: Catalogue,
-    profile: Profile,
-    home: Home | Reason,
-    snapshot: Snapshot,
-    verdict: Verdicts,
-    charges: Charges,
+    catalogue: Catalogue, profile: Profile, weighed: Weighed, snapshot: Snapshot, verdict: Verdicts
 ) -> Json:
     card: Json = {
         "slug": profile.slug,
@@ -68,33 +61,11 @@ def _card(
         **dict.fromkeys(
             ["state", "free", "total", "size", "line", "new_node", "spot", "idle_terms", "price"]
         ),
-        **{
-            "types": [],
-            "counts": [],
-            "sizes": [],
-            "images": [],
-            "options": [],
-            "accounts": [],
-            "has_home": False,
-        },
+        **{name: [] for name in ("types", "counts", "sizes", "images", "options")},
+        "accounts": weighed.accounts,
+        "has_home": weighed.has_home,
     }
-    outcomes: list[tuple[Json, Availability | Reason | None]] = []
-    for options in catalogue.variants(profile) or [{}]:
-        try:
-            selection = catalogue.select(profile, options)
-            card["has_home"] |= selection.has_home
-            if selection.has_home and isinstance(home, Reason):
-                raise Refused(home)
-            if selection.count:
-                card["accounts"] = charges.choices(selection.profile)
-            own = home if selection.has_home and isinstance(home, Home) else None
-            request = catalogue.request(selection, own, charges.payer(selection.profile))
-            outcomes.append((options, availability(request, snapshot)))
-        except Refused as refused:
-            outcomes.append((options, refused.reason))
-        except Exception as error:  # such as a callable override that needs what a hook will set
-            warn_once(catalogue.spawner.log, f"The form cannot foresee the profile {profile.slug}: {error!r}")
-            outcomes.append((options, None))
+    outcomes = weighed.outcomes
     answers = [
         (options, found.answer if isinstance(found, Availability) else found or Assignment(Size()))
         for options, found in outcomes
@@ -128,7 +99,7 @@ def _card(
 def _with_sizes(
     card: Json,
     profile: Profile,
-    outcomes: list[tuple[Json, Availability | Reason | None]],
+    outcomes: list[Outcome],
     answers: list[tuple[Json, Answer]],
     verdict: Verdicts,
 ) -> Json:

@@ -77,8 +77,9 @@ def decide_counts(request: Request, counts: Iterable[int], snapshot: Snapshot) -
     requests = {count: replace(request, count=count) for count in counts}
     if _barred(request, snapshot) or request.home_affinity:
         return {count: decide(one, snapshot) for count, one in requests.items()}
-    # What is open to a request depends on its size, if it is within a guarantee or a reservation.
-    runs = [list(alike) for _, alike in groupby(requests.values(), lambda one: claims_of(one, snapshot))]
+    runs = [list(requests.values())]
+    if claims_of(requests[min(requests)], snapshot):  # then what is open to it depends on its size
+        runs = [list(alike) for _, alike in groupby(runs[0], lambda one: claims_of(one, snapshot))]
     answers = (answer for alike in runs for answer in _within_calendar(alike, snapshot))
     return dict(zip(requests, answers, strict=True))
 

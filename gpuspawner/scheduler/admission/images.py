@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from ...model.devices.gpu_types import GpuType, vendor
 from ...model.devices.labels import Offer
@@ -82,6 +82,12 @@ def public_images(hub_version: str) -> tuple[Image, ...]:
         ("cuda11-hub-5.4.3", "11.8", "3.7"),  # the last for drivers before 525
     )
     return tuple(_public_image(*row) for row in rows)
+
+
+@lru_cache(maxsize=16)
+def public_images_before(own: str, hub_version: str) -> tuple[Image, ...]:
+    """The hub's own image comes last, for a GPU that none of them suits."""
+    return (*public_images(hub_version), Image.model_construct(name=own))
 
 
 @cache

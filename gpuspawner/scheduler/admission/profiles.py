@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ...model.cluster.inventory import Inventory
@@ -51,16 +52,15 @@ def default_profiles(
         largest = max([*units, startable.get(gpu, 1)]) if gpu.is_whole else 1
         most[gpu.slug] = max(most.get(gpu.slug, 1), min(largest, 64))
         names.setdefault(gpu.slug, gpu.name)
-    found: list[Profile] = [
-        DefaultProfile.model_construct(
-            slug=slug,
-            display_name=names[slug],
-            gpu=GpuMatch.model_construct(counts=list(range(1, largest + 1))),
-        )
-        for slug, largest in most.items()
-    ]
+    found = [_default_profile(slug, names[slug], largest) for slug, largest in most.items()]
     unseen = not inventory.knows_nodes or (not check_availability and ANY_GPU.slug not in most)
     return [CPU, *found, *([ANY_GPU] if unseen else [])]
+
+
+@lru_cache(maxsize=256)
+def _default_profile(slug: str, name: str, largest: int) -> Profile:
+    match = GpuMatch.model_construct(counts=list(range(1, largest + 1)))
+    return DefaultProfile.model_construct(slug=slug, display_name=name, gpu=match)
 
 
 def asked_gpus(spec: Json) -> tuple[str | None, int]:
