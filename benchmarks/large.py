@@ -125,6 +125,8 @@ def run(nodes: list[Json], rounds: int) -> None:
             _stalls(f"{_SERVERS} spawns", ours, stock)
 
             readers, churn = [_readers(hub) for hub in pair], _churn(cluster, nodes)
+            # Stock draws its form at a user's first visit, and keeps that until their server has stopped.
+            results.ratio(f"The form at a first visit, {size}, once", *_forms(pair, readers, churn, 1), 1.5)
             results.ratio(f"The form, {size} and {_PODS:,} pods", *_forms(pair, readers, churn, rounds), 1.5)
             _stalls("those forms", ours, stock)
             results.figure(f"Added hub memory, {size}", [_added_memory(pair)], None, megabytes)
