@@ -63,9 +63,8 @@ def idle_terms(rule: Idle, can_pause: bool) -> str:
 
 def terms_after_waiting(types: Iterable[GpuType], calendar: Calendar, policy: Policy) -> str | None:
     """For a request that has to wait, and so does not know which GPUs it will get."""
-    committed = {gpu for moment in calendar.moments for one in moment.commitments for gpu in one.types}
     parts = [terms_text(Terms(min_run_time=policy.preemption.min_run_time), "", None, calendar, policy)]
-    if not committed.isdisjoint(types):
+    if not calendar.types.isdisjoint(types):
         grace = duration_text(policy.preemption.grace)
         parts.insert(
             0,

@@ -177,9 +177,9 @@ class Allocator(Holdings):
             return None
         if not reason.retryable or not queue.enabled:
             return reason
-        return (
-            Reason("queue_full", cause=reason) if len(self._waiting_servers()) >= queue.max_length else None
-        )
+        # The form asks this for each choice, and the first test spares it a walk through the queue.
+        is_full = len(self.places) >= queue.max_length and len(self._waiting_servers()) >= queue.max_length
+        return Reason("queue_full", cause=reason) if is_full else None
 
     def join(
         self,

@@ -198,6 +198,11 @@ class Calendar:
         return frozenset().union(*places.values())
 
     @cached_property
+    def types(self) -> frozenset[GpuType]:
+        """All that some commitment may need."""
+        return frozenset().union(*(one.types for moment in self.moments for one in moment.commitments))
+
+    @cached_property
     def slots_in_order(self) -> list[Slot]:
         return sorted(self.slots)
 

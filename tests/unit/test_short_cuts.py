@@ -23,6 +23,7 @@ from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from gpuspawner.scheduler import calendar
 from gpuspawner.scheduler.admission import lending
 from gpuspawner.scheduler.admission.decision import decide, decide_counts
+from gpuspawner.scheduler.admission.profiles import default_profiles
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
@@ -284,3 +285,16 @@ def test_counts_that_are_decided_together_get_the_answers_that_each_gets_alone(m
                     assert answer == decide(replace(asked, count=count), snapshot), (seed, user, count)
                     seen.add(getattr(answer, "code", None) or answer.terms.borrowed)
     assert {None, "lent", "taking_back", "gpus_reserved", "over_limit"} <= seen
+
+
+def test_a_default_profiles_counts_follow_the_largest_node():
+    inventory = Inventory.of([gpu_node("small", T4, 2)])
+
+    def counts():
+        return default_profiles(inventory, {}, True)[1].gpu.counts
+
+    assert counts() == [1, 2]
+    inventory.add(gpu_node("large", T4, 4))
+    assert counts() == [1, 2, 3, 4]
+    inventory.set_node(("", "large"), None)
+    assert counts() == [1, 2]

@@ -78,9 +78,11 @@ def _card(
         card["idle_terms"] = _idle_terms(profile, catalogue) if found.state else None
         if len(outcomes) > 1 and profile.sizes:
             card |= _with_sizes(card, profile, outcomes, answers, verdict)
-        for choice in (card, *card["counts"], *card["sizes"], *card["images"]):
-            if choice["waits"] and choice["code"] != "taking_back":
-                choice["terms"] = terms_after_waiting(found.types, snapshot.calendar, snapshot.policy)
+        choices = (card, *card["counts"], *card["sizes"], *card["images"])
+        if waiting := [one for one in choices if one["waits"] and one["code"] != "taking_back"]:
+            terms = terms_after_waiting(found.types, snapshot.calendar, snapshot.policy)
+            for choice in waiting:
+                choice["terms"] = terms
         if card["waits"]:
             card["line"] = _line_length(replace(found.request, count=min(found.counts)), snapshot, catalogue)
     card["typed_image"] = (

@@ -66,6 +66,7 @@ class Inventory:
     node_changes: int = field(default=0, compare=False)  # counts those to nodes and pools alone
     _changed_at: dict[str, int] = field(default_factory=dict, compare=False)  # by node, the latest last
     _labelled: dict[object, list[Node]] = field(default_factory=dict, compare=False, repr=False)
+    _most: dict[GpuType, int] = field(default_factory=dict, compare=False, repr=False)
     caches: dict[GpuType, Any] = field(default_factory=dict, compare=False, repr=False)  # see node_classes.py
 
     @classmethod
@@ -97,6 +98,11 @@ class Inventory:
         """By node. A share's are made from those of its card."""
         offers = self.offers.get(gpu.undivided, {})
         return _Divided(offers, gpu) if gpu.card_mib else offers
+
+    def most_on_a_node(self, gpu: GpuType) -> int:
+        if gpu not in self._most:
+            self._most[gpu] = max((offer.units for offer in self.offers.get(gpu, {}).values()), default=0)
+        return self._most[gpu]
 
     def labelled(self, labels: Mapping[str, str]) -> Sequence[Node]:
         """The nodes that have all of these labels."""
@@ -140,6 +146,7 @@ class Inventory:
         name, node = key[1], node and self.with_quarantine(node)
         self._changed(name)
         self._labelled.clear()
+        self._most.clear()
         self.node_changes += self.nodes.get(name) != node
         if old := self.nodes.pop(name, None):
             for offer in old.offers:

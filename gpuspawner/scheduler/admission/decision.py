@@ -116,6 +116,10 @@ class _Common:
         return candidates_for(self._request, self._snapshot)
 
     @cached_property
+    def every_node(self) -> list[CandidateNode]:
+        return filter_nodes(self._request, self._snapshot)
+
+    @cached_property
     def templates(self) -> list[NodeTemplate]:
         return list(node_templates(self._request, self._snapshot))
 
@@ -188,7 +192,7 @@ class _Decision:
         """The single nodes that have room for one of its pods."""
         request, snapshot = self._request, self._snapshot
         if candidates is None:
-            nodes = filter_nodes(request, snapshot)
+            nodes = self._common.every_node
         else:
             usable = (one for one in candidates if not one.obstacle and one.free_units >= request.count)
             nodes = [each for one in usable for each in one.equivalents()]

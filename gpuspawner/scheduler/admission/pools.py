@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...model.cluster.inventory import Inventory
 from ...model.cluster.karpenter import CAPACITY_LABEL, POOL_LABEL, Pool
 from ...model.cluster.objects import Node
-from ...model.devices.gpu_types import GpuType
+from ...model.devices.gpu_types import GpuType, interned
 from ...model.devices.labels import MACHINE, Offer
 from ...model.devices.machines import Machine
 from ...model.devices.models import known_model, nominal_gb
@@ -59,7 +59,8 @@ def all_pools(policy: Policy, inventory: Inventory) -> list[Pool]:
 def type_of(pool: Pool, machine: Machine) -> GpuType:
     """The machine's GPU type. Autoscalers plan with whole cards, whatever a device plugin makes of them."""
     size = nominal_gb(machine.model)
-    return GpuType(pool.resource, machine.model, machine.memory_mib or (size and size * 1024), "none", 1)
+    memory = machine.memory_mib or (size and size * 1024)
+    return interned(GpuType(pool.resource, machine.model, memory, "none", 1))
 
 
 def pool_types(policy: Policy, inventory: Inventory) -> dict[GpuType, int]:

@@ -48,8 +48,7 @@ def default_profiles(
         {*inventory.offers, *startable}, key=lambda gpu: (not gpu.is_whole, gpu.is_replica, gpu.name)
     ):
         # One process can use only one MIG slice, and two replicas are no faster than one.
-        units = [offer.units for offer in inventory.offers.get(gpu, {}).values()]
-        largest = max([*units, startable.get(gpu, 1)]) if gpu.is_whole else 1
+        largest = max(inventory.most_on_a_node(gpu), startable.get(gpu, 1)) if gpu.is_whole else 1
         most[gpu.slug] = max(most.get(gpu.slug, 1), min(largest, 64))
         names.setdefault(gpu.slug, gpu.name)
     found = [_default_profile(slug, names[slug], largest) for slug, largest in most.items()]
