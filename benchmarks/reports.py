@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import msgspec
 import psutil
 import sqlalchemy as sa
 
@@ -116,15 +117,18 @@ async def _measure(ledger: Ledger, query: Query, now: float) -> tuple[float, flo
     """The time that it took, the longest that the loop went without a turn meanwhile, and its rows."""
 
     async def answer() -> Any:
-        return await asyncio.to_thread(as_json, await ledger.report(query, now), query)
+        report = await ledger.report(query, now)
+        await asyncio.to_thread(lambda: msgspec.json.encode(as_json(report, query)))
+        return report
 
     began = last = time.perf_counter()
     report, longest = asyncio.create_task(answer()), 0.0
     while not report.done():
         await asyncio.sleep(0.005)
         longest, last = max(longest, time.perf_counter() - last), time.perf_counter()
-    assert report.result()["rows"]
-    return last - began, longest, len(report.result()["rows"])
+    rows = len(report.result().table["gpu_hours"])
+    assert rows
+    return last - began, longest, rows
 
 
 def _cpu_seconds(server: psutil.Process | None) -> float:

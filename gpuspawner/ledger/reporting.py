@@ -1,9 +1,10 @@
 """Answer a query with a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,9 +21,10 @@ from ..model.usage.reports import (
     MAX_ROWS,
     WAITING,
     Report,
-    Row,
+    Table,
     TooLong,
     columns_of,
+    shows_lent,
 )
 from ..model.usage.spans import cover
 from ..model.usage.tallies import OF_LEASES
@@ -47,18 +49,19 @@ class Reporter:
 
     def report(self) -> Report:
         """Raises TooLong."""
-        rows: list[Row] = []
+        table: Table = {column: [] for column in self._columns}
         for since, until, currency in self._periods():
             found = self._leases(since, until) if self._query.lists_leases else self._sums(since, until)
-            for row in found:
-                row["currency"] = currency
-            rows += found
-        if len(rows) > MAX_ROWS:
+            found["currency"] = [currency] * len(found["gpu_hours"])
+            for column, values in found.items():
+                table.setdefault(column, []).extend(values)
+        order = list(range(len(table["gpu_hours"])))
+        if len(order) > MAX_ROWS:
             raise TooLong
-        rows.sort(key=self._rank)
+        for ranks in reversed(self._ranks(table) if order else []):
+            order.sort(key=ranks.__getitem__)
         return Report(
-            self._columns,
-            [{column: row[column] for column in self._columns} for row in rows],
+            {column: list(map(table[column].__getitem__, order)) for column in self._columns},
             list(dict.fromkeys(currency for _, currency in self._currencies)),
             self._capacity_hours,
             _share(self._compared_hours, self._capacity_hours),
@@ -77,11 +80,14 @@ class Reporter:
             if max(start, since) < min(end, until):
                 yield max(start, since), min(end, until), currency
 
-    def _rank(self, row: Row) -> tuple[Any, ...]:
-        if self._query.lists_leases:
-            return row["start"], row["id"]
-        size = 0 if self._query.demand else -round(row["gpu_hours"], 7)
-        return *map(row.get, self._query.time_keys), size, *(row[key] or "" for key in self._keys)
+    def _ranks(self, table: Table) -> list[list[Any]]:
+        """The columns to sort by, the weightiest first."""
+        query = self._query
+        if query.lists_leases:
+            return [table["start"], table["id"]]
+        size = [] if query.demand else [[-round(hours * 1e7) for hours in table["gpu_hours"]]]
+        names = ([name or "" for name in table[key]] for key in self._keys)
+        return [*(table[key] for key in query.time_keys), *size, *names]
 
     @cached_property
     def _holders(self) -> dict[str, Holder]:
@@ -116,50 +122,50 @@ class Reporter:
             *([replace(asked, holders=own, but_groups=led)] if own else []),
         ]
 
-    def _named(self, holder: str) -> Row:
-        one = self._holders[holder]
-        return {"user": one.name, "user_id": one.account, "deleted": one.deleted}
+    def _named(self, holders: Iterable[str]) -> Table:
+        found = list(map(self._holders.__getitem__, holders))
+        return {
+            "user": [one.name for one in found],
+            "user_id": [one.account for one in found],
+            "deleted": [one.deleted for one in found],
+        }
 
-    def _leases(self, since: float, until: float) -> list[Row]:
-        source, edges, rows = self._source, (since, until), list[Row]()
+    def _leases(self, since: float, until: float) -> Table:
+        source, edges, rows = self._source, (since, until), list[Sequence[Any]]()
         names = ("id", "account", "pod", *LEASE_KEYS)
         for selection in self._selections:
             beyond = sa.select(leases.c.id).where(*source.within(leases, edges, selection)).offset(MAX_ROWS)
             if source.connection.scalar(beyond.limit(1)):
                 raise TooLong
-            for values, _, figures in source.leases(edges, selection, names):
-                rows.append(dict(zip((*names, *OF_LEASES), (*values, *figures), strict=True)))
-        for row in rows:
-            row |= self._named(holder_id(row["account"], row["user"]))
-            row["taken_back"], row["job"] = int(row["taken_back"]), job_of_pod(row["pod"])
-        return rows
+            rows += ((*values, *figures) for values, _, figures in source.leases(edges, selection, names))
+        table = _table((*names, *OF_LEASES), rows)
+        table["taken_back"] = list(map(int, table["taken_back"]))
+        table["job"] = list(map(job_of_pod, table["pod"]))
+        return table | self._named(map(holder_id, table["account"], table["user"]))
 
-    def _sums(self, since: float, until: float) -> list[Row]:
+    def _sums(self, since: float, until: float) -> Table:
         query, source = self._query, self._source
         parts = cover(since, until, query.time_keys, summed(source.connection, source.hub), query.zone)
         summing, names = Summing(source, parts), [name for name in _SUMMED if name in self._columns]
         names.append("compared_hours")
         sums, capacity = self._held(summing, names), self._capacity(summing)
-        if query.demand:  # a type that nobody wanted is part of the answer
+        if query.demand:  # a type that nobody wanted is part of the answer, unlike one that was only lent
             sums = dict.fromkeys(capacity, (0.0,) * len(names)) | sums
-        keys, rows = (*query.time_keys, *self._keys), []
-        of_capacity = [key for key in keys if key in (*query.time_keys, "gpu_type")]
-        for key, figures in sums.items():
-            row: Row = dict(zip((*keys, *names), (*key, *figures), strict=True))
-            if query.demand and not (key in capacity or any(figures)):
-                continue  # it only lent
-            if not (query.demand or row["leases"] or row.get("lent_hours")):
-                continue  # it only waited
-            (row["capacity_hours"],) = capacity.get(tuple(map(row.get, of_capacity)), (0.0,))
-            row["capacity_share"] = _share(row["compared_hours"], row["capacity_hours"])
-            if not query.demand:
-                row["leases"], row["taken_back"] = round(row["leases"]), round(row["taken_back"])
-            if "user" in row:
-                row |= self._named(row["user"])
-            self._compared_hours += row["compared_hours"]
-            rows.append(row)
+            kept = [key for key, figures in sums.items() if key in capacity or any(figures)]
+        else:  # whoever only waited is left out
+            count, lent = names.index("leases"), names.index("lent_hours" if shows_lent(query) else "leases")
+            kept = [key for key, figures in sums.items() if figures[count] or figures[lent]]
+        keys = (*query.time_keys, *self._keys)
+        table = _table(keys, kept) | _table(names, [sums[key] for key in kept])
+        of_capacity = [table[key] for key in keys if key in (*query.time_keys, "gpu_type")]
+        places = zip(*of_capacity, strict=True) if of_capacity else [()] * len(kept)
+        table["capacity_hours"] = [capacity.get(place, (0.0,))[0] for place in places]
+        table["capacity_share"] = list(map(_share, table["compared_hours"], table["capacity_hours"]))
+        for name in () if query.demand else ("leases", "taken_back"):
+            table[name] = list(map(round, table[name]))
+        self._compared_hours += sum(table["compared_hours"])
         self._capacity_hours += sum(hours for (hours,) in capacity.values())
-        return rows
+        return table | self._named(table["user"]) if "user" in table else table
 
     def _held(self, summing: Summing, names: Sequence[str]) -> dict[Key, Figures]:
         keys, sums = ["holder" if key == "user" else key for key in self._keys], dict[Key, Figures]()
@@ -187,6 +193,10 @@ class Reporter:
         for key, figures in summing.pieces(capacity_totals, selection, keys, ["capacity_hours"]):
             add_to(sums, key, figures)
         return sums
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
+    return {column: list(map(itemgetter(place), rows)) for place, column in enumerate(columns)}
 
 
 def _share(hours: float, capacity: float) -> float | None:

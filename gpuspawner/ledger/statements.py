@@ -15,6 +15,11 @@ Sql = sa.ColumnElement[Any]
 _AT_ONCE = 500  # older SQLite takes no more than 999 values in a query
 
 
+def all_rows(connection: sa.Connection, select: sa.Select[Any]) -> list[tuple[Any, ...]]:
+    """As plain tuples, which the garbage collector soon ignores. So many Rows would bring on a full pass."""
+    return [row[:] for rows in connection.execute(select).partitions(200) for row in rows]
+
+
 def rows_with(
     connection: sa.Connection, select: sa.Select[Any], column: Sql, values: Iterable[str]
 ) -> Iterator[Any]:

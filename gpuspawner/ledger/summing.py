@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..model.usage.spans import Part
+from .statements import all_rows
 from .tables import capacity_totals, group_totals, holder_totals
 from .tallying import FIGURES, Figures, Selection, Source
 
@@ -67,7 +68,7 @@ class Summing:
         select = sa.select(span, *(c[key] for key in keys), *map(figure, names)).group_by(*by)
         select = select.where(c.hub == self._source.hub, c.span.in_(labels), *selection.conditions(table))
         figures_at = 1 + len(keys)
-        for row in self._source.connection.execute(select).all():
+        for row in all_rows(self._source.connection, select):
             if row[0] is not None:
                 yield labels[row[0]] + row[1:figures_at], row[figures_at:]
 

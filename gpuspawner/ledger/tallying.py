@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from operator import add
+from operator import add, itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -14,7 +14,7 @@ from ..model.usage.stretches import Stretch
 from ..model.usage.tallies import OF_LEASES, OF_SPELLS, Held, Tally
 from ..scheduler.deadlines import TAKEN_BACK
 from .prices import price_lists
-from .statements import Sql, rows_with
+from .statements import Sql, all_rows, rows_with
 from .tables import SUMS, holders, leases, marks, spells, stretches
 
 K = TypeVar("K")
@@ -92,17 +92,18 @@ class Source:
     ) -> Iterator[tuple[Sequence[Any], int, Figures]]:
         """The columns of these names for each lease and part, with the part and its figures of OF_LEASES."""
         c, tally, count = leases.c, self._tally, len(names)
-        held = c.id, c.model, c.gpu_type, c.cards, c.start, c.end, c.reason, *(c[name] for name in SUMS)
-        select = sa.select(*(c[name].label(f"its_{name}") for name in names), *held)
-        rows = self.connection.execute(select.where(*self.within(leases, edges, selection))).all()
-        found = [
-            (row[:count], Held._make((*row[count:-4], row[-4] in TAKEN_BACK, *row[-3:]))) for row in rows
-        ]
-        measured = self._stretches([one.id for _, one in found if tally.needs_stretches(one, edges)], edges)
-        marked = self._marks(edges, selection)
-        for values, one in found:
+        taken_back = sa.case((c.reason.in_(TAKEN_BACK), 1), else_=0)
+        held = c.id, c.model, c.gpu_type, c.cards, c.start, c.end, taken_back, *(c[name] for name in SUMS)
+        has_marks = sa.case((sa.exists().where(marks.c.lease == c.id), 1), else_=0)
+        select = sa.select(*(c[name].label(f"its_{name}") for name in names), *held, has_marks)
+        rows = all_rows(self.connection, select.where(*self.within(leases, edges, selection)))
+        times = itemgetter(count + Held._fields.index("start"), count + Held._fields.index("end"))
+        cut = [row[count] for row in rows if tally.needs_stretches(*times(row), edges)]
+        measured, marked = self._stretches(cut, edges), self._marks([row[count] for row in rows if row[-1]])
+        for row in rows:
+            one = Held._make(row[count:-1])
             for part, figures in tally.of_lease(one, edges, measured.get(one.id), marked.get(one.id, ())):
-                yield values, part, figures
+                yield row[:count], part, figures
 
     def _stretches(self, ids: Sequence[str], edges: Sequence[float]) -> dict[str, list[Stretch]]:
         s, found = stretches.c, {lease: list[Stretch]() for lease in ids}
@@ -111,10 +112,9 @@ class Source:
             found[row.lease].append(Stretch(*row))
         return found
 
-    def _marks(self, edges: Sequence[float], selection: Selection) -> dict[str, list[Mark]]:
-        theirs = marks.c.lease.in_(sa.select(leases.c.id).where(*self.within(leases, edges, selection)))
+    def _marks(self, ids: Sequence[str]) -> dict[str, list[Mark]]:
         found = defaultdict(list)
-        for row in self.connection.execute(marks.select().where(theirs).order_by(marks.c.at)).all():
+        for row in rows_with(self.connection, marks.select().order_by(marks.c.at), marks.c.lease, ids):
             found[row.lease].append(Mark(*row))
         return found
 

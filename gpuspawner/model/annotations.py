@@ -38,9 +38,12 @@ def job_name(job_id: str) -> str:
     return f"gpujob-{job_id}"
 
 
+_JOB_POD = re.compile(r"(?:.*/)?gpujob-([a-z0-9]{6})(?:-[0-9]+){0,2}-[a-z0-9]{5}")
+
+
 def job_of_pod(name: str) -> str | None:
     """The id of the pod's job, or of its sweep, since a run's number reads just like a rank."""
-    found = re.fullmatch(r"(?:.*/)?gpujob-([a-z0-9]{6})(?:-[0-9]+){0,2}-[a-z0-9]{5}", name)
+    found = _JOB_POD.fullmatch(name)
     return found[1] if found else None
 
 

@@ -68,4 +68,4 @@ def moment_text(moment: float) -> str:
 
 
 def iso(moment: float | None) -> str | None:
-    return None if moment is None else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat()[:19] + "Z"

@@ -325,8 +325,8 @@ def test_used_hours_go_to_their_own_day_and_are_cut_with_the_period(url):
         store.save([*busy, lease, *spare])
 
     def report(**arguments):
-        rows = store.report(read_query(arguments), noon + 48 * HOUR).rows
-        return [(row.get("day"), *(row[key] for key in HOURS), row.get("leases")) for row in presented(rows)]
+        rows = presented(store.report(read_query(arguments), noon + 48 * HOUR)).rows
+        return [(row.get("day"), *(row[key] for key in HOURS), row.get("leases")) for row in rows]
 
     assert report() == [(None, 96, 44, 18, 8, 1)] and report(by="lease") == [(None, 96, 44, 18, 8, None)]
     assert report(by="day,user") == [
@@ -354,7 +354,7 @@ def test_borrowed_hours_follow_the_marks_and_a_lease_is_taken_back_on_one_day(ur
         query = read_query(arguments)
         found = store.report(query, noon + 24 * HOUR)
         assert all(tuple(row) == found.columns for row in found.rows)
-        return [tuple(row[key] for key in (found.columns[0], *LENDING)) for row in presented(found.rows)]
+        return [tuple(row[key] for key in (found.columns[0], *LENDING)) for row in presented(found).rows]
 
     assert report() == [("ada", 24, 0, 1), ("bob", 24, 24, 0), ("eve", 0, 0, 1)]
     assert report(by="group") == [(None, 48, 24, 2)]

@@ -116,7 +116,7 @@ def test_a_ledger_keeps_every_row_and_gives_the_same_report(ledger_file, opened)
     assert len(records) == 5 and fields_of(in_records, records) == in_records
     assert fields_of(old, {table: rows_of(file, table) for table in old}) == old
 
-    report = presented(store.report(Query(by=("lease",)), now=max(row["seen"] for row in old["leases"])).rows)
+    report = presented(store.report(Query(by=("lease",)), now=max(row["seen"] for row in old["leases"]))).rows
     ended = [row for row in golden("routes.json")["GET gpu/usage?by=lease"]["rows"] if row["end"]]
     assert len(ended) == 2 and fields_of(ended, [row for row in report if row["end"]]) == ended
 

@@ -5,8 +5,9 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import repeat
 from typing import Any
 
 from ..times import iso
@@ -14,6 +15,7 @@ from .periods import bounds, day_of, label
 from .queries import Query
 
 Row = dict[str, Any]
+Table = dict[str, list[Any]]  # by column, which is several times quicker to work on than by row
 
 MAX_ROWS = 100_000
 HOURS = ("gpu_hours", "measured_hours", "used_hours", "reclaimable_hours")
@@ -34,6 +36,7 @@ LEASE_KEYS = (
 )
 
 _SUMMED = (*HOURS, *LENDING, *WAITING, "lent_hours", "cost")
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r\n]")  # a spreadsheet would run a name such as =cmd()
 
 
 class TooLong(Exception):
@@ -44,12 +47,20 @@ class TooLong(Exception):
 class Report:
     """The answer to a query, before its figures are rounded."""
 
-    columns: tuple[str, ...]
-    rows: list[Row]
+    table: Table
     currencies: Sequence[str | None] = ()  # of the prices in its period
     capacity_hours: float = 0
     capacity_share: float | None = None
     began: float | None = None  # the earliest moment in the whole ledger
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.table)
+
+    @property
+    def rows(self) -> list[Row]:
+        columns = self.columns
+        return [dict(zip(columns, row, strict=False)) for row in zip(*self.table.values(), strict=True)]
 
 
 def columns_of(query: Query, has_prices: bool) -> tuple[str, ...]:
@@ -71,48 +82,46 @@ def shows_lent(query: Query) -> bool:
 
 def _rounded(value: float) -> float:
     # Twice, so that the order in which a sum was added up cannot tip a figure that ends in 5.
-    return round(round(value, 7), 4)
+    fine = round(value * 1e7)
+    return round(fine / 1e7, 4) if fine % 1000 == 500 else round(fine / 1e3) / 1e4  # the second is quicker
 
 
-def presented(rows: Sequence[Row]) -> list[Row]:
-    return [
-        {
-            column: iso(value)
-            if column in ("start", "end")
-            else _rounded(value)
-            if value and isinstance(value, float)
-            else value
-            for column, value in row.items()
-        }
-        for row in rows
-    ]
+def presented(report: Report) -> Report:
+    """With its figures rounded, and its times as text."""
+    table = {
+        column: list(map(iso, values))
+        if column in ("start", "end")
+        else [_rounded(value) if value and type(value) is float else value for value in values]
+        for column, values in report.table.items()
+    }
+    return replace(report, table=table)
 
 
 def as_json(report: Report, query: Query) -> Row:
     summed = (column for column in _SUMMED if column in report.columns)
-    totals: Row = {column: _rounded(math.fsum(row[column] for row in report.rows)) for column in summed}
+    totals: Row = {column: _rounded(math.fsum(report.table[column])) for column in summed}
     totals |= {"taken_back": int(totals["taken_back"])} if "taken_back" in totals else {}
     if "cost" in totals:  # amounts in two currencies have no sum
         is_one = len(report.currencies) == 1
         totals |= {"currency": report.currencies[0]} if is_one else {"cost": None, "currency": None}
     if not query.lists_leases:
-        capacity = {"capacity_hours": report.capacity_hours, "capacity_share": report.capacity_share}
-        totals |= presented([capacity])[0]
+        for name in ("capacity_hours", "capacity_share"):
+            totals[name] = (value := getattr(report, name)) and _rounded(value)
     began = None if report.began is None else day_of(report.began, query.zone).isoformat()
     about = {"period": period_text(query), "timezone": str(query.zone), "first_day": began}
-    return {"columns": report.columns, "rows": presented(report.rows), **totals, **about}
+    return {"columns": report.columns, "rows": presented(report).rows, **totals, **about}
 
 
 def as_csv(report: Report, query: Query) -> str:
     """Every row names the period, so that it still does once pasted beside another month's."""
-
-    def inert(value: Any) -> Any:
-        # A spreadsheet would run a name such as =cmd() as a formula.
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r\n]", value) else value
-
-    text, about = io.StringIO(), [period_text(query), str(query.zone)]
-    rows = ([*map(inert, row.values()), *about] for row in presented(report.rows))
-    csv.writer(text).writerows([[*report.columns, "period", "timezone"], *rows])
+    columns = [
+        [f"'{value}" if type(value) is str and _FORMULA.match(value) else value for value in values]
+        for values in presented(report).table.values()
+    ]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow([*report.columns, "period", "timezone"])
+    for row in zip(*columns, repeat(period_text(query)), repeat(str(query.zone))):
+        writer.writerow(row)  # one at a time, or no other thread would run until the last
     return text.getvalue()
 
 

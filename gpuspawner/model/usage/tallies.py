@@ -34,12 +34,13 @@ class Held(NamedTuple):
     reclaimable: float
 
 
-def parts(start: float, end: float, edges: Sequence[float]) -> Iterator[tuple[int, float, float]]:
+def parts(start: float, end: float, edges: Sequence[float]) -> list[tuple[int, float, float]]:
     """The pieces of a time that lie between each two edges, with the first edge's index."""
-    first = max(0, bisect_right(edges, start) - 1)
-    last = max(bisect_left(edges, end), first + (start >= edges[0]))  # a lease may last for no time at all
-    for index in range(first, min(last, len(edges) - 1)):
-        yield index, max(start, edges[index]), min(end, edges[index + 1])
+    after = bisect_right(edges, start)
+    if 0 < after < len(edges) and end <= edges[after]:  # as most do, and any that lasts for no time at all
+        return [(after - 1, start, end)]
+    indexes = range(max(0, after - 1), min(bisect_left(edges, end), len(edges) - 1))
+    return [(index, max(start, edges[index]), min(end, edges[index + 1])) for index in indexes]
 
 
 class Tally:
@@ -55,10 +56,10 @@ class Tally:
         """A terminating pod's end is still to come, and a node's clock may be ahead of the hub's."""
         return max(start, self._now if end is None or end > self._now else end)
 
-    def needs_stretches(self, lease: Held, edges: Sequence[float]) -> bool:
-        """Unless it has ended, and lies whole in one part."""
-        after = bisect_right(edges, lease.start)
-        return lease.end is None or not 0 < after < len(edges) or lease.end > min(edges[after], self._now)
+    def needs_stretches(self, start: float, end: float | None, edges: Sequence[float]) -> bool:
+        """Unless the lease has ended, and lies whole in one part."""
+        after = bisect_right(edges, start)
+        return end is None or not 0 < after < len(edges) or end > min(edges[after], self._now)
 
     def of_lease(
         self, lease: Held, edges: Sequence[float], stretches: Sequence[Stretch] | None, marks: Sequence[Mark]
@@ -68,7 +69,9 @@ class Tally:
         for index, since, until in parts(lease.start, self.end_of(lease.start, lease.end), edges):
             measured, used, spare = lease[-3:] if stretches is None else _measured(stretches, since, until)
             borrowed, preemptible = _borrowed(marks, since, until) if marks else (0.0, 0.0)
-            priced = parts(since, until, self._changes) if prices else ()
+            cost = 0.0
+            for which, start, end in parts(since, until, self._changes) if prices else ():
+                cost += prices[which] * (end - start)
             yield (
                 index,
                 (
@@ -82,7 +85,7 @@ class Tally:
                     since == lease.start,
                     since > lease.start,
                     max(0.0, until - max(since, self._capacity_since)) * rate,
-                    sum([prices[which] * (end - start) for which, start, end in priced]) * rate,
+                    cost * rate,
                 ),
             )
 
