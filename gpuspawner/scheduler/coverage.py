@@ -19,7 +19,7 @@ from .uptake import uptake_of
 def coverage_of(snapshot: Snapshot) -> "Coverage":
     """It is worked out again only when a promised lease comes or goes."""
     if not isinstance(found := snapshot.derived_from_promises.get("coverage"), Coverage):
-        found = snapshot.derived_from_promises["coverage"] = Coverage(snapshot)
+        found = snapshot.derived_from_promises["coverage"] = Coverage(snapshot.weakly)
     return found
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
+from weakref import proxy
 
 from ..model.annotations import Lease
 from ..model.cluster.inventory import Inventory
@@ -61,6 +63,11 @@ class Snapshot:
     _capacities: dict[tuple[str, str, int], int] = field(default_factory=dict, init=False)
     _undo: list[_Undo] | None = field(default=None, init=False)
     _last_caps: tuple[Person, bool, Sequence[Lease], list[Cap]] | None = field(default=None, init=False)
+
+    @cached_property
+    def weakly(self) -> "Snapshot":
+        """For what its caches hold. In a cycle, it would stay until the garbage collector came."""
+        return cast(Snapshot, proxy(self))
 
     @property
     def leases(self) -> list[Lease]:

@@ -15,7 +15,7 @@ from .snapshot import Snapshot
 def uptake_of(snapshot: Snapshot) -> "Uptake":
     """It is worked out again only when a lease comes or goes that could count towards a commitment."""
     if (found := snapshot.derived_from_members.get("uptake")) is None:
-        found = snapshot.derived_from_members["uptake"] = Uptake(snapshot)
+        found = snapshot.derived_from_members["uptake"] = Uptake(snapshot.weakly)
     return found
 
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import operator
+import weakref
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
@@ -26,10 +27,12 @@ from gpuspawner.scheduler.admission.decision import decide, decide_counts
 from gpuspawner.scheduler.admission.profiles import default_profiles
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
+from gpuspawner.scheduler.coverage import coverage_of
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
 from gpuspawner.scheduler.queue.takeable import Takeable
 from gpuspawner.scheduler.request import SoleHome
 from gpuspawner.scheduler.snapshot import Snapshot
+from gpuspawner.scheduler.uptake import uptake_of
 from gpuspawner.scheduler.victims import Search
 
 from .builders import GPU, HUB, as_job, person, pod, policy, request
@@ -238,6 +241,16 @@ def test_limits_are_the_same_from_the_few_leases_that_bear_on_them():
     for who in people:
         few, whole = lab.allocator.limits_snapshot(who), lab.allocator.snapshot(who, None)
         assert few.caps(who) == whole.caps(who) and len(few.leases) < len(whole.leases)
+
+
+def test_a_snapshot_and_what_was_derived_from_it_go_without_the_garbage_collector():
+    lab = Department({"n1": 4}, groups={"vision": {"guaranteed": {"A100": 2}}})
+    lab.ask("vision-ada", 1)
+    snapshot = lab.allocator.snapshot(lab.work[0].request.person, None)
+    assert not any(coverage_of(snapshot).missing()) and uptake_of(snapshot).within
+    left = [weakref.ref(one) for one in (snapshot, coverage_of(snapshot), uptake_of(snapshot))]
+    del snapshot
+    assert not any(one() for one in left)
 
 
 def test_open_pages_share_an_answer_only_until_they_would_ask_again():

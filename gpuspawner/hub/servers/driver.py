@@ -19,7 +19,7 @@ from ...lifecycle import events
 from ...lifecycle.workload import Phase, Workload
 from ...model.annotations import read_owner
 from ...model.cluster import failures
-from ...model.cluster.objects import Key
+from ...model.cluster.objects import Key, key_of
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...scheduler.request import Request
@@ -111,6 +111,7 @@ class ServerDriver(Driver):
                 way.cancel()
         if new_node := self.follower and self.follower.new_node:
             new_node.ready()
+        self.starting = None  # whose traceback, once it is cancelled, keeps several copies of the pod
         self.handle(events.Started())
 
     async def _explained(self, error: Exception, began: float) -> Exception:
@@ -150,11 +151,8 @@ class ServerDriver(Driver):
         namespace, name = self.builder.request.pod
         self.follower = Follower(self, self._api, self._events_of, bool(self.builder.steered))
         self.log.info("Creating pod %s", name)
-        post = partial(
-            self._api.call, "POST", path_of("pods", namespace), body=manifest, timeout=max(timeout, 30)
-        )
         try:
-            created = await self.send_create(post)
+            _, uid = await self.send_create(partial(self._post, namespace, manifest, max(timeout, 30)))
         except NETWORK_ERRORS as error:
             if isinstance(error, ClientConnectorError):  # it was never sent
                 self.handle(events.NoPodComing())
@@ -168,8 +166,13 @@ class ServerDriver(Driver):
                 self.log.warning("The cluster rejected pod %s: %s", name, error.message)
                 raise Refused(failures.rejection("server", error.message)) from None
             return False
-        self.handle(events.Created(created["metadata"]["uid"]))
+        self.handle(events.Created(uid))
         return True
+
+    async def _post(self, namespace: str, manifest: Json, timeout: float) -> tuple[Key, str]:
+        """Only the new pod's key and uid, since the answer is kept for as long as the server runs."""
+        pod = await self._api.call("POST", path_of("pods", namespace), body=manifest, timeout=timeout)
+        return key_of(pod), pod["metadata"]["uid"]
 
     async def _events_of(self, uid: str) -> list[Json]:
         return [event for event in self._spawner.events if event["involvedObject"].get("uid") in (None, uid)]
@@ -208,13 +211,11 @@ class ServerDriver(Driver):
             await self.until(lambda workload: workload.pod_is_gone or workload.pod_uid != uid, _TICK_SECONDS)
         return True
 
-    async def _remove(self, creating: "asyncio.Future[Json]") -> None:
+    async def _remove(self, creating: "asyncio.Future[tuple[Key, str]]") -> None:
         with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
-            pod = (await creating)["metadata"]
-            key, grace = (pod["namespace"], pod["name"]), self._spawner.delete_grace_period
-            await retry(
-                self._api, partial(self._delete, key, pod["uid"], grace), f"remove the pod {key[1]}", self.log
-            )
+            key, uid = await creating
+            delete = partial(self._delete, key, uid, self._spawner.delete_grace_period)
+            await retry(self._api, delete, f"remove the pod {key[1]}", self.log)
 
     async def clean_up(self) -> None:
         if self.workload.outcome and self.workload.outcome.refusal:
