@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import msgspec
 import psutil
 import sqlalchemy as sa
 
@@ -118,7 +117,7 @@ async def _measure(ledger: Ledger, query: Query, now: float) -> tuple[float, flo
 
     async def answer() -> Any:
         report = await ledger.report(query, now)
-        await asyncio.to_thread(lambda: msgspec.json.encode(as_json(report, query)))
+        await asyncio.to_thread(as_json, report, query)
         return report
 
     began = last = time.perf_counter()

@@ -111,6 +111,8 @@ class Watch(Generic[T]):
                     await self._share_the_loop()
         for key in unseen:
             self._remove(key)
+            if path == self.path:  # otherwise they may be only out of sight, which must be known at once
+                await self._share_the_loop()
         self._version, self.path, self._lost_at = version, path, None
         self.settled.set()
         self._on_rights()

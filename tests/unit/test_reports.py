@@ -168,7 +168,7 @@ def test_amounts_in_two_currencies_are_never_added_up(store):
     store.save([*lists, lease("a", BEGAN, BEGAN + 3 * DAY)])
 
     def bill(**asked):
-        answer = as_json(store.report(query := read_query(asked), NOW), query)
+        answer = json.loads(as_json(store.report(query := read_query(asked), NOW), query))
         return [(row["cost"], row["currency"]) for row in answer["rows"]], answer["cost"]
 
     assert bill() == ([(48, "DEM"), (24, "EUR")], None)

@@ -4,7 +4,6 @@ import asyncio
 import time
 from dataclasses import replace
 
-import msgspec
 from jupyterhub import orm
 from tornado.web import HTTPError
 
@@ -35,7 +34,7 @@ class UsageHandler(Handler):
             self.set_header("Content-Disposition", f'attachment; filename="{file_name(query)}"')
             self.finish(await asyncio.to_thread(as_csv, report, query))
         else:
-            self.finish(await asyncio.to_thread(lambda: msgspec.json.encode(as_json(report, query))))
+            self.finish(await asyncio.to_thread(as_json, report, query))
 
     def _scope(self) -> Scope | None:
         """A group's filter shows what was charged to that group, whoever its members are now."""

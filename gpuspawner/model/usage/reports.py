@@ -10,6 +10,8 @@ from datetime import datetime
 from itertools import repeat
 from typing import Any
 
+import msgspec
+
 from ..times import iso
 from .periods import bounds, day_of, label
 from .queries import Query
@@ -97,7 +99,7 @@ def presented(report: Report) -> Report:
     return replace(report, table=table)
 
 
-def as_json(report: Report, query: Query) -> Row:
+def as_json(report: Report, query: Query) -> bytes:
     summed = (column for column in _SUMMED if column in report.columns)
     totals: Row = {column: _rounded(math.fsum(report.table[column])) for column in summed}
     totals |= {"taken_back": int(totals["taken_back"])} if "taken_back" in totals else {}
@@ -109,7 +111,9 @@ def as_json(report: Report, query: Query) -> Row:
             totals[name] = (value := getattr(report, name)) and _rounded(value)
     began = None if report.began is None else day_of(report.began, query.zone).isoformat()
     about = {"period": period_text(query), "timezone": str(query.zone), "first_day": began}
-    return {"columns": report.columns, "rows": presented(report).rows, **totals, **about}
+    # One at a time, or no other thread would run until the last.
+    rows = [msgspec.Raw(msgspec.json.encode(row)) for row in presented(report).rows]
+    return msgspec.json.encode({"columns": report.columns, "rows": rows, **totals, **about})
 
 
 def as_csv(report: Report, query: Query) -> str:
@@ -121,7 +125,7 @@ def as_csv(report: Report, query: Query) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerow([*report.columns, "period", "timezone"])
     for row in zip(*columns, repeat(period_text(query)), repeat(str(query.zone))):
-        writer.writerow(row)  # one at a time, or no other thread would run until the last
+        writer.writerow(row)  # one at a time, as above
     return text.getvalue()
 
 
