@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from ..lifecycle import events
 from ..lifecycle.effects import Do, Effect, Enqueue, ExpectPod, Release, SetAlarm
@@ -45,7 +46,9 @@ class Driver(ABC):
         self.creating: asyncio.Future[Any] | None = None  # the last request that may have made a pod
         self.members: Members | None = None  # the pods of this attempt, if it has several
         self._pending: deque[events.Event] = deque()
-        self._steps: set[asyncio.Task[None]] = set()
+        self._depth = 0  # of calls to `handle`, which its effects and listeners also make
+        self._steps: set[asyncio.Task[Any]] = set()
+        self._aborted: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._alarm: asyncio.TimerHandle | None = None
 
     @abstractmethod
@@ -85,6 +88,16 @@ class Driver(ABC):
         """Store what a restarted hub needs."""
 
     def handle(self, event: events.Event) -> None:
+        """A step that has been aborted, and has yet to notice, gets CancelledError and changes nothing."""
+        if self._aborted and not self._depth and asyncio.current_task() in self._aborted:
+            raise asyncio.CancelledError
+        self._depth += 1
+        try:
+            self._handle(event)
+        finally:
+            self._depth -= 1
+
+    def _handle(self, event: events.Event) -> None:
         """An event that an effect causes waits until the effects before it are done."""
         self._pending.append(event)
         if len(self._pending) > 1:
@@ -132,8 +145,6 @@ class Driver(ABC):
 
     async def until(self, condition: Callable[[Workload], object], seconds: float | None = None) -> None:
         """Wait until the workload meets the condition, or the time is up."""
-        if (task := asyncio.current_task()) and task.cancelling():
-            await asyncio.sleep(0)  # a step that its own event has aborted must not go on to send another
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition(self.workload):
@@ -162,18 +173,23 @@ class Driver(ABC):
 
     async def send_create(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """The request outlasts a cancelled step, so that `creating` tells what has to be removed."""
-        if self.workload.phase is not Phase.ADMITTED:
-            raise asyncio.CancelledError  # this step has been aborted, and has yet to notice
         self.handle(events.CreateSent())
         self.creating = asyncio.ensure_future(request())
         return await asyncio.shield(self.creating)
+
+    def branch(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Start a part of the present step in a task of its own, which is aborted along with it."""
+        self._steps.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._steps.discard)
+        return task
 
     def _do(self, effect: Effect) -> None:
         allocator, request = self.admission.allocator, self.workload.request
         match effect:
             case Do.ABORT:
                 while self._steps:
-                    self._steps.pop().cancel()
+                    self._aborted.add(task := self._steps.pop())
+                    task.cancel()
             case Do.ADMIT if request:
                 self.confirm(request)
             case Enqueue() if request:

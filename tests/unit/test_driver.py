@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -73,6 +74,24 @@ async def test_a_cancel_during_a_hook_ends_the_hook_and_hands_the_gpu_on(hub):
     await first.stop()
     await second.reaches(Phase.ADMITTED)
     assert first.answers["hook"].cancelled() and holders(hub) == ["bob"]
+
+
+@scenario
+async def test_a_hook_that_swallows_its_cancel_gets_no_pod_even_in_a_branch_of_the_step(hub):
+    class Stubborn(Scripted):
+        async def create(self):
+            await asyncio.wait([self.branch(self.build())])
+
+        async def build(self):
+            self.answers["begun"].set_result(asyncio.current_task())
+            with suppress(asyncio.CancelledError):
+                await self.answers["hook"]
+            await self.send_create(lambda: self.answers["create"])
+
+    driver = Stubborn(hub, "ada")
+    branch = await driver.answers["begun"]
+    await driver.stop()
+    assert branch.cancelled() and driver.creating is None
 
 
 @scenario

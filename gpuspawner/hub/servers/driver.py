@@ -98,8 +98,8 @@ class ServerDriver(Driver):
                 spawner.start_timeout, round(self.admission.policy.node_start_timeout)
             )
         self.awaited.clear()
-        self.starting, began = asyncio.ensure_future(spawner.start_pod()), time.monotonic()
-        ways = [self.starting, asyncio.ensure_future(self._url_once_ready())]
+        self.starting, began = self.branch(spawner.start_pod()), time.monotonic()
+        ways = [self.starting, self.branch(self._url_once_ready())]
         try:
             async with asyncio.timeout(spawner.start_timeout):
                 done, _ = await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
