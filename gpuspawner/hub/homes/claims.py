@@ -206,13 +206,18 @@ class Homes:
         """Confirmed against the API server: every claim that the answer rests on is read afresh."""
         await self._kept.ready()
         search, known = search or self._search(), self._watched()
-        unread = {*search.names, *filter(None, [search.remembered])}
+        unread = {search.remembered} if search.remembered else {*search.names}
         read: set[str] = set()
         while True:
             known = {name: claim for name, claim in known.items() if name not in unread} | await self._read(
                 unread
             )
             read |= unread
+            # The template's names matter only to a server that does not have its own home from last time.
+            last = known.get(search.remembered or "")
+            is_own = last and search.owner.is_account(last.owner) and not last.kept
+            if not is_own and (unread := {*search.names} - read):
+                continue
             home = find_home(search, known)
             unread = {home.name, (home.displaced or home).name} - read
             if not unread:
