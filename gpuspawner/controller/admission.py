@@ -13,7 +13,7 @@ from ..model.reasons import Reason
 from ..scheduler.allocator import Allocator
 from .history import History
 from .policy_source import PolicySource
-from .tasks import wait_for
+from .tasks import Turns, wait_for
 
 _LONGEST_REST = 0.2
 
@@ -36,7 +36,8 @@ class Admission:
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
         self.on_template: Callable[[Key, str], None] = lambda key, lease_id: None  # about to be made
         self.caught_up_with = 0  # of the inventory's changes
-        self._may_have_room, self._turns = asyncio.Event(), asyncio.Lock()
+        self.turns = Turns()  # for work on requests for GPUs
+        self._may_have_room = asyncio.Event()
         self.knows_bookings = asyncio.Event()  # a bookkeeper clears it until it has read its record
         self.knows_bookings.set()
         view.on_room = self.allocator.on_room = self._may_have_room.set
@@ -84,8 +85,3 @@ class Admission:
         while True:
             await self.source.changed.wait()
             self._may_have_room.set()
-
-    async def take_turn(self) -> None:
-        """Lets its callers go on one by one, so that work for every waiter at once does not stall the hub."""
-        async with self._turns:
-            await asyncio.sleep(0)

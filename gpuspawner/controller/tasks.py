@@ -43,6 +43,17 @@ class Supervisor:
             self.log.error("Could not %s", task.get_name(), exc_info=error)
 
 
+class Turns:
+    """Lets its callers go on one by one, so that work for all of them at once does not stall the hub."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def take(self) -> None:
+        async with self._lock:
+            await asyncio.sleep(0)
+
+
 async def wait_for(event: asyncio.Event, seconds: float | None) -> None:
     """Wait until the event is set, or the time is up."""
     with suppress(TimeoutError):

@@ -2,7 +2,7 @@
 
 Any later line could replace a list in `c`, so `configure` only leaves a mark there, and our entries are added
 to a hub that has loaded a marked configuration. JupyterHub has no hook for that, so two methods are wrapped.
-A third is wrapped to tell a spawner who is stopping it.
+A third is wrapped to tell a spawner who is stopping it, and a fourth to begin spawns one by one.
 """
 
 import logging
@@ -25,7 +25,7 @@ from tornado.log import access_log
 from traitlets.config.loader import LazyConfigValue
 
 from .accounts import KEEPER, is_keeper
-from .spawner import UNKNOWN_CAUSE, GPUSpawner
+from .spawner import GPUSpawner, OutsideStop
 from .startup import start_with_hub
 from .web.page.navigation import Navigation
 from .web.routes import routes
@@ -75,23 +75,33 @@ def _wrap_the_hub() -> None:
     async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
         if isinstance(spawner := user.spawners.get(server_name), GPUSpawner) and not spawner.pending:
             if handler.current_user is user or isinstance(handler, UserAPIHandler):  # which deletes the user
-                spawner.stopped_because = ""
-            elif not spawner.stopped_because:
-                spawner.stopped_because = _stop_cause(handler)
+                spawner.outside_stop = None
+            elif not spawner.outside_stop:
+                spawner.outside_stop = OutsideStop(_stop_cause(handler))
         return await stop_single_user(handler, user, server_name)
 
+    spawn = User.spawn
+
+    @wraps(spawn)
+    async def spawn_in_turn(user: User, server_name: str = "", *args: Any, **kwargs: Any) -> Any:
+        # A whole class may press Start at once. Side by side, their spawns would stall the hub, and no pod
+        # would be asked for until all were built. One with a ticket must find its driver if it is cancelled.
+        if isinstance(spawner := user.spawners.get(server_name), GPUSpawner) and not spawner.ticket:
+            await spawner.services.spawns.take()
+        return await spawn(user, server_name, *args, **kwargs)
+
     JupyterHub.update_config, JupyterHub.init_services = update_and_extend, init_with_keeper
-    BaseHandler.stop_single_user = stop_and_say_who
+    BaseHandler.stop_single_user, User.spawn = stop_and_say_who, spawn_in_turn
 
 
-def _stop_cause(handler: BaseHandler) -> str:
+def _stop_cause(handler: BaseHandler) -> str | None:
     """It cannot always be told: the keeper has its own causes, and a script may act for the owner."""
     caller = handler.current_user
     if caller is None or is_keeper(caller):
-        return UNKNOWN_CAUSE
+        return None
     if caller.kind == "service":
         return f"the hub's service {caller.name} asked for it"
-    return UNKNOWN_CAUSE if handler.get_auth_token() else "an administrator asked for it"
+    return None if handler.get_auth_token() else "an administrator asked for it"
 
 
 def _extend(app: JupyterHub) -> None:

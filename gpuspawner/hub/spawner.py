@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jupyterhub.utils import maybe_future
@@ -37,9 +37,16 @@ from .views.form import with_pause_note
 from .wiring import services_for
 
 _REMOVAL_SECONDS = 10
-UNKNOWN_CAUSE = "an administrator or the hub stopped it"
+_UNKNOWN_CAUSE = "an administrator or the hub stopped it"
 _STOPPED = "stopped"  # in the ledger
 _YES = (True, "true", "1", "on")  # in JSON, a link or a form
+
+
+@dataclass(frozen=True)
+class OutsideStop:
+    """A stop that its owner did not ask for, such as an admin's or the idle culler's. It saves first."""
+
+    cause: str | None  # if that is known
 
 
 class GPUSpawner(PodSpawner):
@@ -47,7 +54,7 @@ class GPUSpawner(PodSpawner):
 
     driver: ServerDriver | None = None  # from a request until the hub has stopped the server
     last_stop_shown: str | None = None
-    stopped_because = ""  # if by someone else, such as an admin or the idle culler; it is then saved first
+    outside_stop: OutsideStop | None = None
 
     @default("options_form")
     def _default_gpu_form(self) -> Any:
@@ -233,8 +240,8 @@ class GPUSpawner(PodSpawner):
         key, workloads = (self.namespace, self.pod_name), self.services.workloads
         # No kubelet is left to confirm that a stranded pod has ended.
         now, saved = now or workloads.is_stranded(key), self.services.saver.saved(self)
-        if self.stopped_because not in ("", UNKNOWN_CAUSE):
-            self.last_stop = Deadline(time.time(), _STOPPED, self.stopped_because).afterwards
+        if self.outside_stop and self.outside_stop.cause:
+            self.last_stop = Deadline(time.time(), _STOPPED, self.outside_stop.cause).afterwards
         if workload := workloads.at(key):
             workloads.stop(workload.pod_uid or "", saved.stop.reason if saved and saved.stop else _STOPPED)
             self._note_last_stop()
@@ -249,8 +256,8 @@ class GPUSpawner(PodSpawner):
         is_due = bool(workload and workload.deadline and workload.stop == workload.deadline)
         if stop is None and workload and is_due:
             stop = workload.stop
-        elif stop is None and self.stopped_because:
-            stop = Deadline(time.time(), _STOPPED, self.stopped_because)
+        elif stop is None and self.outside_stop:
+            stop = Deadline(time.time(), _STOPPED, self.outside_stop.cause or _UNKNOWN_CAUSE)
         if order := self.pause_marks.switch:
             order.keeps_place |= is_due or (asked is not None and asked.reason != PAUSED)
         await self.services.saver.before_stop(self, stop)
@@ -282,7 +289,7 @@ class GPUSpawner(PodSpawner):
         if self.orm_spawner:
             self.services.switches.after_stop(self)
         self.services.saver.forget(self)
-        self.stopped_because = ""
+        self.outside_stop = None
         await maybe_future(super().run_post_stop_hook())
 
     async def progress(self) -> AsyncIterator[Json]:

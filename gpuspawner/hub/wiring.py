@@ -21,7 +21,7 @@ from ..controller.policy_source import PolicySource
 from ..controller.problems import Problems
 from ..controller.queue_reports import QueueReports
 from ..controller.recording import Recorder
-from ..controller.tasks import Supervisor
+from ..controller.tasks import Supervisor, Turns
 from ..controller.workloads import Workloads
 from ..kube.api import Api
 from ..kube.books import books_of
@@ -89,6 +89,7 @@ class Services:
     form: Form
     bookkeeper: Bookkeeper
     entrance: Entrance
+    spawns: Turns
 
 
 _by_loop: dict[asyncio.AbstractEventLoop, Services] = {}
@@ -198,5 +199,5 @@ def _wire(settings: Spawner) -> Services:
         tasks, api, ledger, recorder, roster,
         admission, workloads, activity, notices, keeper, problems, metrics, queue,
         client, storage, resumption, jobs, saver, switches, duties, status, form, bookkeeper,
-        Entrance(api, Execs(settings.api.api_client.configuration)),
+        Entrance(api, Execs(settings.api.api_client.configuration)), Turns(),
     )  # fmt: skip

@@ -15,6 +15,7 @@ from ....scheduler.deadlines import Deadline
 from ...jobs.driver import Job
 from ...jobs.sweep import Entry
 from ...servers.refusals import SpawnRefused
+from ...spawner import OutsideStop
 from ...state import Ticket, forget_ticket
 from ..base import Handler
 from .access import MANAGE, STOP, may_stop
@@ -156,10 +157,8 @@ class ActionsHandler(Handler):
         starting = spawner.driver and spawner.driver.workload
         workload = self.gpu.workloads.at((spawner.namespace, spawner.pod_name)) if spawner.ready else starting
         if not is_own(self, target):
-            spawner.stopped_because = self.action.cause("asked for it")
-            self._tell(
-                target, "was stopped", Deadline(time.time(), _BY_ADMIN, spawner.stopped_because).afterwards
-            )
+            spawner.outside_stop = OutsideStop(cause := self.action.cause("asked for it"))
+            self._tell(target, "was stopped", Deadline(time.time(), _BY_ADMIN, cause).afterwards)
             if workload and workload.pod_uid:
                 self.gpu.workloads.stop(workload.pod_uid, _BY_ADMIN)
         record_action(self, self.action, target)
