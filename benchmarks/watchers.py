@@ -21,7 +21,7 @@ _TABS, _PAGES = 200, 20
 _TAB_SECONDS = 30  # GPUStatus.refresh_seconds
 _CLUSTER_TAB = {
     "cluster?shared=1&live=1": 3,
-    "mine?live=1": 15,
+    "mine?live=1": 30,
     "grants?live=1": 30,
 }  # as its scripts have it
 _SETTLING, _SECONDS = 5, 30

@@ -10,9 +10,12 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
+from jupyterhub import orm
+from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.app import JupyterHub
 from jupyterhub.user import User
 from kubespawner import KubeSpawner
+from traitlets import default, validate
 
 from ..kube.api import Api
 from ..kube.retries import retry
@@ -74,6 +77,16 @@ class KubeSpawnerAdapter(_Base):
             kind, _patient(reflector_class, self.cluster), *args, **kwargs
         )
         return await asyncio.shield(started)  # all spawners share the first list, which a cancel would end
+
+    @property
+    def events(self) -> list[Json]:
+        """As KubeSpawner's, which sorts the events of every pod each second for each starting server."""
+        reflector, name = self._this.event_reflector, self.pod_name
+        every = reflector.resources.values() if reflector else ()
+        own = [event for event in every if event["involvedObject"]["name"] == name]
+        own.sort(key=lambda event: event["lastTimestamp"] or event["eventTime"])
+        uids, last = [event["metadata"]["uid"] for event in own], self._this._last_event
+        return own[uids.index(last) + 1 :] if last in uids else own
 
     # What gpuspawner calls.
 
@@ -180,11 +193,46 @@ class KubeSpawnerAdapter(_Base):
                 settings[name] -= 1
 
 
+class PolledHandler(APIHandler):
+    """A poll, marked `live`, does not note its token's last use, which would be a commit for each."""
+
+    def _record_activity(self, obj: Any, timestamp: Any = None) -> bool:
+        if isinstance(obj, orm.APIToken) and self.get_query_argument("live", None):
+            return False
+        return bool(super()._record_activity(obj, timestamp))
+
+
+class _Trimmed(dict[str, Json]):
+    """Objects without their `managedFields`, which are over half of a pod for the garbage collector."""
+
+    def __init__(self, objects: Mapping[str, Json]) -> None:
+        for key, one in objects.items():
+            self[key] = one
+
+    def __setitem__(self, key: str, one: Json) -> None:
+        one["metadata"].pop("managedFields", None)
+        super().__setitem__(key, one)
+
+
 @cache
 def _patient(reflector_class: type, api: Api) -> type:
     """KubeSpawner's own stays empty if its first list fails, and ends for good after a minute's outage."""
 
     class Reflector(reflector_class):
+        # It lists everything again after each watch, by default every 10 s. This is as long as its
+        # `request_timeout` allows, by which a dead connection is noticed. A site's own values are kept.
+        @default("timeout_seconds")
+        def _default_timeout(self) -> int:
+            return max(10, int(self.request_timeout) - 5)
+
+        @default("restart_seconds")
+        def _default_restart(self) -> int:
+            return max(30, int(self.timeout_seconds))
+
+        @validate("resources")
+        def _trim(self, proposal: Any) -> _Trimmed:
+            return _Trimmed(proposal.value)
+
         async def _list_and_update(self, resource_version: str | None = None) -> Any:
             await api.first_look()
             # A version may be the very thing that the API server cannot serve, so it gets one try.

@@ -51,7 +51,6 @@ class KubeSpawnerTypes(LoggingConfigurable):
     common_labels: dict[str, str]
     environment: Json
     user_options: Json
-    events: list[Json]
     additional_profile_form_template_paths: list[str]
 
     # Settings that may be a value or a function

@@ -141,6 +141,18 @@ def test_a_route_answers_by_scope_and_names_nobody_else(hub, method, path, optio
     assert line(hub) == ["waiter"] and len(queue(hub)["running"]) == 2
 
 
+def test_a_poll_does_not_write_its_tokens_last_use_and_any_other_request_does(hub):
+    hub.api("POST", "users/poller").raise_for_status()
+    token = hub.api("POST", "users/poller/tokens", json={}).json()
+
+    def last_use_after(path):
+        hub.api("GET", path, token["token"]).raise_for_status()
+        return hub.api("GET", f"users/poller/tokens/{token['id']}").json()["last_activity"]
+
+    assert last_use_after("gpu/queue?live=1") is None
+    assert last_use_after("gpu/queue")
+
+
 def test_a_name_with_markup_is_text_on_its_owners_page(hub):
     for path in ("/gpu", "/gpu/usage"):
         page = ask(hub, MARKUP, "GET", path).text

@@ -1,17 +1,23 @@
 """What gpuspawner assumes of JupyterHub's and KubeSpawner's insides, against the installed versions."""
 
 import ast
+import asyncio
 import inspect
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from jupyterhub.handlers.base import BaseHandler
 from jupyterhub.user import User
 from kubespawner import KubeSpawner
 from kubespawner.reflector import ResourceReflector
+from kubespawner.spawner import EventReflector
+from traitlets.config import Config
 
 import gpuspawner
+from gpuspawner.hub.compat import KubeSpawnerAdapter, _patient
 
 PACKAGE = Path(gpuspawner.__file__).parent
 
@@ -35,9 +41,10 @@ METHODS = {
         "_namespace_default": "",
     },
     ResourceReflector: {"_list_and_update": "resource_version"},
+    BaseHandler: {"_record_activity": "obj timestamp"},
     User: {"_new_spawner": "server_name"},
 }
-OTHERS = {"_mock", "_pvc_exists", "_spawn_future"}
+OTHERS = {"_last_event", "_mock", "_pvc_exists", "_spawn_future"}
 
 
 def private_names(path):
@@ -94,6 +101,50 @@ def test_the_names_that_mypy_is_told_of_exist():
     assert {
         name for name in names if not (hasattr(KubeSpawner, name) or f"self.{name} = " in source)
     } == set()
+
+
+@pytest.mark.parametrize("last", [None, "gone", *map(str, range(12))])
+def test_a_spawners_events_are_those_that_kubespawner_would_give(last):
+    resources = {
+        n: {
+            "metadata": {"uid": str(n)},
+            "involvedObject": {"name": "mine" if n % 3 else "other"},
+            "lastTimestamp": None if n % 2 else str(n * 7 % 5),
+            "eventTime": str(n % 4),
+        }
+        for n in range(12)
+    }
+    reflector = SimpleNamespace(resources=resources)
+    reflector.events = EventReflector.events.fget(reflector)
+    spawner = SimpleNamespace(event_reflector=reflector, pod_name="mine", _last_event=last)
+    spawner._this = spawner
+    assert KubeSpawnerAdapter.events.fget(spawner) == KubeSpawner.events.fget(spawner)
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({}, (55, 55)),
+        ({"request_timeout": 20}, (15, 30)),
+        ({"timeout_seconds": 7, "restart_seconds": 9}, (7, 9)),
+    ],
+)
+def test_a_reflector_lists_seldom_unless_the_site_says_otherwise(settings, seconds):
+    async def make():
+        return _patient(EventReflector, None)(config=Config(ResourceReflector=Config(settings)))
+
+    reflector = asyncio.run(make())
+    assert (reflector.timeout_seconds, reflector.restart_seconds) == seconds
+
+
+def test_a_reflector_keeps_no_managed_fields_from_a_list_or_a_watch():
+    async def make():
+        return _patient(EventReflector, None)()
+
+    reflector = asyncio.run(make())
+    reflector.resources = {"listed": {"metadata": {"name": "a", "managedFields": [{}]}}}
+    reflector.resources["watched"] = {"metadata": {"name": "b", "managedFields": [{}]}}
+    assert [one["metadata"] for one in reflector.resources.values()] == [{"name": "a"}, {"name": "b"}]
 
 
 def test_importing_the_package_in_a_hub_starts_nothing():

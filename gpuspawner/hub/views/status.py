@@ -152,10 +152,14 @@ class Status:
     def of(self, caller: User | None, owners: Sequence[Owner] | None) -> Json:
         """`owners` are those whom the caller may see; None is everyone."""
 
+        by_id = {seen.account.id: seen for seen in owners or () if seen.account}
+
         def visible(owner: Owner) -> bool:
-            return owners is None or any(
-                seen.is_account(owner) if owner.account else seen.user == owner.user for seen in owners
-            )
+            if owners is None:
+                return True
+            if owner.account is None:
+                return any(seen.user == owner.user for seen in owners)
+            return owner.account.id in by_id and by_id[owner.account.id].is_account(owner)
 
         places, kept = list(self._admission.allocator.places.values()), self._resumption.dormant()
         waiting = [(one, one.waiter.least.owner) for one in places if visible(one.waiter.least.owner)]

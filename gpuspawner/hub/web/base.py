@@ -3,7 +3,6 @@
 from typing import Any
 
 from jupyterhub import orm
-from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.user import User
 from tornado.web import HTTPError
 
@@ -12,6 +11,7 @@ from ...model.annotations import Owner
 from ...model.reasons import Reason
 from ...model.scheduling import Json
 from ..accounts import owner_of
+from ..compat import PolledHandler
 from ..servers.refusals import CODE_HEADER, SpawnRefused
 from ..wiring import Services, current_services
 
@@ -19,7 +19,7 @@ from ..wiring import Services, current_services
 _ACTIVITY = "read:users:activity"
 
 
-class Handler(APIHandler):
+class Handler(PolledHandler):
     def set_default_headers(self) -> None:
         super().set_default_headers()
         self.set_header("Cache-Control", "no-store")
@@ -73,7 +73,7 @@ class Handler(APIHandler):
         name = self.get_argument("user", None if isinstance(caller, orm.Service) else caller.name)
         if name is None:
             raise HTTPError(400, "A service has no servers of its own; add ?user=NAME.")
-        user = self.find_user(name)
+        user = caller if name == self.caller else self.find_user(name)
         # One answer for both, so that nobody learns which users exist.
         if user is None or not (
             self.may(user.orm_user, scope)

@@ -29,5 +29,5 @@ follow(
     redraw(document.getElementById("gpu-warnings"), own.running.filter((row) => row.warning).map(warning));
     showOwn?.(own);
   },
-  showOwn ? 3 : 15, // a warning alone comes minutes ahead
+  showOwn ? 3 : 30, // a warning alone comes minutes ahead, and JupyterLab asks no more often
 );
