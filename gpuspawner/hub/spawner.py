@@ -220,6 +220,8 @@ class GPUSpawner(PodSpawner):
     async def poll(self) -> int | None:
         if self.driver is None and self.ticket:
             return await poll_interrupted(self, self.ticket)
+        if self.driver is None and self.pending == "stop" and not self.orm_spawner.started:
+            return 0  # cancelled before it began, so a pod of its name is someone else's
         if self.driver and not self.driver.workload.has_run:
             return None if self.pending in ("spawn", "stop") else 0
         status = await super().poll()

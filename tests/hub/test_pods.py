@@ -264,15 +264,26 @@ def test_progress_is_in_plain_words(hub, cluster):
     assert not any("[Normal]" in message for message in messages)
 
 
+SHARED_POD_NAMES = """
+from tests.support.gates import pass_gate
+c.Spawner.auth_state_hook = lambda spawner, state: pass_gate("login")
+c.KubeSpawner.pod_name_template = "jupyter-{username}{servername}"
+"""
+
+
 def test_a_spawn_whose_pod_name_is_taken_neither_ends_that_pod_nor_lifts_its_time_limit(start_hub):
     def policy(**more):
         return {"profiles": [{"slug": "cpu"}, {"slug": "gpu", "gpu": {}, **more}], "stop_grace": "1s"}
 
-    hub = start_hub(policy(), 'c.KubeSpawner.pod_name_template = "jupyter-{username}{servername}"')
+    hub = start_hub(policy(), SHARED_POD_NAMES)
     assert hub.spawn("bob", {"profile": "gpu"}, "gpu").ready
     uid = pod_of(hub, "bob", "gpu")["metadata"]["uid"]
     assert hub.spawn("bobgpu", {"profile": "cpu"}).code == "pod_name_taken"
     assert not hub.spawn("bobgpu", {"profile": "nonsense"}).ready
+    with closed_gate(hub, "login") as until_reached:  # a cancel before the spawner has heard of the spawn
+        assert hub.begin_spawn("bobgpu", {"profile": "cpu"}).ok
+        until_reached()
+        hub.stop("bobgpu")
     assert pod_of(hub, "bob", "gpu")["metadata"]["uid"] == uid
     hub.set_policy(policy(max_run_time="1s"))
     wait_for(lambda: not hub.server("bob", "gpu"), what="the time limit to stop bob's server")
