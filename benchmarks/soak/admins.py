@@ -41,7 +41,7 @@ class Admins:
         for entry in (await self._users.call("GET", "gpu/reservations"))[1].get("reservations", ()):
             await self._users.call("DELETE", f"gpu/reservations/{entry['id']}")
 
-    async def _pause(self, seconds: float) -> bool:
+    async def pause(self, seconds: float) -> bool:
         """False if the operations have ended."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self.closing.wait(), max(0, seconds))
@@ -55,11 +55,11 @@ class Admins:
         async with users.turns[slot]:
             await users.spawn(slot, options)
             is_patient = chance.random() > 0.1
-            while is_patient and await users.state(slot) in ("pending", "kept") and await self._pause(1):
+            while is_patient and await users.state(slot) in ("pending", "kept") and await self.pause(1):
                 pass
-            if await self._pause(chance.uniform(0, self._lab.grace)) and slot in users.servers:
+            if await self.pause(chance.uniform(0, self._lab.grace)) and slot in users.servers:
                 await users.stop(slot)
-                await self._pause(chance.uniform(0, self._lab.grace))  # for borrowers to move in
+                await self.pause(chance.uniform(0, self._lab.grace))  # for borrowers to move in
 
     async def _claim(self, user: str, chance: random.Random) -> None:
         profile, gpus = chance.choice([("a100", 2), ("a100", 4), ("h100", 1), *[("h100", 2)] * 4])
@@ -77,14 +77,14 @@ class Admins:
         booking = Booking("reservation", guest or user, time.time(), *self._period(chance), count, profile)
         order = {"users": [booking.subject], "profile": profile, "count": count}
         made = await self._book(booking, order | {"start": iso(booking.start), "end": iso(booking.end)})
-        if made and guest and await self._pause(booking.start - time.time()):
+        if made and guest and await self.pause(booking.start - time.time()):
             await self._visit(guest, {"profile": profile, "gpus": count}, chance)
-        elif made and chance.random() < 0.3 and await self._pause(chance.uniform(0, 15)):
+        elif made and chance.random() < 0.3 and await self.pause(chance.uniform(0, 15)):
             await self._cancel(booking, f"gpu/reservations/{made['id']}")
 
     async def _plan_maintenance(self, user: str, chance: random.Random) -> None:
         nodes = {pod.node for pod in self._history.pods.values() if pod.cards and pod.node and not pod.ended}
-        if nodes := nodes - self._history.struck:
+        if nodes:
             booking = Booking("maintenance", chance.choice(sorted(nodes)), time.time(), *self._period(chance))
             await self._book(
                 booking, {"node": booking.subject, "start": iso(booking.start), "end": iso(booking.end)}
@@ -99,7 +99,7 @@ class Admins:
         if not await self._book(grant, order):
             return
         await self._users.replace((user, ""), {"profile": "a100", "gpus": chance.choice([2, 4])})
-        if chance.random() < 0.3 and await self._pause(chance.uniform(0, 10)):
+        if chance.random() < 0.3 and await self.pause(chance.uniform(0, 10)):
             await self._cancel(grant, f"gpu/grants/{user}")
 
     async def _book(self, booking: Booking, order: Object) -> Object | None:

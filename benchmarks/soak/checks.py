@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from fractions import Fraction
 
-from .history import NO_TRACE, Ask, History, PodLife
+from .history import BY_RULE, NO_TRACE, Ask, History
 
 LEAK_SECONDS = 30
 LEDGER_TOLERANCE = 0.01
-_CREATION_SECONDS = 3  # from the hub's last check of a request to its pod
+CREATION_SECONDS = 3  # from the hub's last check of a request to its pod
 
 Limits = Mapping[str, tuple[set[str], int]]
 
@@ -27,22 +26,21 @@ def limits_passed(history: History, limits: Limits) -> Iterator[str]:
     def granted(user: str, at: float) -> int:
         grants = history.booked("grant", user)
         return max(
-            (g.cards for g in grants if g.asked <= at <= history.put_off(g.end, _CREATION_SECONDS)), default=0
+            (g.cards for g in grants if g.asked <= at <= history.put_off(g.end, CREATION_SECONDS)), default=0
         )
-
-    def held_with(new: PodLife, pods: list[PodLife]) -> Fraction:
-        return sum((p.cards for p in pods if p.created <= new.created < (p.ended or math.inf)), Fraction())
 
     for name, (users, limit) in limits.items():
         pods = [pod for pod in counted if pod.user in users]
         for new in pods:
+            live = [pod for pod in pods if pod.created <= new.created < (pod.ended or math.inf)]
             if name == new.user:
-                held, allowed = held_with(new, pods), max(limit, granted(name, new.created))
+                allowed = max(limit, granted(name, new.created))
             else:
-                inside = [pod for pod in pods if not granted(pod.user, new.created)]
-                held, allowed = held_with(new, inside) if new in inside else Fraction(), limit
+                inside = [pod for pod in live if not granted(pod.user, new.created)]
+                live, allowed = inside if new in inside else [], limit
+            held = sum(pod.cards for pod in live)
             if held > allowed:
-                yield f"{name} held {held} GPUs, with a limit of {allowed}."
+                yield f"{name} held {held} GPUs, with a limit of {allowed}, once {new.uid} was made."
                 break
 
 
@@ -65,6 +63,8 @@ def leaks(history: History) -> Iterator[str]:
             yield f"A pod of {pod.user}'s still holds {pod.cards} GPUs, with everything stopped."
     if history.unfilled:
         yield f"{history.unfilled} GPUs could not be had, with everything stopped."
+    for thing in history.left_behind:
+        yield f"The {thing} is left, with everything stopped."
 
 
 def has_lapsed(ask: Ask, history: History) -> bool:
@@ -90,7 +90,7 @@ def lost_waiters(history: History) -> Iterator[str]:
 
 
 def harmed_work(history: History) -> Iterator[str]:
-    """What the hub owns to having taken back is left to the checks of promises and of jobs."""
+    """What the hub owns to having taken back, or stopped by a rule, is left to the checks of those."""
     for ask, pods in history.answers():
         ran = [pod for pod in pods if pod.ran]
         if (
@@ -98,6 +98,7 @@ def harmed_work(history: History) -> Iterator[str]:
             and pods
             and pods[-1].ran
             and not (history.was_struck(ran[-1]) or history.taken_for(ran[-1]))
+            and (ask.job or history.reason_of(ran[-1]) not in BY_RULE)
         ):
             yield f"{ask} was running, and the hub gave it up: {ask.dropped}"
         retried = [pod for pod in ran[:-1] if not history.taken_for(pod)] if ask.job else []

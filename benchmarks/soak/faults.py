@@ -1,7 +1,6 @@
 """The faults. Each mends what it broke, and different kinds may overlap."""
 
 import asyncio
-import itertools
 import json
 import random
 import signal
@@ -15,13 +14,12 @@ import psutil
 
 from gpuspawner.model.annotations import JOB
 from gpuspawner.sandbox.api import Api, Object
-from gpuspawner.sandbox.populating import NODES
-from gpuspawner.sandbox.stand_ins import simulated_node
 from tests.support.cluster import SharedCluster
 from tests.support.hubs import RunningHub
 
+from .hardware import Hardware
 from .history import History
-from .lab import CARDS, Lab, profile_of
+from .lab import Lab
 from .preemptions import phases_at
 
 LEDGER = "gpuspawner.sqlite"
@@ -32,11 +30,18 @@ Fault = Callable[[random.Random, float], Awaitable[None]]
 
 
 class Faults:
-    def __init__(self, cluster: SharedCluster, hub: RunningHub, api: Api, lab: Lab, history: History) -> None:
+    def __init__(
+        self,
+        cluster: SharedCluster,
+        hub: RunningHub,
+        api: Api,
+        lab: Lab,
+        history: History,
+        hardware: Hardware,
+    ) -> None:
         self._cluster, self._hub, self._api, self._lab, self._history = cluster, hub, api, lab, history
         self._pods = f"/api/v1/namespaces/{hub.namespace}/pods"
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._numbers = itertools.count(1)
         self.done: Counter[str] = Counter()
         self.hub_exits = 0
         self.kinds: dict[str, Fault] = {
@@ -44,15 +49,17 @@ class Faults:
             "kill the keeper": self._kill_keeper,
             "restart the API server": self._restart_api_server,
             "expire the watches": self._expire_watches,
-            "delete a node": self._delete_node,
+            "delete a node": hardware.delete_node,
             "delete pods": self._delete_pods,
-            "withdraw GPUs": self._withdraw_gpus,
+            "withdraw GPUs": hardware.withdraw_gpus,
+            "fail a card": hardware.fail_card,
             "lock the ledger": self._lock_ledger,
             "break the policy": self._break_policy,
         }
 
     async def strike(self, kind: str, chance: random.Random, seconds: float) -> None:
         async with self._turns[kind]:
+            self._history.faults.append((time.time(), f"{kind} ({seconds:.0f} s)"))
             await self.kinds[kind](chance, seconds)
         self.done[kind] += 1
 
@@ -156,44 +163,16 @@ class Faults:
             "DELETE", f"{self._pods}/{pod['metadata']['name']}", options, ignore=(404, 409)
         )
 
-    async def _gpu_node(self, chance: random.Random) -> Object:
-        nodes = await self._api.items(NODES)
-        return chance.choice([node for node in nodes if node["status"]["capacity"].keys() & CARDS.keys()])
-
-    async def _delete_node(self, chance: random.Random, seconds: float) -> None:
-        """One of another name takes its place."""
-        node = simulated_node(await self._gpu_node(chance))
-        name, began = node["metadata"]["name"], time.time()
-        self._history.struck.add(name)
-        await self._api.request("DELETE", f"{NODES}/{name}", ignore=(404,))
-        await asyncio.sleep(seconds)
-        metadata = node["metadata"]
-        metadata["name"] = f"{name.partition('-')[0]}-new-{next(self._numbers)}"
-        metadata["labels"]["kubernetes.io/hostname"] = metadata["name"]
-        node["status"]["allocatable"] = node["status"]["capacity"]
-        await self._api.ensure(NODES, node)
-        # The sandbox runs no collector of a lost node's pods.
-        for pod in await self._api.items(f"{self._pods}?fieldSelector=spec.nodeName%3D{name}"):
-            await self._api.remove_pod(pod)
-        self._history.losses.append((profile_of(name), began, time.time()))
-
-    async def _withdraw_gpus(self, chance: random.Random, seconds: float) -> None:
-        """As a device plugin does with cards that it finds unhealthy. Their pods go on."""
-        node, began = await self._gpu_node(chance), time.time()
-        whole = {name: units for name, units in node["status"]["capacity"].items() if name in CARDS}
-        fewer = {name: str(chance.randrange(int(units))) for name, units in whole.items()}
-        path = f"{NODES}/{node['metadata']['name']}/status"
-        await self._api.request("PATCH", path, {"status": {"allocatable": fewer}}, ignore=(404,))
-        await asyncio.sleep(seconds)
-        await self._api.request("PATCH", path, {"status": {"allocatable": whole}}, ignore=(404,))
-        self._history.losses.append((profile_of(node["metadata"]["name"]), began, time.time()))
-
     async def _lock_ledger(self, chance: random.Random, seconds: float) -> None:
         file = self._hub.folder / LEDGER
         with closing(sqlite3.connect(file, 60, isolation_level=None, check_same_thread=False)) as ledger:
             async with self._turns["hub"]:  # a frozen hub may be holding the lock
                 await asyncio.to_thread(ledger.execute, "BEGIN EXCLUSIVE")
+            began = time.time()
             await asyncio.sleep(seconds)
+        # A new hub cannot know what has been spent of the budgets, and so grants nothing.
+        if any(began < kill for kill in self._history.kills):
+            self._history.delays.append((began, time.time()))
 
     async def _break_policy(self, chance: random.Random, seconds: float) -> None:
         # The last would raise every limit, if the hub took the half of it that is right.

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from .history import Ask, History, PodLife
+from .history import RECOVERY_SECONDS, Ask, History, PodLife
 from .lab import Lab, profile_of
 
 SPAWN_SECONDS = 10  # on a machine that the soak keeps busy
-RECOVERY_SECONDS = 5  # for the hub to list the cluster again
 RESTORING_SECONDS = 60  # the longest that a new hub may hold the queue for its earlier waiters
 _STEP = 0.25
 
@@ -78,7 +77,8 @@ def waits_owed(history: History, lab: Lab) -> Iterator[tuple[Ask, float]]:
     It is within one while all that its group holds and asks for fits that, and every limit. The clock stands
     still in an outage, and begins again when a node with such GPUs is back from a fault or from maintenance.
     """
-    members, limits, demands = lab.members(), lab.limits(), _demands(history)
+    members, limits, all_demands = lab.members(), lab.limits(), _demands(history)
+    demands: dict[str, list[_Demand]] = {}  # those that overlap the wait in hand
     floors = [_Floor(members[name], *one) for name, its in lab.guarantees().items() for one in its.items()]
     losses = list(history.losses)
     for one in history.bookings:
@@ -113,6 +113,8 @@ def waits_owed(history: History, lab: Lab) -> Iterator[tuple[Ask, float]]:
         is_judged = theirs and not (ask.preemptible or ask.may_be_blocked or ask.nodes > 1)
         for at, end in waits(ask, pods, history) if is_judged else ():
             clock = longest = 0.0
+            for user in {ask.user}.union(*(users for users in members.values() if ask.user in users)):
+                demands[user] = [one for one in all_demands[user] if one.start < end and at < one.end]
             while at < min(end, last):
                 if not is_owed(ask, theirs, at):
                     clock = 0

@@ -2,10 +2,13 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 NO_TRACE = "The hub has no trace of it."
+RECOVERY_SECONDS = 5  # after an outage, for the hub to list the cluster again
+IDLE, PAUSED_IDLE, BUDGET = BY_RULE = ("idle", "paused when idle", "budget")  # reasons in the ledger
 
 
 @dataclass
@@ -30,9 +33,11 @@ class PodLife:
     borrowed: str | None = None  # this and the next are the terms that it began with
     min_run_time: float | None = None
     promised: bool = False  # the hub has listed it as not borrowed
-    warned: float | None = None  # when the hub first listed its latest warning
+    warned: float | None = None  # when the hub first listed its latest warning of being taken back
+    warned_of: str | None = None  # the reason of its latest warning of any kind
     lease: str | None = None  # which the pods of one attempt on several nodes share
     rank: int | None = None  # among those
+    template: str | None = None  # of its ResourceClaim
 
     @property
     def stopped(self) -> float:
@@ -103,10 +108,28 @@ class Booking:
 
 
 @dataclass
+class FailedCard:
+    node: str
+    failed: float
+    listed: float | None = None  # when the hub first showed it
+    mended: float = math.inf
+
+
+@dataclass
+class Recall:
+    """A look at a kernel's variable, in another pod than that in which it was set."""
+
+    set_in: str  # a pod's uid
+    value: str
+    found: str
+    at: float
+
+
+@dataclass
 class History:
     pods: dict[str, PodLife] = field(default_factory=dict)
     asks: list[Ask] = field(default_factory=list)
-    struck: set[str] = field(default_factory=set)  # the pods and nodes that a fault deleted
+    struck: set[str] = field(default_factory=set)  # the pods that a fault or an autoscaler ended
     outages: list[tuple[float, float]] = field(default_factory=list)  # of the hub or the API server
     delays: list[tuple[float, float]] = field(default_factory=list)  # with no keeper, or a broken policy
     restoring: list[float] = field(default_factory=list)  # when the hub said that it restores its queue
@@ -115,9 +138,14 @@ class History:
     bookings: list[Booking] = field(default_factory=list)
     unfilled: Fraction = Fraction()  # the cards that nobody could get at the end
     ledger: dict[str, Entry] = field(default_factory=dict)  # by pod
+    costs: dict[str, float] = field(default_factory=dict)  # by user, from the hub's report
+    failed_cards: list[FailedCard] = field(default_factory=list)
+    recalls: list[Recall] = field(default_factory=list)
+    left_behind: list[str] = field(default_factory=list)  # with everything stopped
+    faults: list[tuple[float, str]] = field(default_factory=list)  # when each began, for the timeline
 
     def was_struck(self, pod: PodLife) -> bool:
-        return any(one.uid in self.struck or one.node in self.struck for one in self.gang_of(pod))
+        return any(one.uid in self.struck for one in self.gang_of(pod))
 
     def gang_of(self, pod: PodLife) -> list[PodLife]:
         """The pods of its attempt, which is only itself unless that is on several nodes."""
@@ -128,11 +156,18 @@ class History:
         return next(filter(None, map(self._own_cause, self.gang_of(pod))), None)
 
     def _own_cause(self, pod: PodLife) -> str | None:
+        reason = self.reason_of(pod)
+        return reason if reason in ("preempted", "maintenance") else None
+
+    def reason_of(self, pod: PodLife) -> str | None:
+        """Why the hub says that it ended."""
         entry = self.ledger.get(pod.uid)
         # A hub that is killed just as it stops a server does not know why afterwards, but it had warned.
-        if entry and entry.reason == "ended while the hub was down" and pod.warned and not pod.job:
-            return "maintenance" if self._was_drained(pod) else "preempted"
-        return entry.reason if entry and entry.reason in ("preempted", "maintenance") else None
+        if entry and entry.reason == "ended while the hub was down" and not pod.job:
+            if pod.warned:
+                return "maintenance" if self._was_drained(pod) else "preempted"
+            return pod.warned_of or entry.reason
+        return entry.reason if entry else None
 
     def _was_drained(self, pod: PodLife) -> bool:
         return any(one.asked <= pod.stopped <= one.end for one in self.booked("maintenance", pod.node))
@@ -148,6 +183,14 @@ class History:
                 due = max(due, ended + seconds)
         return due
 
+    def uptime(self, since: float, until: float, also: Iterable[tuple[float, float]] = ()) -> float:
+        """The seconds in between for which the hub, the keeper and the API server were all at work."""
+        seconds = 0.0
+        for began, ended in sorted((*self.outages, *self.delays, *also)):
+            seconds += max(0, min(began, until) - since)
+            since = max(since, ended + RECOVERY_SECONDS)
+        return seconds + max(0, until - since)
+
     def answers(self) -> list[tuple[Ask, list[PodLife]]]:
         """Each request with its pods. A server's pod belongs to the last request before it.
 
@@ -157,9 +200,10 @@ class History:
         by_name = defaultdict(list)
         for ask, pods in sorted(answers, key=lambda answer: -answer[0].asked):
             by_name[ask.job or (ask.user, ask.server)].append((ask, pods))
+        attempts = defaultdict(list)
         for pod in self.pods.values():
-            if pod is not min(self.gang_of(pod), key=lambda one: one.exit_code == 0):
-                continue
+            attempts[pod.lease or pod.uid].append(pod)
+        for pod in (min(gang, key=lambda one: one.exit_code == 0) for gang in attempts.values()):
             for ask, pods in by_name[pod.job or (pod.user, pod.server)]:
                 if ask.asked <= pod.created:
                     pods.append(pod)

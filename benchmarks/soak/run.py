@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -18,16 +18,21 @@ import aiohttp
 from gpuspawner.sandbox.api import Api
 from tests.support.cluster import SharedCluster
 from tests.support.hubs import Hubs, RunningHub
+from tests.support.kernels import Notebook
 
-from . import checks, guarantees, pipelines, preemptions
+from . import checks, devices, guarantees, pipelines, preemptions, rules
 from .admins import Admins
 from .faults import LEDGER, Faults
+from .hardware import Hardware
 from .history import Entry, History
-from .lab import FILLER, Lab
-from .observer import capacity, observe
-from .users import HubAway, Users
+from .lab import FILLER, PAUSER, Lab
+from .observer import Observer
+from .pauser import Pauser
+from .regulars import Regulars
+from .users import HubAway, Users, size_of
 
 _ADMINS_SHARE = 0.12
+_AUTOSCALER_SECONDS = 2  # between its cycles, each of which lists every pod
 _STALL_SECONDS = 120  # longer than the hub keeps room for a pod whose creation was cut off
 
 log = logging.getLogger(__name__)
@@ -39,8 +44,8 @@ class Plan:
     operations: int
     users: int = 200
     minutes: float = 120  # no operation begins after this long
-    rate: float = 10  # operations a second, at most
-    at_once: int = 16  # of the crowd's operations
+    rate: float = 20  # operations a second, at most
+    at_once: int = 32  # of the crowd's operations
     fault_every: int = 100  # operations; 0 for no faults
     kill_every: int = 150  # operations between the kills that are aimed at a preemption; 0 for none
     loss_every: int = 30  # operations between the deletions of a pod whose job has retries; 0 for none
@@ -48,6 +53,7 @@ class Plan:
     longest_fault: float = 70  # KubeSpawner's own watch gives up after about 50 s
     longest_job: float = 10
     ledger_slack: float = 0
+    has_kernel: bool = True  # one user has a real JupyterLab
     config: str = ""
 
 
@@ -61,14 +67,23 @@ class Result:
     owed: list[float]  # how long each request within a guarantee or a reservation waited
 
 
-def soak(cluster: SharedCluster, start_hub: Hubs, plan: Plan) -> Result:
+def soak(cluster: SharedCluster, start_hub: Hubs, plan: Plan, history: History) -> Result:
+    """The `history` is filled as it goes, so the caller has it even if the run breaks off."""
     lab = Lab(plan.users, "ReadWriteOnce" if plan.seed % 2 else "ReadWriteMany", plan.grace)
-    hub = start_hub(lab.policy(), lab.config() + plan.config, nodes=lab.nodes())
-    return asyncio.run(_soak(cluster, hub, lab, plan))
+    with ExitStack() as stack:
+        provisioner = stack.enter_context(cluster.provisioner())
+        provisioner.period = _AUTOSCALER_SECONDS
+        cluster.run(provisioner.add(lab.pool()))
+        cluster.set_nodes(lab.nodes())
+        cluster.set_devices(lab.slices())
+        stack.callback(cluster.set_devices, [])
+        stack.callback(cluster.start_api_server)
+        hub = start_hub(lab.policy(), lab.config() + plan.config)
+        return asyncio.run(_soak(cluster, hub, lab, plan, history))
 
 
-async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan) -> Result:
-    history, api = History(), Api(cluster.url, cluster.credentials)
+async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan, history: History) -> Result:
+    api = Api(cluster.url, cluster.credentials)
     session = aiohttp.ClientSession(
         # Past the proxy, which leaves a stream open when the hub dies.
         json.loads((hub.folder / "settings.json").read_text())["hub_url"],
@@ -76,20 +91,35 @@ async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan) -
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=120),
     )
-    users, faults = Users(session, history, plan.longest_job), Faults(cluster, hub, api, lab, history)
+    exporter, observer = aiohttp.ClientSession(f"{hub.exporter}/"), Observer(api, hub.namespace, history)
+    users = Users(session, history, plan.longest_job)
+    hardware = Hardware(api, hub.namespace, exporter, users, lab, history)
+    faults, admins = Faults(cluster, hub, api, lab, history, hardware), Admins(users, lab, history)
+    regulars = Regulars(users, admins, exporter, lab, history)
     try:
-        async with session, asyncio.TaskGroup() as background:
+        async with session, exporter, asyncio.TaskGroup() as background:
             tasks = [
-                background.create_task(observe(api, hub.namespace, history.pods)),
-                background.create_task(faults.keep_hub_up()),
-                background.create_task(users.read_the_queue()),
+                background.create_task(work)
+                for work in (
+                    observer.run(),
+                    faults.keep_hub_up(),
+                    users.read_the_queue(),
+                    users.follow_jobs(),
+                    regulars.keep_gpus_busy(),
+                )
             ]
             await _enrol(users, lab)
-            admins = Admins(users, lab, history)
-            await _operate(users, admins, faults, lab, plan)
+            async with asyncio.TaskGroup() as people:
+                people.create_task(regulars.run(random.Random(f"{plan.seed} regulars")))
+                if plan.has_kernel:
+                    notebook = Notebook(f"{hub.url}/user/{PAUSER}", hub.token(PAUSER))
+                    pauser = Pauser(users, admins, notebook, history)
+                    people.create_task(pauser.run(random.Random(f"{plan.seed} pauser")))
+                await _operate(users, admins, faults, lab, plan)
             await admins.cancel_all()
             await _drain(users, history)
-            await _fill(users, history, lab, await capacity(api))
+            await _fill(users, history, lab)
+            await _note_what_is_left(observer, history)
             await _read_ledger(users, hub, history)
             for task in tasks:
                 task.cancel()
@@ -111,6 +141,14 @@ async def _soak(cluster: SharedCluster, hub: RunningHub, lab: Lab, plan: Plan) -
         "retries": pipelines.missed_retries(history),
         "gangs": pipelines.partial_gangs(history),
         "maintenance": preemptions.started_in_maintenance(history),
+        "models": devices.wrong_models(history),
+        "shares": devices.overfilled_cards(history, lab),
+        "pool": devices.ceiling_passed(history, lab),
+        "failed cards": devices.failures_ignored(history),
+        "idle rules": rules.idle_errors(history, lab),
+        "budgets": rules.budget_errors(history, lab),
+        "prices": rules.wrong_costs(history),
+        "variables": rules.lost_variables(history),
         "ledger": checks.ledger_errors(history, plan.ledger_slack),
         "hub": ["The hub exited by itself."] * faults.hub_exits + users.complaints,
     }
@@ -186,8 +224,9 @@ async def _drain(users: Users, history: History) -> None:
     await _until(lambda: not _held(history), checks.LEAK_SECONDS)
 
 
-async def _fill(users: Users, history: History, lab: Lab, cards: Fraction) -> None:
+async def _fill(users: Users, history: History, lab: Lab) -> None:
     """An assumption that was never given back shows in no pod, only in a GPU that cannot be had."""
+    cards = sum(size_of(options)["cards"] for options in lab.fill())
     log.info("Asking for all %s GPUs", cards)
     slots = {(FILLER, f"s{n}"): options for n, options in enumerate(lab.fill())}
     await asyncio.gather(*(users.spawn(slot, options) for slot, options in slots.items()))
@@ -195,6 +234,13 @@ async def _fill(users: Users, history: History, lab: Lab, cards: Fraction) -> No
     history.unfilled = max(Fraction(), cards - _held(history, running=True))
     await asyncio.gather(*map(users.stop, list(users.servers)))
     await _until(lambda: not _held(history), checks.LEAK_SECONDS)
+
+
+async def _note_what_is_left(observer: Observer, history: History) -> None:
+    deadline = time.monotonic() + checks.LEAK_SECONDS
+    while (left := await observer.left_behind()) and time.monotonic() < deadline:
+        await asyncio.sleep(0.5)
+    history.left_behind = left
 
 
 def _held(history: History, running: bool = False) -> Fraction:
@@ -212,10 +258,11 @@ async def _until(condition: Callable[[], bool], timeout: float) -> None:
 async def _read_ledger(users: Users, hub: RunningHub, history: History) -> None:
     """From its file, which names each lease's pod. A report is given only once all is written."""
     deadline = time.monotonic() + _STALL_SECONDS
-    while (await users.call("GET", "gpu/usage"))[0] != 200:
+    while (answer := await users.call("GET", "gpu/usage?by=user"))[0] != 200:
         if time.monotonic() > deadline:
             raise HubAway("The hub gives no usage report, although its ledger is no longer locked.")
         await asyncio.sleep(0.5)
+    history.costs = {row["user"]: row["cost"] for row in answer[1]["rows"]}
     with closing(sqlite3.connect(hub.folder / LEDGER, 60)) as ledger:
         rows = ledger.execute('SELECT id, user, cards, start, "end", reason FROM gpuspawner_leases')
         history.ledger = {uid: Entry(*values) for uid, *values in rows}

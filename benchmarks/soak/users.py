@@ -13,7 +13,7 @@ import aiohttp
 from gpuspawner.sandbox.api import Object
 
 from .history import NO_TRACE, Ask, History
-from .lab import PROFILE_CARDS, SECOND_SERVER
+from .lab import HAMI, POOL, PROFILE_CARDS, SECOND_SERVER, SHARES
 
 Slot = tuple[str, str]  # a user, and a server's name
 
@@ -21,6 +21,14 @@ _PATIENCE = 300
 _AWAY = (aiohttp.ClientError, OSError, TimeoutError)
 _CHOICES = [("a100", 1)] * 6 + [("a100", 2)] * 3 + [("a100", 4), ("a100", 8)]
 _CHOICES += [("t4", 1)] * 3 + [("t4", 2)] + [("slice", 1)] * 2 + [("h100", 1)] * 4 + [("h100", 2)]
+_CHOICES += [
+    (HAMI, 1),
+    *((share, 1) for share in SHARES),
+    *((share, 1) for share in SHARES),
+    (POOL, 1),
+    (POOL, 1),
+]
+_BACKLOG = 6  # with so many jobs open, a user cancels one and submits none
 # It takes a while to save its work, and then exits with 0, which must not count as success.
 _SAVES = "trap 'sleep {saving:.1f}; exit 0' TERM; sleep {running:.1f} & wait"
 
@@ -60,7 +68,9 @@ class Users:
             self.done["two spawns and a job at once"] += 1
             slots = [self.replace(slot, _options(chance)) for slot in (first, second)]
             await asyncio.gather(*slots, self._submit(user, chance))
-        elif kind == "cancel" and self._jobs[user]:
+        elif (kind == "cancel" and self._jobs[user]) or (
+            kind == "submit" and self._backlog(user) >= _BACKLOG
+        ):
             self.done["cancel a job"] += 1
             await self._cancel(self._jobs[user].pop(), whole_sweep=chance.random() < 0.5)
         elif kind in ("submit", "cancel"):
@@ -81,13 +91,16 @@ class Users:
                     self.done["spawn"] += 1
                     await self.spawn(slot, {"profile": "cpu"} if chance.random() < 0.1 else _options(chance))
 
+    def _backlog(self, user: str) -> int:
+        return sum(ask.over is None for ask in self._jobs[user])
+
     async def replace(self, slot: Slot, options: Object) -> None:
         async with self.turns[slot]:
             if slot not in self.servers:
                 await self.spawn(slot, options)
 
     async def spawn(self, slot: Slot, options: Object, watch: bool = True) -> None:
-        self.servers[slot] = ask = Ask(*slot, time.time(), **_size(options))
+        self.servers[slot] = ask = Ask(*slot, time.time(), **size_of(options))
         self._history.asks.append(ask)
         status, _ = await self.call("POST", _path(slot), options)
         event = await self._first_news(slot) if watch and status < 300 else {}
@@ -161,7 +174,7 @@ class Users:
         if status != 201:
             return
         same = {key: order[key] for key in ("preemptible", "retries", "max_running", "nodes") if key in order}
-        same |= {"sweep": job["id"] if "each" in order else None, **needs, **_size(order)}
+        same |= {"sweep": job["id"] if "each" in order else None, **needs, **size_of(order)}
         ids = [f"{job['id']}-{n + 1}" for n in order["each"]["n"]] if "each" in order else [job["id"]]
         asks = [Ask(user, "", asked, job_id, True, **same) for job_id in ids]
         self._jobs[user] += asks
@@ -187,7 +200,9 @@ class Users:
                 if pod := self._history.pods.get(row["id"]):
                     pod.promised |= not row["borrowed"]
                     if row["warning"] or pod.deleted is None:
-                        pod.warned = (pod.warned or now) if row["warning"] else None
+                        pod.warned_of = row["stop_reason"] if row["warning"] else None
+                        is_taken = pod.warned_of in ("preempted", "maintenance")
+                        pod.warned = (pod.warned or now) if is_taken else None
             for row in queue.get("waiting", ()):
                 ask = jobs.get(row["job"]) if row["job"] else self.servers.get((row["user"], row["server"]))
                 if ask and row["code"] == "taking_back":
@@ -195,6 +210,15 @@ class Users:
             if any(row["units"] and row["code"] == "restoring_queue" for row in queue.get("waiting", ())):
                 self._history.restoring.append(now)
             await asyncio.sleep(1)
+
+    async def follow_jobs(self) -> None:
+        """Ask about each job whose command has succeeded, so that few are left to ask about at the end."""
+        while True:
+            succeeded = {pod.job for pod in self._history.pods.values() if pod.exit_code == 0}
+            for ask in self.open_jobs():
+                if ask.job in succeeded:
+                    await self.end_job(ask, cancel=False)
+            await asyncio.sleep(2)
 
     def open_jobs(self) -> list[Ask]:
         return [ask for asks in self._jobs.values() for ask in asks if ask.over is None]
@@ -226,7 +250,7 @@ def _shape(chance: random.Random, order: Object) -> Object:
     return shape
 
 
-def _size(options: Object) -> Object:
+def size_of(options: Object) -> Object:
     return {
         "profile": options["profile"],
         "cards": PROFILE_CARDS[options["profile"]] * (options.get("gpus") or 1) * options.get("nodes", 1),

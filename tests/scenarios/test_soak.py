@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.soak.history import History
 from benchmarks.soak.run import Plan, soak
 
 SHORT = {
@@ -12,13 +13,14 @@ SHORT = {
     "grace": 1,
     "kill_every": 0,
     "loss_every": 0,
-    "at_once": 32,
+    "has_kernel": False,
 }
 
 
 @pytest.mark.timeout(240)  # its checks wait two minutes for a queue that has stalled
 def test_the_promises_hold_through_every_kind_of_fault(cluster, start_hub):
-    result = soak(cluster, start_hub, Plan(seed=2, operations=120, rate=8, fault_every=12, **SHORT))
+    plan = Plan(seed=2, operations=120, rate=8, fault_every=11, **SHORT)
+    result = soak(cluster, start_hub, plan, History())
     assert {check: found for check, found in result.findings.items() if found} == {}
-    assert list(result.faults.values()) == [1] * 9
+    assert list(result.faults.values()) == [1] * 10
     assert any(ask.in_line and pods for ask, pods in result.history.answers() if not ask.job)

@@ -65,7 +65,7 @@ def test_a_gpu_leaks_if_it_outlasts_its_request_or_cannot_be_had(past, leaked):
         (history(asks=[ASK]), True),
         (history(asks=[replace(ASK, withdrawn=True)]), False),
         (history(replace(POD, ran=False), asks=[ASK]), True),
-        (history(replace(POD, ran=False), asks=[ASK], struck={"n"}), False),
+        (history(replace(POD, ran=False), asks=[ASK], struck={"p"}), False),
         (history(POD, asks=[ASK, replace(ASK, asked=8)]), True),
         (history(POD, asks=[replace(ASK, job="j")]), True),
     ],

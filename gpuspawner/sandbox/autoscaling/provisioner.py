@@ -17,7 +17,6 @@ from .matching import alternatives, meets, untolerated
 from .planning import ONE_NODE, Refused, choose
 from .pools import POOL_LABEL, Pool
 
-PERIOD = 0.25
 UNFINISHED_PODS = "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed"
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,8 @@ log = logging.getLogger(__name__)
 
 class Provisioner:
     """A simulated Karpenter or cluster-autoscaler, which adds and removes nodes."""
+
+    period: float = 0.25  # seconds between cycles
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -69,7 +70,7 @@ class Provisioner:
                 await self.cycle()
             except ApiError as error:
                 log.warning("The provisioner will try again: %s", error)
-            await asyncio.sleep(PERIOD)
+            await asyncio.sleep(self.period)
 
     async def cycle(self) -> None:
         async with self._lock:
