@@ -65,7 +65,7 @@ class Lab:
     idle_window: int = 20
     idle_when_wanted: int = 12
     pause_after: int = 8
-    budget: int = 20  # the spender's, in weighted GPU-seconds
+    budget: int = 18  # the spender's, in weighted GPU-seconds
     budget_window: int = 60
 
     @property
