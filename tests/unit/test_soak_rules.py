@@ -9,6 +9,7 @@ from benchmarks.soak import checks, devices, rules
 from benchmarks.soak.history import Entry, FailedCard, Recall
 from benchmarks.soak.lab import POOL, SLEEPER, SPENDER, Lab
 from benchmarks.soak.timeline import timeline
+from gpuspawner.model.policy.text import read_policy_dict
 
 from .test_soak_checks import ASK, LAB, POD, history
 
@@ -123,3 +124,10 @@ def test_the_timeline_tells_a_pods_story_in_order():
     lines = list(timeline(history(replace(ONE, created=9), asks=[ASK], kills=[500], ledger=ended("idle"))))
     steps = ["asked", "created", "bound", "FAULT", "ended on t4-dra-0: idle"]
     assert all(step in line for step, line in zip(steps, lines, strict=True))
+
+
+@pytest.mark.parametrize("lab", [LAB, Lab(200, budget=20)])
+def test_the_labs_policy_has_no_mistake(lab):
+    assert (
+        read_policy_dict(lab.policy(), "policy").policy.limits.users[SPENDER].gpu_hours == lab.budget / 3600
+    )

@@ -36,13 +36,13 @@ def _millicores(value: object) -> int:
 
 
 def _hours(value: object) -> float:
-    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", str(value)):
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", str(value)):
         return float(str(value))
     raise ValueError("write a number that is 0 or more, such as 100 or 0.5")
 
 
 def _price(value: object) -> float:
-    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", str(value)):
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", str(value)):
         return float(str(value))
     raise ValueError("write a number with no currency, such as 1.20")
 
