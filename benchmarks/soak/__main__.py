@@ -19,7 +19,7 @@ from .run import Plan, soak
 from .summary import summary
 from .timeline import timeline
 
-_MOST = {"operations": 100_000, "users": 1000}
+_MOST = {"operations": 100_000, "users": 1000, "rate": 100}
 
 
 def main() -> int:
@@ -28,6 +28,7 @@ def main() -> int:
     parser.add_argument("--operations", type=int, default=1000)
     parser.add_argument("--users", type=int, default=Plan.users)
     parser.add_argument("--minutes", type=float, default=Plan.minutes, help="stop operating after this long")
+    parser.add_argument("--rate", type=float, default=Plan.rate, help="the most operations a second")
     parser.add_argument("--fault-every", type=int, default=Plan.fault_every, metavar="OPERATIONS")
     parser.add_argument("--kill-every", type=int, default=Plan.kill_every, metavar="OPERATIONS")
     parser.add_argument("--loss-every", type=int, default=Plan.loss_every, metavar="OPERATIONS")
@@ -49,6 +50,7 @@ def main() -> int:
         args.operations,
         args.users,
         args.minutes,
+        rate=args.rate,
         fault_every=args.fault_every,
         kill_every=args.kill_every,
         loss_every=args.loss_every,

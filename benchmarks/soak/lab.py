@@ -96,7 +96,7 @@ class Lab:
     @property
     def busy(self) -> set[str]:
         """Those who keep their GPUs busy. Everyone else's read as idle."""
-        return {user for n, user in enumerate(self.crowd) if n % 3} | {SPENDER}
+        return {user for n, user in enumerate(self.crowd) if n % 3} | {SPENDER, FILLER}
 
     def members(self) -> dict[str, set[str]]:
         groups = self.groups

@@ -44,7 +44,7 @@ class Plan:
     operations: int
     users: int = 200
     minutes: float = 120  # no operation begins after this long
-    rate: float = 20  # operations a second, at most
+    rate: float = 13  # operations a second, at most
     at_once: int = 32  # of the crowd's operations
     fault_every: int = 100  # operations; 0 for no faults
     kill_every: int = 150  # operations between the kills that are aimed at a preemption; 0 for none
