@@ -36,7 +36,6 @@ from .views import progress
 from .views.form import with_pause_note
 from .wiring import services_for
 
-_REMOVAL_SECONDS = 10
 _UNKNOWN_CAUSE = "an administrator or the hub stopped it"
 _STOPPED = "stopped"  # in the ledger
 _YES = (True, "true", "1", "on")  # in JSON, a link or a form
@@ -236,8 +235,9 @@ class GPUSpawner(PodSpawner):
             # When its own start fails, KubeSpawner calls this and then raises. That error ends the workload.
             if asyncio.current_task() is not driver.starting:
                 await driver.stop()
-                if driver.removals:  # before the hub forgets the server, or a kill would leave an orphan
-                    await asyncio.wait(driver.removals, timeout=_REMOVAL_SECONDS)
+                # However long an outage lasts. Once the hub forgets the server, a kill would leave an orphan.
+                if driver.removals:
+                    await asyncio.wait(driver.removals)
             return
         key, workloads = (self.namespace, self.pod_name), self.services.workloads
         # No kubelet is left to confirm that a stranded pod has ended.

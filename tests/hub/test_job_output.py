@@ -14,6 +14,7 @@ from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.jobs import cancel_all, home, job, jobs, post, submit, until
+from tests.support.manifests import pod_of
 from tests.support.queueing import cli
 from tests.support.relay import Relay
 from tests.support.waiting import PATIENCE
@@ -135,3 +136,19 @@ def test_a_submission_that_was_stored_but_met_a_5xx_is_removed(hub, relay):
 
     wait_for(lambda: not is_stored(), what="its record to go, or it would run after the next restart")
     assert "timed-out" not in {found["user"] for found in jobs(hub)}
+
+
+def test_a_cancelled_spawn_removes_a_pod_that_was_stored_but_met_a_5xx(hub, relay):
+    posts = []
+
+    async def store_one_and_time_out(request, pass_on):
+        if request.method != "POST" or not request.path.endswith("/pods"):
+            return await pass_on()
+        posts.append(None if posts else await pass_on())
+        return web.json_response({"code": 504, "reason": "Timeout", "message": "too late"}, status=504)
+
+    with relay.fault(store_one_and_time_out):
+        assert hub.begin_spawn("unanswered", {"profile": "t4"}).ok
+        wait_for(lambda: len(posts) > 1 and pod_of(hub, "unanswered"))
+        hub.stop("unanswered")
+    wait_for(lambda: not pod_of(hub, "unanswered"), what="the pod to go, or it would be an orphan")

@@ -17,7 +17,7 @@ from ...kube.api import NETWORK_ERRORS, ApiError, path_of
 from ...kube.retries import retry
 from ...lifecycle import events
 from ...lifecycle.workload import Phase, Workload
-from ...model.annotations import read_owner
+from ...model.annotations import TICKET, read_owner
 from ...model.cluster import failures
 from ...model.cluster.objects import Key, key_of
 from ...model.reasons import Reason, Refused
@@ -213,9 +213,23 @@ class ServerDriver(Driver):
 
     async def _remove(self, creating: "asyncio.Future[tuple[Key, str]]") -> None:
         with suppress(ApiError, *NETWORK_ERRORS):  # a pod that remains is reported as an orphan
-            key, uid = await creating
-            delete = partial(self._delete, key, uid, self._spawner.delete_grace_period)
-            await retry(self._api, delete, f"remove the pod {key[1]}", self.log)
+            if made := await self._made_by(creating):
+                key, uid = made
+                delete = partial(self._delete, key, uid, self._spawner.delete_grace_period)
+                await retry(self._api, delete, f"remove the pod {key[1]}", self.log)
+
+    async def _made_by(self, creating: "asyncio.Future[tuple[Key, str]]") -> tuple[Key, str] | None:
+        """The pod's key and uid. A request that failed may have made it, or an earlier one may have."""
+        with suppress(ApiError, *NETWORK_ERRORS):
+            return await creating
+        if self.workload.outcome is None:  # the next attempt removes it, and its own pod would look the same
+            return None
+        key = self.builder.request.pod
+        look = partial(self._api.get, path_of("pods", *key))
+        pod = await retry(self._api, look, f"look for the pod {key[1]}", self.log)
+        if pod and pod["metadata"].get("annotations", {}).get(TICKET) == self.workload.id:
+            return key, pod["metadata"]["uid"]
+        return None
 
     async def clean_up(self) -> None:
         if self.workload.outcome and self.workload.outcome.refusal:
