@@ -159,7 +159,7 @@ class Lab:
         slow = {"sandbox.gpuspawner/start-delay": "1"}  # so that faults and cancels find pods starting
         return [
             *(gpu_node(f"a100-{n}", A100, 8, cpu=64) for n in range(self._count(30))),
-            *(node(f"a100-dra-{n}", cpu=64) for n in range(self._count(30))),
+            *(node(f"a100-dra-{n}", cpu=64) for n in range(self._count(60))),
             *(gpu_node(f"h100-{n}", H100, 2) for n in range(len(self.owners))),
             *(gpu_node(f"t4-{n}", T4, 2, annotations=slow) for n in range(self._t4_nodes)),
             *(node(f"t4-dra-{n}", annotations=slow) for n in range(self._count(30))),
@@ -179,7 +179,7 @@ class Lab:
     def fill(self) -> list[Object]:
         """Spawn options that together take every GPU, up to the pool's ceiling."""
         return [
-            *[{"profile": "a100", "gpus": 8}] * 2 * self._count(30),
+            *[{"profile": "a100", "gpus": 8}] * (self._count(30) + self._count(60)),
             *[{"profile": "h100", "gpus": 2}] * len(self.owners),
             *[{"profile": "t4", "gpus": 2}] * (self._t4_nodes + self._count(30)),
             *[{"profile": "slice"}] * 2 * self._count(25),
