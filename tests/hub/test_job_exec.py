@@ -14,7 +14,7 @@ from kubernetes.client import RbacAuthorizationV1Api
 from gpuspawner.hub.jobs.entrance import MOST_OF_A_USER
 from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
-from tests.support.jobs import RWX, cancel_all, ended, home, job, jobs, post, submit, until
+from tests.support.jobs import RWX, clearing_jobs, ended, home, job, jobs, post, submit, until
 from tests.support.manifests import env_of, pod_of
 from tests.support.queueing import queue
 from tests.support.terminals import Terminal, client, env_for
@@ -32,11 +32,7 @@ def shared_hub(start_module_hub):
     return start_module_hub(POLICY, RWX, nodes=NODES)
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def running(hub, user, **fields):

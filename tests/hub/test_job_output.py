@@ -13,7 +13,7 @@ from aiohttp import web
 from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
-from tests.support.jobs import cancel_all, home, job, jobs, post, submit, until
+from tests.support.jobs import clearing_jobs, home, job, jobs, post, submit, until
 from tests.support.manifests import pod_of
 from tests.support.queueing import cli
 from tests.support.relay import Relay
@@ -38,11 +38,7 @@ def shared_hub(relay, start_module_hub):
     return start_module_hub(POLICY, relay.config, nodes=[gpu_node("t4", T4, 1)])
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def test_followers_are_told_of_a_rotation_and_go_on_after_it(hub, cluster, tmp_path):

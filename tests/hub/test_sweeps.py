@@ -10,7 +10,7 @@ from tests.support import wait_for
 from tests.support.jobs import (
     HELD,
     RWX,
-    cancel_all,
+    clearing_jobs,
     ended,
     finish,
     has_begun,
@@ -41,11 +41,7 @@ def shared_hub(start_module_hub, inbox):
     return start_module_hub(POLICY, RWX + notices, nodes=NODES)
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def retry(hub, job_id, user):

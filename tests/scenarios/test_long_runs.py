@@ -10,7 +10,7 @@ from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.jobs import (
     HELD,
-    cancel_all,
+    clearing_jobs,
     ended,
     finish,
     has_begun,
@@ -35,9 +35,8 @@ def shared_hub(start_module_hub):
 
 @pytest.fixture
 def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log() and "unknown prior version" not in shared_hub.log()
+    yield from clearing_jobs(shared_hub)
+    assert "unknown prior version" not in shared_hub.log()
 
 
 def test_a_killed_hub_loses_no_run_and_repeats_none(hub, cluster):

@@ -10,7 +10,7 @@ from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.jobs import (
     RWX,
-    cancel_all,
+    clearing_jobs,
     ended,
     finish,
     has_begun,
@@ -50,11 +50,7 @@ def shared_hub(start_module_hub):
     return hub
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def take_back(hub, cluster, user, job_id):

@@ -8,7 +8,18 @@ from kubernetes.client import NetworkingV1Api, RbacAuthorizationV1Api
 from gpuspawner.sandbox.devices import REJECT_ANNOTATION
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
-from tests.support.jobs import RWX, cancel_all, ended, home, job, job_pods, post, runs, submit, until
+from tests.support.jobs import (
+    RWX,
+    clearing_jobs,
+    ended,
+    home,
+    job,
+    job_pods,
+    post,
+    runs,
+    submit,
+    until,
+)
 from tests.support.manifests import add_tenant, bind, remove_pod
 from tests.support.queueing import cli, usage
 
@@ -44,11 +55,7 @@ def shared_hub(start_module_hub):
     return start_module_hub(POLICY, RWX + CONFIG, nodes=NODES)
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def gang(hub, user, script=HELD, **fields):

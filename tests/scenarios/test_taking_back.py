@@ -10,7 +10,7 @@ from gpuspawner.model.annotations import parse_time
 from gpuspawner.model.times import iso
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from tests.support import wait_for
-from tests.support.jobs import RWX, cancel_all, finish, has_begun, job, runs, submit
+from tests.support.jobs import RWX, clearing_jobs, finish, has_begun, job, runs, submit
 from tests.support.manifests import pod_of
 from tests.support.queueing import entry, join, queue, until_ready, until_the_keeper_has_asked, usage
 
@@ -31,11 +31,7 @@ def shared_hub(start_module_hub, inbox):
     return start_module_hub(POLICY, RWX + notices, nodes=NODES)
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    cancel_all(shared_hub)
-    assert "Traceback" not in shared_hub.log()
+hub = pytest.fixture(clearing_jobs)
 
 
 def set_grace(hub, seconds):

@@ -89,5 +89,12 @@ def cancel_all(hub):
     wait_for(lambda: not any(p["status"]["phase"] in ("Pending", "Running") for p in job_pods(hub)))
 
 
+def clearing_jobs(shared_hub):
+    """A fixture: the module's `shared_hub`, on which a test leaves no job under way and no error."""
+    yield shared_hub
+    cancel_all(shared_hub)
+    assert "Traceback" not in shared_hub.log()
+
+
 def job_pods(hub):
     return [pod for pod in hub.pods() if "gpuspawner/job" in pod["metadata"].get("labels", ())]
