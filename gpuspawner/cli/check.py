@@ -46,9 +46,7 @@ def _nodes_in(file: BinaryIO) -> Inventory:
 def _useless_profiles(policy: Policy) -> list[Reason]:
     reasons = pool_warnings(policy, Inventory())
     for profile in policy.profiles:
-        match = profile.gpu
-        # Without a cluster, only a whole card's share of a limit is known.
-        if match and not match.mig_profile and (match.sharing == "none" or min(match.counts) > 1):
+        if (match := profile.gpu) and match.is_whole:
             request = Request(
                 Person(Owner("", "")), profile, min(match.counts), {"containers": [{}]}, ("", "")
             )

@@ -58,7 +58,8 @@ def _saved(
 def _live(
     namespace: str | None, account: str | None, policy: Reading, smoke: int | None, new_nodes: bool
 ) -> tuple[Evidence, list[Result]]:
-    from .doctor_reading import Reader, hub_keeper, hub_users
+    from .doctor_hub import hub_keeper, hub_users
+    from .doctor_reading import Reader
     from .doctor_smoke import run_smoke
     from .kube import cluster
 

@@ -1,23 +1,16 @@
-"""Read what the checks need from a live cluster and its hub. Nothing here changes either."""
+"""Read what the checks need from a live cluster, without changing it."""
 
-import json
-import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from kubernetes import client
 
-from gpuspawner_client.hub_api import HubApi, HubError
-
 from ..diagnostics import hubs
-from ..diagnostics.evidence import Hub, Keeper, Objects, Right, User, dig
+from ..diagnostics.evidence import Hub, Objects, Right, dig
 from ..diagnostics.findings import NotChecked
-from ..model.annotations import parse_time
 from ..model.scheduling import Json
-from .kube import listed, message_of
-
-T = TypeVar("T")
+from .kube import call, listed, message_of
 
 # Each kind's group, plural and versions, the newest first.
 _KINDS = {
@@ -30,16 +23,6 @@ _KINDS = {
     "NodePool": ("karpenter.sh", "nodepools", "v1"),
     "NodeClaim": ("karpenter.sh", "nodeclaims", "v1"),
 }
-
-
-def call(method: Callable[..., Any], *args: Any, **options: Any) -> Json:
-    """One request's reply, as JSON. Raises ApiException."""
-    response = method(*args, **options, _preload_content=False, _request_timeout=(5, 60))
-    if response.status >= 400:
-        error = client.ApiException(status=response.status, reason=response.reason)
-        error.body = response.data
-        raise error
-    return dict(json.loads(response.data))
 
 
 class Reader:
@@ -142,37 +125,3 @@ class Reader:
             return [right for right in rights if not allowed(right)]
         except client.ApiException as error:
             return NotChecked(f"The hub's rights could not be reviewed ({message_of(error)}).")
-
-
-def _ask_hub(ask: Callable[[HubApi], T | NotChecked]) -> T | NotChecked:
-    if not (os.environ.get("JUPYTERHUB_API_URL") and os.environ.get("JUPYTERHUB_API_TOKEN")):
-        return NotChecked(
-            "Only the hub knows its users and its keeper; set JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN."
-        )
-    try:
-        return ask(HubApi())
-    except HubError as error:
-        return NotChecked(str(error))
-    except (KeyError, TypeError):
-        return NotChecked("JUPYTERHUB_API_URL does not answer as a hub's API does.")
-
-
-def _users(api: HubApi) -> list[User] | NotChecked:
-    # A token that sees only some users would make orphans of all the others' servers.
-    if not {"list:users", "read:users", "read:servers"} <= set(api.json("GET", "user")["scopes"]):
-        return NotChecked("JUPYTERHUB_API_TOKEN needs the scopes list:users, read:users and read:servers.")
-    users: dict[str, User] = {}
-    while page := [
-        u for u in api.json("GET", "users", {"offset": str(len(users))}) if u["name"] not in users
-    ]:
-        for user in page:
-            users[user["name"]] = User(user["name"], parse_time(user["created"]), frozenset(user["servers"]))
-    return list(users.values())
-
-
-def hub_users() -> list[User] | NotChecked:
-    return _ask_hub(_users)
-
-
-def hub_keeper() -> Keeper | NotChecked:
-    return _ask_hub(lambda api: Keeper(api.json("GET", "gpu/keeper")["problem"]))

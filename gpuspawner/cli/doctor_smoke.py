@@ -26,8 +26,7 @@ from ..scheduler.admission.pools import destination
 from ..scheduler.allocations import Allocation
 from ..scheduler.snapshot import Snapshot
 from .doctor_payload import check_command
-from .doctor_reading import call
-from .kube import message_of
+from .kube import call, message_of
 
 # Only starting a node and downloading an image may take the whole timeout.
 _PATIENCE = 90

@@ -1,6 +1,7 @@
 """Find homes for `gpuspawner volumes`: the claims, and the folders that are on record."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,17 @@ from kubernetes.client import ApiException
 
 from ..model.cluster.objects import Claim, read_claim
 from ..model.homes.records import HOMES, HomeRecords
-from ..model.wording import closest, listing, quoted
-from .kube import listed
+from ..model.wording import listing, quoted, suggestion
+from .kube import cluster, listed
 
 namespace_option = click.option("--namespace", "-n", help="The hub's namespace. By default, the current one.")
+
+
+@contextmanager
+def hubs_cluster(namespace: str | None) -> Iterator[tuple[Any, str]]:
+    """The core API and the hub's namespace: the subcommand's --namespace, the group's, or the current one."""
+    with cluster() as (core, current):
+        yield core, namespace or click.get_current_context().obj or current
 
 
 def read_records(core: Any, namespace: str) -> HomeRecords:
@@ -39,8 +47,7 @@ def read_homes(core: Any, namespace: str, records: HomeRecords) -> Iterator[Clai
 def named(claims: list[Claim], name: str, namespace: str) -> list[Claim]:
     found = [claim for claim in claims if claim.name == name]
     if not found:
-        guess = closest(name, [claim.name for claim in claims])
-        advice = f"did you mean {guess}?" if guess else "check --namespace."
+        advice = suggestion(name, [claim.name for claim in claims]) or "check --namespace."
         raise click.ClickException(f"The namespace {namespace} has no claim called {quoted(name)}; {advice}")
     if found[0].deleting:
         raise click.ClickException(f"{name} is already being deleted, so it cannot be given to anyone.")

@@ -50,18 +50,21 @@ def message_of(error: Any) -> str:
         return str(error.reason)
 
 
+def call(method: Callable[..., Any], *args: Any, **options: Any) -> Json:
+    """One request's reply, as JSON. Raises ApiException."""
+    response = method(*args, **options, _preload_content=False, _request_timeout=_TIMEOUT)
+    if response.status >= 400:
+        error = client.ApiException(status=response.status, reason=response.reason)
+        error.body = response.data
+        raise error
+    return dict(json.loads(response.data))
+
+
 def listed(method: Callable[..., Any], *args: str) -> Iterator[Json]:
     """Every object, as JSON, a page at a time."""
     token = None
     while True:
-        response = method(
-            *args, limit=500, _continue=token, _preload_content=False, _request_timeout=_TIMEOUT
-        )
-        if response.status >= 400:
-            error = client.ApiException(status=response.status, reason=response.reason)
-            error.body = response.data
-            raise error
-        page = json.loads(response.data)
+        page = call(method, *args, limit=500, _continue=token)
         kind = {"apiVersion": page["apiVersion"], "kind": page["kind"].removesuffix("List")}
         yield from (kind | item for item in page.get("items") or ())
         if not (token := page["metadata"].get("continue")):

@@ -21,8 +21,8 @@ from ..model.homes.marks import expiry
 from ..model.homes.records import FOLDER, HOMES
 from ..model.reasons import Reason, Refused
 from ..model.times import iso
-from .home_reading import named, namespace_option, read_homes, read_records
-from .kube import cluster, listed
+from .home_reading import hubs_cluster, named, namespace_option, read_homes, read_records
+from .kube import listed
 
 
 @click.command("give")
@@ -39,16 +39,12 @@ from .kube import cluster, listed
     help="How many seconds to wait for the hub's answer.",
 )
 @namespace_option
-@click.pass_obj
-def give(
-    outer_namespace: str | None, name: str, user: str, path: str | None, wait: int, namespace: str | None
-) -> None:
+def give(name: str, user: str, path: str | None, wait: int, namespace: str | None) -> None:
     """Give USER the files in CLAIM, whose owner has been deleted, beside their own.
 
     USER can read, change and delete all of them, from their next start. The home no longer expires.
     """
-    with cluster() as (core, current), _refusing():
-        namespace = namespace or outer_namespace or current
+    with hubs_cluster(namespace) as (core, namespace), _refusing():
         home = _read(core, namespace, name)
         check_can_be_given(home)
         offer = Gift(user, checked_path(default_path(home) if path is None else path), datetime.now(UTC))
@@ -78,11 +74,9 @@ def give(
 @click.command("take-back")
 @click.argument("name", metavar="CLAIM")
 @namespace_option
-@click.pass_obj
-def take_back(outer_namespace: str | None, name: str, namespace: str | None) -> None:
+def take_back(name: str, namespace: str | None) -> None:
     """End the gift of CLAIM. No file is changed, and the time for which it is kept begins again."""
-    with cluster() as (core, current), _refusing():
-        namespace = namespace or outer_namespace or current
+    with hubs_cluster(namespace) as (core, namespace), _refusing():
         if not (home := _read(core, namespace, name)).gift:
             raise Refused(Reason("gift_not_given", home=name))
         _save_gift(core, namespace, home := taken_back(home, datetime.now(UTC)))

@@ -10,7 +10,7 @@ from kubernetes.client import ApiException
 
 from gpuspawner_client.tables import print_table, printable
 
-from ..model.annotations import ADOPTION
+from ..model.annotations import ADOPTION, Owner
 from ..model.cluster.objects import Claim
 from ..model.homes.gifts import Gift
 from ..model.homes.marks import Adoption, Kept, adoption_for_another, expiry
@@ -19,8 +19,8 @@ from ..model.quantities import size_text
 from ..model.scheduling import claim_names
 from ..model.times import iso
 from ..model.wording import listing
-from .home_reading import named, namespace_option, of_one_hub, read_homes, read_records
-from .kube import cluster, listed
+from .home_reading import hubs_cluster, named, namespace_option, of_one_hub, read_homes, read_records
+from .kube import listed
 from .volume_gifts import give, take_back
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -60,11 +60,9 @@ command.add_command(take_back)
 @command.command("list")
 @namespace_option
 @_json
-@click.pass_obj
-def list_claims(outer_namespace: str | None, namespace: str | None, as_json: bool) -> None:
+def list_claims(namespace: str | None, as_json: bool) -> None:
     """List the homes, whom each one names, when a kept one is deleted, and the pods that mount it."""
-    with cluster() as (core, current):
-        namespace = namespace or outer_namespace or current
+    with hubs_cluster(namespace) as (core, namespace):
         claims = list(read_homes(core, namespace, read_records(core, namespace)))
         mounted_by: dict[str, list[str]] = {}
         for pod in listed(core.list_namespaced_pod, namespace):
@@ -101,9 +99,7 @@ def list_claims(outer_namespace: str | None, namespace: str | None, as_json: boo
 @click.option("--from-hub", help="Only the homes that name this hub.")
 @click.option("--replace", "replaces", is_flag=True, help="Even if the user has a home, which is then kept.")
 @namespace_option
-@click.pass_obj
 def adopt(
-    outer_namespace: str | None,
     name: str | None,
     everything: bool,
     user: str | None,
@@ -119,8 +115,7 @@ def adopt(
     """
     if everything == bool(name) or (everything and (user or server or replaces)):
         raise click.UsageError("Name one claim, or give --all without --user, --server and --replace.")
-    with cluster() as (core, current):
-        namespace = namespace or outer_namespace or current
+    with hubs_cluster(namespace) as (core, namespace):
         records = read_records(core, namespace)
         homes = list(read_homes(core, namespace, records))
         offered = [claim for claim in homes if from_hub in (None, claim.owner and claim.owner.hub)]
@@ -160,13 +155,10 @@ def adopt(
 
 
 def _check_has_no_home(adoption: Adoption, claim: Claim, homes: list[Claim]) -> None:
+    theirs = Owner(adoption.hub, adoption.user, server=adoption.server)
+
     def is_theirs(home: Claim) -> bool:
-        owner = home.owner
-        names_them = owner and (owner.hub, owner.user, owner.server) == (
-            adoption.hub,
-            adoption.user,
-            adoption.server,
-        )
+        names_them = home.owner and replace(home.owner, account=None) == theirs
         same_kind = home.name.startswith(FOLDER) == claim.name.startswith(FOLDER)
         return bool(names_them and same_kind and not (home.deleting or Kept.of(home)))
 

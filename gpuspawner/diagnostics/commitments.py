@@ -14,7 +14,7 @@ from ..model.policy.promises import Path, Remarks, profile_advice, warnings_abou
 from ..model.policy.schema import Policy, Profile, Repeating
 from ..model.policy.text import key_text
 from ..model.quantities import cards_text, number_text
-from ..model.wording import ended, listing
+from ..model.wording import capital, ended, listing
 from ..scheduler.admission.pools import pool_types
 from ..scheduler.admission.profiles import may_use
 from ..scheduler.booking import Shortfall, shortfalls
@@ -22,7 +22,7 @@ from ..scheduler.commitments import Commitments, Site
 from ..scheduler.quota import Cap, Person, caps, over_limit
 from ..scheduler.snapshot import Snapshot
 from .evidence import Evidence
-from .findings import Finding, NotChecked, Outcomes
+from .findings import Finding, NotChecked, Outcomes, Severity
 from .notebooks import base_spec
 
 
@@ -165,10 +165,7 @@ def _first_passed(
     if types:
         passed = [[cap for cap in binding if over_limit([cap], gpu, count)] for gpu in types]
         return min(passed[0], key=lambda cap: cap.cards) if all(passed) else None
-    # Without a node to go by, only a whole card's share of a limit is known.
-    match = profile and profile.gpu
-    is_whole = match and not match.mig_profile and (match.sharing == "none" or min(match.counts) > 1)
-    least = Fraction(count if is_whole else 0)
+    least = Fraction(count if profile and profile.gpu and profile.gpu.is_whole else 0)
     relevant = (cap for cap in binding if cap.model is None or is_model(cap.model, model))
     return next((cap for cap in relevant if not cap.cards or cap.cards < least), None)
 
@@ -178,13 +175,10 @@ def _commitments(evidence: Evidence) -> Commitments:
     return Commitments(evidence.policy, evidence.inventory, site)
 
 
-def _finding(path: Path, remark: str) -> Finding:
-    fact, _, fix = remark.rpartition("; ")
-    return Finding("warning", "policy", f"{key_text(path)}: {fact}.", _as_sentence(fix))
-
-
-def _as_sentence(text: str) -> str:
-    return ended(text[0].upper() + text[1:])
+def _finding(severity: Severity, subject: str, text: str) -> Finding:
+    """`text` is a fact, a semicolon and the fix."""
+    fact, _, fix = text.rpartition("; ")
+    return Finding(severity, subject, f"{fact}.", ended(capital(fix)))
 
 
 def commitment_uncovered(evidence: Evidence) -> Outcomes:
@@ -202,8 +196,7 @@ def commitment_uncovered(evidence: Evidence) -> Outcomes:
         if doubt:
             yield NotChecked(f"The present nodes do not cover {subject}, but {doubt}.")
             continue
-        fact, _, fix = explained(shortfall, commitments, inventory, now).rpartition("; ")
-        yield Finding("error", subject, f"{fact}.", _as_sentence(fix))
+        yield _finding("error", subject, explained(shortfall, commitments, inventory, now))
 
 
 def commitment_unusable(evidence: Evidence) -> Iterator[Finding]:
@@ -211,4 +204,5 @@ def commitment_unusable(evidence: Evidence) -> Iterator[Finding]:
     remarks = [*warnings_about(policy, evidence.now.timestamp()), *out_of_reach(commitments)]
     if policy.profiles or not evidence.objects.gaps("Node"):
         remarks += unknown_profiles(policy, commitments.profiles)
-    yield from (_finding(*remark) for remark in remarks)
+    for path, text in remarks:
+        yield _finding("warning", "policy", f"{key_text(path)}: {text}")

@@ -24,10 +24,8 @@ def dra_nodes(evidence: Evidence) -> set[str]:
 
 def dra_unusable(evidence: Evidence) -> Outcomes:
     yield from evidence.objects.gaps("Node", "ResourceSlice")
-    inventory, slices = (
-        evidence.inventory,
-        filter(None, map(dra.read_slice, evidence.objects.seen("ResourceSlice"))),
-    )
+    inventory = evidence.inventory
+    slices = filter(None, map(dra.read_slice, evidence.objects.seen("ResourceSlice")))
     usable = {one.node for one in slices if one.devices}
     with_offers = {name for name, node in inventory.nodes.items() if node.offers}
     if names := sorted(dra_nodes(evidence) - usable - with_offers):

@@ -80,9 +80,8 @@ def ownerless_claims(evidence: Evidence) -> Outcomes:
         if (kept := Kept.of(claim)) and kept.until:  # it goes by itself
             continue
         if claim.owner is None:
-            if labels_of(manifest).get("component") != "singleuser-storage" and not claim.name.startswith(
-                "claim-"
-            ):
+            is_labelled = labels_of(manifest).get("component") == "singleuser-storage"
+            if not (is_labelled or claim.name.startswith("claim-")):
                 continue
             message = "It looks like a home, but names no owner."
         elif _has_no_hub(claim.owner, evidence):

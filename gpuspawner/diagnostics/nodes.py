@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from ..model.annotations import parse_time
+from ..model.cluster.karpenter import POOL_LABEL
 from ..model.cluster.objects import Node
 from ..model.devices.gpu_types import vendor
 from ..model.devices.labels import uncounted_gpus
@@ -84,7 +85,7 @@ def _cause(node: Node, evidence: Evidence) -> str:
 def node_never_leaves(evidence: Evidence) -> Outcomes:
     claims = {dig(claim, "status", "nodeName"): claim for claim in evidence.objects.seen("NodeClaim")}
     for node, manifest in _nodes(evidence):
-        if "karpenter.sh/nodepool" not in node.labels or "deletionTimestamp" in manifest["metadata"]:
+        if POOL_LABEL not in node.labels or "deletionTimestamp" in manifest["metadata"]:
             continue
         claim = claims.get(node.name)
         reasons = {condition.get("reason") for condition in dig(claim, "status", "conditions") or ()}

@@ -43,13 +43,9 @@ def gpu_profiles(policy: Policy, inventory: Inventory) -> list[Profile]:
 
 def _as_list(value: Any) -> list[Any]:
     """The items of a KubeSpawner setting that may be a list or a dictionary."""
-    return (
-        list(value.values())
-        if isinstance(value, dict)
-        else [value]
-        if isinstance(value, str)
-        else value or []
-    )
+    if isinstance(value, dict):
+        return list(value.values())
+    return [value] if isinstance(value, str) else value or []
 
 
 def _settings(hub: Hub, profile: Profile) -> Json:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..messages.reasons import advice, clause, fact
+from ..model.cluster.karpenter import POOL_LABEL
 from ..model.policy.text import PolicyError
 from ..model.reasons import Reason
 from ..model.wording import listing
@@ -27,9 +28,7 @@ def policy_mistakes(evidence: Evidence) -> Outcomes:
 def profile_unservable(evidence: Evidence) -> Outcomes:
     policy, inventory = evidence.policy, evidence.inventory
     evidence.objects.every("Node")
-    karpenter = evidence.objects.live or any(
-        "karpenter.sh/nodepool" in n.labels for n in inventory.nodes.values()
-    )
+    karpenter = evidence.objects.live or any(POOL_LABEL in n.labels for n in inventory.nodes.values())
     unseen_pools = evidence.objects.gaps("NodePool") if karpenter else []
     # The hub's own tolerations may be what opens a node.
     unseen_settings = isinstance(evidence.hub.values, NotChecked)

@@ -126,10 +126,8 @@ def gpus_exposed(evidence: Evidence) -> Outcomes:
         # Node agents, the plugin among them, are meant to see the whole node.
         if owners & {"DaemonSet", "Node"} or namespace_of(pod) in system:
             continue
-        if dig(pod, "spec", "nodeName") not in nvidia or dig(pod, "status", "phase") in (
-            "Succeeded",
-            "Failed",
-        ):
+        has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+        if has_ended or dig(pod, "spec", "nodeName") not in nvidia:
             continue
         if leaks := _leaks(pod["spec"], evidence):
             yield Finding(

@@ -10,12 +10,8 @@ from ..model.policy.schema import GpuMatch
 from ..model.quantities import cards_text, number_text, size_text
 from ..model.reasons import Reason
 from ..model.times import duration_text, hours_text, iso, measured_text, moment_text
-from ..model.wording import listing, quoted
+from ..model.wording import capital, listing, quoted
 from .templates import ASK, TEMPLATES
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _choose(otherwise: str) -> Callable[[Any], str]:
@@ -50,13 +46,13 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "s": lambda count: "s" if count > 1 else "",
     "have": lambda count: f"{count or 'none'} {'have' if count > 1 else 'has'}",
     "with_gpus": lambda count: f" with {cards_text(count)}" if count else "",
-    "capital": _capital,
+    "capital": capital,
     "quoted": quoted,
     "cards": cards_text,
     "number": number_text,
     "duration": duration_text,
     "moment": moment_text,
-    "hours": lambda hours: hours_text(hours) or "0",
+    "hours": hours_text,
     "instead": lambda found: _instead(*found),
     "iso": lambda moment: iso(moment) or "",
     "version": version_text,
@@ -119,7 +115,7 @@ def fact(reason: Reason, kind: str = "server") -> str:
 
 def advice(reason: Reason, kind: str = "server") -> str:
     """What to do next, as a sentence of its own."""
-    return f"{_capital(_Writer(kind).write(reason, 1))}."
+    return f"{capital(_Writer(kind).write(reason, 1))}."
 
 
 def sentence(reason: Reason, kind: str = "server") -> str:

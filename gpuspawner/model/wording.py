@@ -37,6 +37,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return guess and f"did you mean {guess}?"
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def ended(text: str) -> str:
     """With a full stop, unless it is a question."""
     return text if text.endswith((".", "?")) else f"{text}."

@@ -68,6 +68,11 @@ class GpuMatch(Section):
     counts: list[Count] = Field(default=[1], min_length=1, max_length=64)
     """How many GPUs a user may pick. The first is the default."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it can give only whole cards, so that its share of a limit is known without a cluster."""
+        return not self.mig_profile and (self.sharing == "none" or min(self.counts) > 1)
+
     @model_validator(mode="after")
     def _one_replica(self) -> Self:
         if (self.memory or self.sharing in ("time-slicing", "mps")) and self.counts != [1]:

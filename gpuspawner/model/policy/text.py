@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from ..devices.gpu_types import is_gpu
 from ..documents import Loader, Unreadable, check_yaml_size, decode, yaml_error
-from ..wording import closest, listing, quoted
+from ..wording import listing, quoted, suggestion
 from .promises import Path, mistakes_in, warnings_about
 from .schema import Policy, Section
 
@@ -31,6 +31,7 @@ _FIXES = {
     "model_type": "write keys with values, or {} for none",
     "too_short": "list at least one",
 }
+_KEEPERS_KEYS = {"gpu_hours", "total_gpu_hours", "max_run_time", "orphan_grace"}
 _MAPPING_SETTINGS = {"node_selector", "extra_resource_limits", "extra_resource_guarantees", "environment"}
 _MAPPING_SETTINGS |= {"extra_pod_config", "pod_security_context", "container_security_context"}
 
@@ -183,10 +184,7 @@ def _explain(detail: ErrorDetails, path: Path) -> str:
     kind, value = detail["type"], detail["input"]
     if kind == "extra_forbidden":
         keys = _keys_beside(path)
-        guess = closest(str(path[-1]), keys)
-        return "unknown key; " + (
-            f"did you mean {guess}?" if guess else f"use {listing(keys, 'or', most=20)}"
-        )
+        return "unknown key; " + (suggestion(str(path[-1]), keys) or f"use {listing(keys, 'or', most=20)}")
     if kind == "missing":
         return "this key is required; add it"
     fix = _FIXES.get(kind) or detail["msg"].removeprefix("Value error, ").replace("Input should", "it should")
@@ -245,12 +243,8 @@ def _conflicts(content: Any, settings: Collection[str] | None) -> Iterator[tuple
         for key, value in overrides.items() if isinstance(overrides, dict) else ():
             there = (*here, "kubespawner_override", key)
             if settings is not None and key not in settings:
-                guess = closest(str(key), settings)
-                yield (
-                    there,
-                    "KubeSpawner has no such setting; "
-                    + (f"did you mean {guess}?" if guess else "remove it"),
-                )
+                advice = suggestion(str(key), settings) or "remove it"
+                yield there, f"KubeSpawner has no such setting; {advice}"
             if fix := _wrong_shape(key, value):
                 yield there, f"{quoted(value)} is not valid here; {fix}"
             if (
@@ -309,11 +303,6 @@ def _for_the_keeper(policy: Policy) -> Iterator[Path]:
     for path, section in sections:
         if (idle := getattr(section, "idle", None)) and idle.enforce:
             yield (*path, "idle", "enforce")
-        for key in section.model_fields_set & {
-            "gpu_hours",
-            "total_gpu_hours",
-            "max_run_time",
-            "orphan_grace",
-        }:
+        for key in section.model_fields_set & _KEEPERS_KEYS:
             if getattr(section, key) is not None:
                 yield (*path, key)

@@ -35,16 +35,13 @@ def _millicores(value: object) -> int:
     raise ValueError("write a number of CPUs above 0, such as 4, 0.5 or 500m")
 
 
-def _hours(value: object) -> float:
-    if re.fullmatch(r"\d{1,9}(\.\d+)?", str(value)):
-        return float(str(value))
-    raise ValueError("write a number that is 0 or more, such as 100 or 0.5")
+def _decimal(fix: str) -> PlainValidator:
+    def check(value: object) -> float:
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", str(value)):
+            return float(str(value))
+        raise ValueError(fix)
 
-
-def _price(value: object) -> float:
-    if re.fullmatch(r"\d{1,9}(\.\d+)?", str(value)):
-        return float(str(value))
-    raise ValueError("write a number with no currency, such as 1.20")
+    return PlainValidator(check)
 
 
 def _window(value: object) -> float | str:
@@ -104,12 +101,13 @@ def folded(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+_TEXT = WithJsonSchema({"type": "string"})
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
 Cards = Annotated[Fraction, PlainValidator(_cards), _NUMBER_OR_TEXT]
 Percent = Annotated[float, PlainValidator(_percent), _NUMBER_OR_TEXT]
 Millicores = Annotated[int, PlainValidator(_millicores), _NUMBER_OR_TEXT]
 VersionNumber = Annotated[Version, PlainValidator(_version), _NUMBER_OR_TEXT]
-Size = Annotated[int, PlainValidator(parse_size), WithJsonSchema({"type": "string"})]
+Size = Annotated[int, PlainValidator(parse_size), _TEXT]
 Name = Annotated[
     str,
     Field(min_length=1, max_length=255),
@@ -129,11 +127,15 @@ AbsolutePath = Annotated[str, shaped(r"/[^\n:]+", "write an absolute path, such 
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT)]
 
 
-Date = Annotated[date, PlainValidator(_date), WithJsonSchema({"type": "string"})]
-Zone = Annotated[ZoneInfo, PlainValidator(parse_zone), WithJsonSchema({"type": "string"})]
-WeeklyHours = Annotated[Weekly, PlainValidator(parse_weekly), WithJsonSchema({"type": "string"})]
-Amount = Annotated[float, PlainValidator(_hours), WithJsonSchema({"type": "number", "minimum": 0})]
-Seconds = Annotated[float, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
-Price = Annotated[float, PlainValidator(_price), _NUMBER_OR_TEXT]
-Window = Annotated[float | Literal["month"], PlainValidator(_window), WithJsonSchema({"type": "string"})]
+Date = Annotated[date, PlainValidator(_date), _TEXT]
+Zone = Annotated[ZoneInfo, PlainValidator(parse_zone), _TEXT]
+WeeklyHours = Annotated[Weekly, PlainValidator(parse_weekly), _TEXT]
+Amount = Annotated[
+    float,
+    _decimal("write a number that is 0 or more, such as 100 or 0.5"),
+    WithJsonSchema({"type": "number", "minimum": 0}),
+]
+Seconds = Annotated[float, PlainValidator(parse_duration), _TEXT]
+Price = Annotated[float, _decimal("write a number with no currency, such as 1.20"), _NUMBER_OR_TEXT]
+Window = Annotated[float | Literal["month"], PlainValidator(_window), _TEXT]
 Currency = Annotated[str, shaped(r"[^\s\d=+@-][^\s]{0,15}", "write a code, sign or word, such as EUR")]
