@@ -1,15 +1,14 @@
 """What the commands for reservations, maintenance and grants share."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import click
 
-from .clock import BadTime, Clock
-from .hub_api import HubApi, HubError
+from .clock import Clock
+from .hub_api import HubApi
 from .tables import print_table, printable
 
 Entry = dict[str, Any]
@@ -27,14 +26,6 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_SHARED_OPTIONS):
         command = option(command)
     return command
-
-
-@contextmanager
-def explaining() -> Iterator[None]:
-    try:
-        yield
-    except (BadTime, HubError) as error:
-        raise click.ClickException(printable(error)) from None
 
 
 def allow_only(flag: str, *others: str) -> None:

@@ -1,10 +1,14 @@
 """The `gpuspawner` command."""
 
 from importlib import import_module
+from typing import Any
 
 import click
 
 from . import __version__
+from .clock import BadTime
+from .hub_api import HubError
+from .tables import printable
 
 # Each is the `command` of the module with its name. With the summaries here, `--help` imports none.
 COMMANDS = {
@@ -48,6 +52,12 @@ class LazyGroup(click.Group):
                 f"`gpuspawner {cmd_name}` needs the Python package {error.name}, which is missing here; "
                 "install gpuspawner with its dependencies."
             ) from error
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadTime, HubError) as error:
+            raise click.ClickException(printable(error)) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

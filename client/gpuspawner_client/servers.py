@@ -52,7 +52,7 @@ class Server:
             raise click.ClickException("The hub did not answer; see `gpuspawner status`.") from None
         except HubError as error:
             if error.details.get("code") != "pause_would_lose" or body is None or body.get("force"):
-                raise click.ClickException(printable(error)) from None
+                raise
             _agree_to_lose(error.details["losses"], route)
         return self.ask(method, route, body | {"force": True})
 

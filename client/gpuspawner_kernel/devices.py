@@ -19,9 +19,8 @@ class Devices:
     def __init__(self, saved: list[str]) -> None:
         self.gpus = _count_gpus() if any(device.startswith("cuda") for device in saved) else 0
         self.changes = {old: place(old, self.gpus) for old in saved if place(old, self.gpus) != old}
-        self.on_cpu: list[
-            Any
-        ] = []  # what was built on the CPU in place of a GPU, since this was last emptied
+        # What has been built on the CPU in place of a GPU. The tracing unpickler empties it as it goes.
+        self.on_cpu: list[Any] = []
 
     def place(self, device: str) -> str:
         return self.changes.get(device, device)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import os
-import re
 import threading
 import time
 import zlib
@@ -33,11 +32,6 @@ def disk_of(home: Path) -> Json:
         "free": disk.f_bavail * disk.f_frsize,
         "out_of_inodes": bool(disk.f_files and not disk.f_favail),
     }
-
-
-def mount_points() -> set[str]:
-    with open("/proc/self/mounts", errors="surrogateescape") as mounts:
-        return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row.split()[1]) for row in mounts}
 
 
 def size_of(home: Path, skipped: set[str]) -> int:
@@ -133,7 +127,7 @@ class HomeGauge:
 
     def _measure(self) -> Json:
         if self._is_counting and (began := time.monotonic()) >= self._count_at:
-            self._counted = size_of(self._home, mount_points())
+            self._counted = size_of(self._home, set(places.mounts()))
             self._count_at = began + (time.monotonic() - began) / _COUNTING_SHARE
         counted = self._counted if self._is_counting else None
         return disk_of(self._home) | {"counted": counted, "names": names_in(self._home)}

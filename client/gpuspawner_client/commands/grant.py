@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import click
 
-from ..bookings import allow_only, confirm, explaining, period, shared_options
+from ..bookings import allow_only, confirm, period, shared_options
 from ..clock import Clock
 from ..hub_api import HubApi
 from ..tables import print_table, printable
@@ -52,21 +52,18 @@ def command(
 
     Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN.
     """
-    with explaining():
-        clock = Clock(timezone)
-        if lists:
-            allow_only("--list")
-            return _list(clock, as_json)
-        if user and ends:
-            allow_only("--end", "user")
-            HubApi().content("DELETE", f"gpu/grants/{quote(user, safe='')}")
-            return click.echo(printable(f"Ended the grant of {user}."))
-        if not user or gpus is None:
-            raise click.UsageError(
-                "Name a user and a limit, as in `ada --gpus 8 --for 3d`, or use `ada --end`."
-            )
-        when = period(clock, "now", length, until)
-        body = {"user": user, "gpus": gpus, "first": first, "for": when.get("for"), "until": when.get("end")}
-        grant = HubApi().json("POST", "gpu/grants", body=body)
+    clock = Clock(timezone)
+    if lists:
+        allow_only("--list")
+        return _list(clock, as_json)
+    if user and ends:
+        allow_only("--end", "user")
+        HubApi().content("DELETE", f"gpu/grants/{quote(user, safe='')}")
+        return click.echo(printable(f"Ended the grant of {user}."))
+    if not user or gpus is None:
+        raise click.UsageError("Name a user and a limit, as in `ada --gpus 8 --for 3d`, or use `ada --end`.")
+    when = period(clock, "now", length, until)
+    body = {"user": user, "gpus": gpus, "first": first, "for": when.get("for"), "until": when.get("end")}
+    grant = HubApi().json("POST", "gpu/grants", body=body)
     limit = f"{gpus} GPU{'s' if gpus > 1 else ''}" + (", and first place in line," if first else "")
     confirm(grant, f"Granted {grant['user']} {limit} until {clock.text(grant['until'])}.", as_json)

@@ -2,7 +2,7 @@
 
 import click
 
-from ..bookings import allow_only, cancel, confirm, explaining, list_entries, period, shared_options
+from ..bookings import allow_only, cancel, confirm, list_entries, period, shared_options
 from ..clock import Clock
 from ..hub_api import HubApi
 
@@ -28,17 +28,16 @@ def command(
 
     Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN.
     """
-    with explaining():
-        clock = Clock(timezone)
-        if lists:
-            allow_only("--list")
-            return list_entries(clock, as_json, only_maintenance=True)
-        if cancelled is not None:
-            allow_only("--cancel")
-            return cancel(cancelled)
-        if node is None or at is None:
-            raise click.UsageError('Name a node and a time, as in: gpu-1 --at "Fri 09:00" --for 4h')
-        body = {"node": node, "name": name, **period(clock, at, length, until)}
-        entry = HubApi().json("POST", "gpu/maintenance", body=body)
+    clock = Clock(timezone)
+    if lists:
+        allow_only("--list")
+        return list_entries(clock, as_json, only_maintenance=True)
+    if cancelled is not None:
+        allow_only("--cancel")
+        return cancel(cancelled)
+    if node is None or at is None:
+        raise click.UsageError('Name a node and a time, as in: gpu-1 --at "Fri 09:00" --for 4h')
+    body = {"node": node, "name": name, **period(clock, at, length, until)}
+    entry = HubApi().json("POST", "gpu/maintenance", body=body)
     times = f"from {clock.text(entry['start'])} to {clock.text(entry['end'])}"
     confirm(entry, f"Planned maintenance of {node} {times}. Its id is {entry['id']}.", as_json)

@@ -8,7 +8,6 @@ from ..bookings import (
     allow_only,
     cancel,
     confirm,
-    explaining,
     list_entries,
     period,
     shared_options,
@@ -64,29 +63,28 @@ def command(
 
     Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
     """
-    with explaining():
-        clock = Clock(timezone)
-        if lists:
-            allow_only("--list")
-            return list_entries(clock, as_json)
-        if cancelled is not None:
-            allow_only("--cancel")
-            return cancel(cancelled)
-        when, hub = period(clock, at, length, until), HubApi()
-        body: dict[str, object] = {
-            "users": _names(users),
-            "groups": _names(groups),
-            "name": name,
-            "force": force,
-            **when,
-        }
-        body |= {"profile": profile or _only_profile(hub), "count": count}
-        try:
-            entry = hub.json("POST", "gpu/reservations", body=body)
-        except HubError as error:
-            if later := error.details.get("next"):
-                raise HubError(f'{error} That is {clock.text(later)}: --at "{clock.typed(later)}".') from None
-            raise
+    clock = Clock(timezone)
+    if lists:
+        allow_only("--list")
+        return list_entries(clock, as_json)
+    if cancelled is not None:
+        allow_only("--cancel")
+        return cancel(cancelled)
+    when, hub = period(clock, at, length, until), HubApi()
+    body: dict[str, object] = {
+        "users": _names(users),
+        "groups": _names(groups),
+        "name": name,
+        "force": force,
+        **when,
+    }
+    body |= {"profile": profile or _only_profile(hub), "count": count}
+    try:
+        entry = hub.json("POST", "gpu/reservations", body=body)
+    except HubError as error:
+        if later := error.details.get("next"):
+            raise HubError(f'{error} That is {clock.text(later)}: --at "{clock.typed(later)}".') from None
+        raise
     times = f"from {clock.text(entry['start'])} to {clock.text(entry['end'])}"
     confirm(
         entry,

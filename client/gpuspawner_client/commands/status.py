@@ -62,11 +62,8 @@ def command(as_json: bool) -> None:
     Uses JUPYTERHUB_API_URL and JUPYTERHUB_API_TOKEN, which every notebook has.
     An admin's token shows everyone's GPUs.
     """
-    try:
-        hub = HubApi()
-        status = hub.json("GET", "gpu/queue")
-    except HubError as error:
-        raise click.ClickException(printable(error)) from None
+    hub = HubApi()
+    status = hub.json("GET", "gpu/queue")
     status["reservations"], status["homes"] = _reservations(hub), _homes(hub)
     if as_json:
         click.echo(json.dumps(status, indent=2))

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..hub_api import HubApi, HubError
+from ..hub_api import HubApi
 from ..tables import print_table, printable
 
 # The table is wide enough without these on a hub that lends nothing.
@@ -42,13 +42,10 @@ def command(by: tuple[str, ...], demand: bool, as_csv: bool, as_json: bool, **fi
         raise click.UsageError("--month is empty; write one such as 2026-12.")
     asked = {"by": ",".join(by), "report": "demand" if demand else None, **filters}
     query = {key: value for key, value in asked.items() if value}
-    try:
-        if as_csv:
-            click.echo(HubApi().text("GET", "gpu/usage", {**query, "format": "csv"}).encode(), nl=False)
-            return
-        report = HubApi().json("GET", "gpu/usage", query)
-    except HubError as error:
-        raise click.ClickException(printable(error)) from None
+    if as_csv:
+        click.echo(HubApi().text("GET", "gpu/usage", {**query, "format": "csv"}).encode(), nl=False)
+        return
+    report = HubApi().json("GET", "gpu/usage", query)
     if as_json:
         click.echo(json.dumps(report, indent=2))
     elif report["rows"]:

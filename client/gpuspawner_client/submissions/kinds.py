@@ -3,68 +3,16 @@
 import re
 from pathlib import PurePath
 
-SOURCE = frozenset(
-    [
-        ".py",
-        ".pyi",
-        ".pyx",
-        ".pxd",
-        ".sh",
-        ".bash",
-        ".zsh",
-        ".slurm",
-        ".sbatch",
-        ".r",
-        ".jl",
-        ".lua",
-        ".pl",
-        ".m",
-        ".js",
-        ".ts",
-        ".c",
-        ".cc",
-        ".cpp",
-        ".h",
-        ".hpp",
-        ".cu",
-        ".cuh",
-        ".rs",
-        ".go",
-        ".java",
-        ".scala",
-        ".sql",
-        ".cmake",
-        ".mk",
-        ".smk",
-        ".j2",
-        ".jinja",
-        ".jinja2",
-    ]
-)
-CONFIGURATION = frozenset(
-    [
-        ".yaml",
-        ".yml",
-        ".toml",
-        ".ini",
-        ".cfg",
-        ".conf",
-        ".config",
-        ".gin",
-        ".jsonnet",
-        ".libsonnet",
-        ".json5",
-        ".hjson",
-        ".hocon",
-        ".args",
-        ".flags",
-        ".env",
-        ".properties",
-        ".prototxt",
-        ".pbtxt",
-    ]
-)
-EITHER = frozenset((".json", ".txt", ".xml"))  # as often data or results
+SOURCE = {
+    ".py", ".pyi", ".pyx", ".pxd", ".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".r", ".jl", ".lua", ".pl",
+    ".m", ".js", ".ts", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh", ".rs", ".go", ".java", ".scala",
+    ".sql", ".cmake", ".mk", ".smk", ".j2", ".jinja", ".jinja2",
+}  # fmt: skip
+CONFIGURATION = {
+    ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".gin", ".jsonnet", ".libsonnet", ".json5",
+    ".hjson", ".hocon", ".args", ".flags", ".env", ".properties", ".prototxt", ".pbtxt",
+}  # fmt: skip
+EITHER = {".json", ".txt", ".xml"}  # as often data or results
 
 _CONFIGURES = re.compile(r"conf(?![a-z])|confs|config|cfg|param|setting|args|option|deepspeed|recipe", re.I)
 _HOLDS_DATA = re.compile(

@@ -21,6 +21,8 @@ from .terms import Terms
 # The server ends a hold, and may renew it. The kernel's own limit is for a server that has hung.
 LONGEST_HOLD = 86400
 
+_Prepared = tuple[list[Json], calls.NoAnswer | None]
+
 
 class Failed(Exception):
     """There is no room or no time. Its text is a clause that says so."""
@@ -91,7 +93,7 @@ class Attempt:
             for task in preparing:
                 task.cancel()
 
-    async def _prepare(self, kernel: Kernel) -> tuple[list[Json], calls.NoAnswer | None]:
+    async def _prepare(self, kernel: Kernel) -> _Prepared:
         """Bring a kernel to rest. Gives the cells that this cost, and why it cannot be saved, if so."""
         cells, began = [], time.monotonic()
         if count := kernel.unanswered:
@@ -110,12 +112,7 @@ class Attempt:
             return cells, error
         return cells, None
 
-    async def _save(
-        self,
-        kernel: Kernel,
-        prepared: "asyncio.Future[tuple[list[Json], calls.NoAnswer | None]]",
-        is_last: bool,
-    ) -> None:
+    async def _save(self, kernel: Kernel, prepared: "asyncio.Future[_Prepared]", is_last: bool) -> None:
         now, earlier = time.time(), self._states.current(kernel.id, kernel.notebook)
         state = State(
             id=new_id(),
@@ -209,9 +206,9 @@ class Attempt:
 
     def _explain(self, error: OSError) -> str:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return "your home is full, or over its quota"
+            return reports.FULL
         return f"your home cannot be written to ({error.strerror})"
 
 
-def _is_refused(task: "asyncio.Future[tuple[list[Json], calls.NoAnswer | None]]") -> bool:
+def _is_refused(task: "asyncio.Future[_Prepared]") -> bool:
     return task.done() and bool(task.exception() or task.result()[1])

@@ -45,11 +45,11 @@ class NoAnswer(Exception):
 
 
 class Died(NoAnswer):
-    pass
+    """The kernel's process ended."""
 
 
 class OutOfTime(NoAnswer):
-    pass
+    """The time for the check or the save ran out."""
 
 
 async def ask(

@@ -35,7 +35,8 @@ def usual_folders() -> list[str]:
     packages = [
         path for prefix in prefixes for path in glob.glob(f"{glob.escape(prefix)}/lib/python*/*-packages")
     ]
-    others = [path for path in (*_writable_mounts(), *glob.glob("/*")) if not places.is_within(path, _SYSTEM)]
+    mounted = [path for path, is_writable in places.mounts().items() if is_writable]  # such as an emptyDir
+    others = [path for path in (*mounted, *glob.glob("/*")) if not places.is_within(path, _SYSTEM)]
     own = [os.environ.get("TMPDIR", ""), os.path.expanduser("~"), os.getcwd()]
     writable = (path for path in others if path != "/" and os.access(path, os.W_OK))
     return [*places.SHARED_TEMPORARY, *own, *packages, *writable]
@@ -107,11 +108,3 @@ class _Search:
 
 def _text(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")
-
-
-def _writable_mounts() -> list[str]:
-    """Such as an emptyDir at /scratch."""
-    with contextlib.suppress(OSError), open("/proc/self/mounts", errors="replace") as mounts:
-        rows = [line.split() for line in mounts]
-        return [row[1].replace("\\040", " ") for row in rows if row[3].startswith("rw")]
-    return []

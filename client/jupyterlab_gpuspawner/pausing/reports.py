@@ -7,6 +7,7 @@ from .losses import Json, listed, loss, size
 from .store import Store
 
 NO_HOME = "this server has no home that outlasts it"
+FULL = "your home is full, or over its quota"
 NO_TIME = "there was not enough time to save them"
 
 
@@ -56,4 +57,4 @@ def no_room(store: Store, needed: int = 0) -> str:
         return f"your home has {size(free)} free, and they need {size(needed)}"
     if needed > room:
         return f"your home has {size(free)} free, and the {size(needed)} that they need would all but fill it"
-    return "your home is full, or over its quota"
+    return FULL
