@@ -48,6 +48,20 @@ def person_of(user: User, server: str, admission: Admission) -> Person:
     return with_usage(person, admission.policy, admission.history.usage, time.time())
 
 
+def group_names(user: User | None) -> frozenset[str]:
+    return frozenset(group.name for group in user.groups) if user else frozenset()
+
+
+def plain_person(user: User, hub: HubIdentity) -> Person:
+    """The user and their groups, without the groups' members and the past use that `person_of` adds."""
+    return Person(owner_of(user, hub), group_names(user))
+
+
+def user_as_typed(db: Session, name: str) -> orm.User | None:
+    """The user whom an admin means by this name. Most authenticators store names in lower case."""
+    return orm.User.find(db, name) or orm.User.find(db, name.lower())
+
+
 def group_sizes(user: User) -> dict[str, int]:
     """How many members each of the user's groups has."""
     names, group_id = {group.id: group.name for group in user.groups}, orm.user_group_map.c.group_id

@@ -37,6 +37,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return guess and f"did you mean {guess}?"
 
 
+def your_server(name: str) -> str:
+    """The start of a sentence about a server. The default server has no name."""
+    return f"Your server {name}".strip()
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -17,15 +17,15 @@ from ...controller.earlier_warnings import EarlierWarnings
 from ...controller.notices import Notices
 from ...controller.tasks import Supervisor
 from ...controller.workloads import Workloads
-from ...kube.api import NETWORK_ERRORS, Api, ApiError, path_of
+from ...kube.api import Api
 from ...ledger.notes import Notes
 from ...lifecycle.workload import Workload
 from ...model.cluster.objects import Key, Pod
 from ...model.scheduling import Json
+from ...model.wording import your_server
 from ...scheduler.admission.budgets import group_budget, personal_budget
 from ...scheduler.deadlines import IDLE, TAKEN_BACK, Deadline, deadline_for
-from ...scheduler.quota import Person
-from ..accounts import has_server, holder_of, orphans, owner_of, user_of
+from ..accounts import has_server, holder_of, plain_person
 from ..compat import until_the_hub_is_up
 from ..jobs.driver import Job
 from ..pausing.countdown import Countdown
@@ -35,9 +35,8 @@ from ..servers.resumption import Resumption
 from ..state import Spawner
 from .asking import Asker
 from .early_pauses import EarlyPauses
+from .orphans import Orphans
 from .reclaiming import Reclaimer
-
-_ORPHANS = "orphans"
 
 
 class Duties:
@@ -60,15 +59,10 @@ class Duties:
     ) -> None:
         self._admission, self._workloads, self._accountant = admission, workloads, accountant
         self._activity, self._resumption, self._notices = activity, resumption, notices
-        self._notes, self._api, self._log = notes, api, log
-        self._bookkeeper, self._saver, self._switches, self._countdown = (
-            bookkeeper,
-            saver,
-            switches,
-            countdown,
-        )
+        self._bookkeeper, self._saver, self._switches = bookkeeper, saver, switches
+        self._countdown, self._log = countdown, log
+        self.orphans = Orphans(admission, workloads, notes, api, log)
         self._stored: Container[str] = ()  # the leases whose preemption a restarted hub would know of
-        self._orphaned_at: dict[str, float] = {}
         self._earlier = EarlierWarnings(notes, activity)
         asker = Asker(admission, accountant, workloads, activity, saver.api, tasks)
         pauses = EarlyPauses(saver, notices, tasks, log)
@@ -92,7 +86,7 @@ class Duties:
         if not admission.not_ready:
             self._switches.restore(users)
         resume = [] if admission.not_ready else self._resumption.due(users, admission.policy.queue.max_wait)
-        await self._stop_orphans(users)
+        await self.orphans.stop_overdue(users.db)
         await self._warn(users)
         self._workloads.turn_back_late_starters()
         stop = [
@@ -113,11 +107,9 @@ class Duties:
     def _taken_back(self, key: Key, pod: Pod) -> Deadline | None:
         allocator = self._admission.allocator
         lease = allocator.lease_of(key, pod) if allocator.preemptions else None
-        if (
-            lease is None
-            or lease.id not in self._stored
-            or (deadline := allocator.preemptions.get(lease.id)) is None
-        ):
+        if lease is None or lease.id not in self._stored:
+            return None
+        if (deadline := allocator.preemptions.get(lease.id)) is None:
             return None
         if (job := self._workloads.jobs.get(lease.job or "")) is None:
             return deadline
@@ -159,7 +151,7 @@ class Duties:
                 workloads.stored_causes.pop(record.id, None)
             owner, job, budgets = notebook.owner, notebook.job, [of_group(record.group)]
             if has_personal_budgets and (user := holder_of(users.db, owner)):
-                person = Person(owner_of(user, admission.hub), frozenset(group.name for group in user.groups))
+                person = plain_person(user, admission.hub)
                 budgets.append(personal_budget(person, policy, usage, now))
             warned = workloads.deadline(record.id) or self._earlier.get(record.id)
             idle = self._reclaimer.deadline(record, now)
@@ -169,12 +161,9 @@ class Duties:
                 timed, filter(None, budgets), warned, policy, now, idle, self._taken_back(key, pod)
             )
             user = deadline and holder_of(users.db, owner)
-            if (
-                not (deadline or job)
-                and (told := workloads.deadline(record.id))
-                and told.reason in TAKEN_BACK
-            ):
-                what = f"Your server {owner.server}".strip()
+            what = f"Your job {job}" if job else your_server(owner.server)
+            told = workloads.deadline(record.id)
+            if told and told.reason in TAKEN_BACK and not (deadline or job):
                 self._notices.send(
                     owner.user, f"{what} will not be stopped", "Its GPUs are no longer needed."
                 )
@@ -185,36 +174,9 @@ class Duties:
             if warned is None or (deadline.at, deadline.reason) != (warned.at, warned.reason):
                 self._activity.counts.warned += deadline.reason == IDLE
                 self._log.info("To %r of %r: %s", owner.server, user.name, deadline.warning(now))
-                what = f"Your job {job}" if job else f"Your server {owner.server}".strip()
                 self._notices.send(user.name, f"{what} will be stopped", deadline.warning(now, job))
         deadlines = {record.id: workloads.deadline(record.id) for _, _, record in self._accountant.running()}
         self._earlier.save(deadlines, waiters_are_back)
-
-    async def _stop_orphans(self, users: UserDict) -> None:
-        """Only those of living accounts: to a hub that lost its database, every pod is an orphan."""
-        now, notebooks = time.time(), self._admission.inventory.notebooks
-        found = {
-            notebooks[key].uid: key
-            for key, lease in orphans(users.db, self._admission)
-            if lease.owner.account and user_of(users.db, lease.owner.account)
-        }
-        known = self._notes.take(_ORPHANS) or self._orphaned_at
-        self._orphaned_at = {uid: known.get(uid, now) for uid in found}
-        self._notes.write(_ORPHANS, self._orphaned_at)
-        for uid, key in found.items():
-            if now - self._orphaned_at.get(uid, now) >= self._admission.policy.orphan_grace:
-                self._log.warning("Stopping the pod %s, for which the hub has no server", key[1])
-                await self.stop_orphan(key, uid, "orphan")
-
-    async def stop_orphan(self, key: Key, uid: str, cause: str) -> bool:
-        """Whether the cluster agreed. `cause` goes in the ledger."""
-        self._workloads.stop(uid, cause)
-        try:
-            await self._api.call("DELETE", path_of("pods", *key), body={"preconditions": {"uid": uid}})
-        except (ApiError, *NETWORK_ERRORS) as error:
-            self._log.warning("Cannot stop the pod %s: %r", key[1], error)
-            return False
-        return True
 
     def servers_to_stop(self, users: UserDict) -> dict[str, Spawner]:
         """By pod, those that are saved for it, past their deadline, or on a node that has gone."""

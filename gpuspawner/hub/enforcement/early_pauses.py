@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ...controller.notices import Notices
 from ...controller.tasks import Supervisor
+from ...model.wording import your_server
 from ...scheduler.deadlines import PAUSED_IDLE, Deadline
 from ..pausing.saver import Saver
 from ..state import Spawner
@@ -90,7 +91,7 @@ class EarlyPauses:
         stop = Deadline(time.time(), PAUSED_IDLE, one.cause)
         if not await self._saver.pause_if_whole(one.spawner, one.pause_after, stop):
             return "refused"
-        title = f"Your server {one.spawner.name}".strip() + " was paused"
+        title = f"{your_server(one.spawner.name)} was paused"
         text = f"{title}, because {one.cause}. Its variables are saved, and come back when you start it."
         self._notices.send(one.spawner.user.name, title, text)
         return "saved"

@@ -72,8 +72,8 @@ class Reclaimer:
 
     async def review(self, users: UserDict) -> None:
         activity, accountant, now = self._activity, self._accountant, time.time()
-        for lease, spawner in ((lease, each.spawner) for lease, each in self._chosen.items()):
-            if spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
+        for lease, chosen in self._chosen.items():
+            if chosen.spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
                 self._workloads.stop(lease, "stopped")
         self._asker.begin_round(users)
         news = activity.read_at, activity.heard_at, self._pauses.changed_at
@@ -207,10 +207,8 @@ class Reclaimer:
         groups, marks, now = groups_of(spawner, rule), spawner.idle_marks, time.time()
         if is_spared(rule, groups, marks, now):
             return None
-        found, pausable = (
-            verdict(idle_for, rule, groups, marks, now),
-            self._pausable(record, spawner, idle_for),
-        )
+        found = verdict(idle_for, rule, groups, marks, now)
+        pausable = self._pausable(record, spawner, idle_for)
         return _Choice(found, record, spawner, idle_since, pausable) if found or pausable else None
 
     def _pausable(self, record: Record, spawner: Spawner, idle_for: float) -> Pausable | None:

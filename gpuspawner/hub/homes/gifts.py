@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
-from jupyterhub import orm
 from sqlalchemy.orm import Session
 
 from ...controller.admission import Admission
@@ -24,7 +23,7 @@ from ...model.homes.gifts import Gift, check_can_be_given, former_user, is_path_
 from ...model.homes.records import FOLDER, HomeRecords
 from ...model.reasons import Reason, Refused
 from ...scheduler.attachments import attachments
-from ..accounts import account_of, owner_of
+from ..accounts import account_of, owner_of, user_as_typed
 from ..compat import until_the_hub_is_up
 from .gauges import Gauges
 from .register import Register, living_owner
@@ -75,7 +74,7 @@ class Gifts:
         check_can_be_given(home)
         if holder := living_owner(db, home):
             raise Refused(Reason("gift_has_owner", home=home.name, user=holder.name))
-        user = orm.User.find(db, gift.user) or orm.User.find(db, gift.user.lower())
+        user = user_as_typed(db, gift.user)
         # An account that came later is not the one that the admin meant.
         if user is None or account_of(user).created > gift.at:
             raise Refused(Reason("gift_no_such_user", value=gift.user))

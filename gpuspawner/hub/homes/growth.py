@@ -110,10 +110,8 @@ class Growth:
                     or error.status in (404, 409)
                 ):
                     return  # the next round looks again
-                why, retry_at = (
-                    f"Kubernetes refused it ({one_line(error.message)[:300]})",
-                    now + _RETRY_SECONDS,
-                )
+                why = f"Kubernetes refused it ({one_line(error.message)[:300]})"
+                retry_at = now + _RETRY_SECONDS
             else:
                 self._failures.pop(claim.uid, None)
                 self._log.info("Growing the home %s to %s", claim.name, size_text(size))

@@ -21,6 +21,7 @@ from ...model.wording import listing
 from ..accounts import user_of
 from ..compat import until_the_hub_is_up
 from ..state import state_mentions
+from .register import still_has
 
 _SWEEP_SECONDS = 2
 _LONGEST_PAUSE = 600  # between looks at one that could not be deleted
@@ -111,10 +112,8 @@ class KeptHomes:
         older = db.query(orm.User.id).filter(orm.User.created < kept.at.astimezone(UTC).replace(tzinfo=None))
         if kept.at < self._started and older.first() is None:
             return "the hub's database is newer than the deletion of its owner"
-        if user := user_of(db, owner.account):
-            remembered = {(row.state or {}).get("pvc_name") for row in user.orm_spawners.values()}
-            if not owner.server or claim.name in remembered:
-                return "its owner still exists"
+        if (user := user_of(db, owner.account)) and still_has(user, claim):
+            return "its owner still exists"
         if db.query(orm.Spawner.id).filter(state_mentions(claim.uid)).first():
             return "another user has it"
         return None

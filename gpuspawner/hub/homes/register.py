@@ -60,6 +60,12 @@ class Register:
         return next((one for one in folders if owner.is_account(one.owner) and not one.kept), None)
 
 
+def still_has(user: orm.User, claim: Claim) -> bool:
+    """Whether its living owner still has a home. A named server's is theirs while a server remembers it."""
+    states = (row.state or {} for row in user.orm_spawners.values())
+    return not (claim.owner and claim.owner.server) or any(s.get("pvc_name") == claim.name for s in states)
+
+
 def living_owner(db: Session, claim: Claim) -> orm.User | None:
     """The user whose home it is, or may be. In doubt, a home is taken to be in use."""
     owner, kept = claim.owner, Kept.of(claim)
@@ -68,8 +74,7 @@ def living_owner(db: Session, claim: Claim) -> orm.User | None:
     user = user_of(db, owner.account) if owner.account else None
     if kept:
         # Its owner is still here if their deletion failed half-way, or the database was restored.
-        remembered = {(row.state or {}).get("pvc_name") for row in user.orm_spawners.values()} if user else ()
-        return user if not kept.replaced and (not owner.server or claim.name in remembered) else None
+        return user if user and not kept.replaced and still_has(user, claim) else None
     if (gift := Gift.of(claim)) and gift.account:  # so a later user of its owner's name does not have it
         return user
     if user := user or orm.User.find(db, owner.user):  # as after a rebuilt database

@@ -14,6 +14,7 @@ from .saver import Saver
 
 _AHEAD_SECONDS = 30  # well over the time between the keeper's rounds
 _TICK_SECONDS = 0.5
+_WAITING_TICK_SECONDS = 0.1  # shorter, since a late start comes out of the time to save
 _ESTIMATE_SECONDS = 10
 _GPU_MIB_PER_SECOND = 50
 
@@ -57,7 +58,7 @@ class Countdown:
             # A cell that is running may load gigabytes meanwhile.
             if estimated_at + _ESTIMATE_SECONDS < time.time() < deadline.at - seconds - _ESTIMATE_SECONDS:
                 seconds, estimated_at = await self._estimate(deadline, lease, spawner), time.time()
-            await asyncio.sleep(_TICK_SECONDS / 5)
+            await asyncio.sleep(_WAITING_TICK_SECONDS)
         if not stands():
             return
         # Only a hub that was away begins late. The work then still gets its time, as a job gets its grace.

@@ -205,18 +205,16 @@ class Saver:
             return
         if report.outcome == "saved":
             stop = replace(saved.stop or stop or Deadline(0, PAUSED), at=time.time())
-            marks.problem, marks.paused = (
-                None,
-                Paused(
-                    at=stop.at,
-                    message=paused_text(stop, report),
-                    kernels=report.kernels,
-                    bytes=report.bytes,
-                    losses=report.losses[:STORED_LOSSES],
-                    options=spawner.user_options,
-                    pod=_pod_of(spawner),
-                    cause=stop.cause,
-                ),
+            marks.problem = None
+            marks.paused = Paused(
+                at=stop.at,
+                message=paused_text(stop, report),
+                kernels=report.kernels,
+                bytes=report.bytes,
+                losses=report.losses[:STORED_LOSSES],
+                options=spawner.user_options,
+                pod=_pod_of(spawner),
+                cause=stop.cause,
             )
             logins.park(spawner)
             spawner.save_state()

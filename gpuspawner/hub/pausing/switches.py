@@ -18,6 +18,7 @@ from ...messages.reasons import sentence
 from ...model.pausing import SwitchOrder
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
+from ...model.wording import your_server
 from ..delivery.supply import ClientSupply
 from ..pods.spawner import PodSpawner
 from ..servers.resumption import Resumption
@@ -114,7 +115,7 @@ class Switches:
                 switch.log.error("%s failed", switch.name, exc_info=outcome.error)
             spawner.pause_marks.switch, reason = None, outcome.refusal or Reason("hub_error")
             note_problem(spawner, reason)
-            title = f"Your server {spawner.name}".strip() + " keeps its present GPUs"
+            title = f"{your_server(spawner.name)} keeps its present GPUs"
             self._notices.send(spawner.user.name, title, sentence(reason))
 
     def cancel(self, spawner: PodSpawner) -> None:

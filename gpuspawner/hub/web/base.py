@@ -1,11 +1,13 @@
 """What the API's routes share. Each is authorised by the token's scopes, never by the admin flag."""
 
+import time
 from typing import Any
 
 from jupyterhub import orm
 from jupyterhub.user import User
 from tornado.web import HTTPError
 
+from ...kube.books import Deed
 from ...messages.for_admins import for_admin
 from ...model.annotations import Owner
 from ...model.reasons import Reason
@@ -65,15 +67,21 @@ class Handler(PolledHandler):
     def caller(self) -> str | None:
         return None if isinstance(self.current_user, orm.Service) else str(self.current_user.name)
 
+    def require_login(self) -> None:
+        if self.current_user is None:
+            raise HTTPError(403, "Log in, or send a token.")
+
+    def asked_name(self) -> str:
+        """The name in `?user=`, or else the caller's. Whether they may ask about it is not checked."""
+        self.require_login()
+        if (name := self.get_argument("user", self.caller)) is None:
+            raise HTTPError(400, "A service has no servers of its own; add ?user=NAME.")
+        return str(name)
+
     def named_user(self, scope: str, or_notebook: bool = False) -> User:
         """The one in `?user=`, or else the caller, if the token has `scope` for them (or see `may`)."""
-        caller = self.current_user
-        if caller is None:
-            raise HTTPError(403, "Log in, or send a token.")
-        name = self.get_argument("user", None if isinstance(caller, orm.Service) else caller.name)
-        if name is None:
-            raise HTTPError(400, "A service has no servers of its own; add ?user=NAME.")
-        user = caller if name == self.caller else self.find_user(name)
+        name = self.asked_name()
+        user = self.current_user if name == self.caller else self.find_user(name)
         # One answer for both, so that nobody learns which users exist.
         if user is None or not (
             self.may(user.orm_user, scope)
@@ -82,6 +90,15 @@ class Handler(PolledHandler):
         ):
             raise HTTPError(403, f"This needs the {scope} scope for an existing user.")
         return user
+
+    def deed(self, action: str, done: str, user: str | None = None) -> Deed:
+        """An entry for the record of actions. `done` follows the caller's name, and `user` is affected."""
+        by = self.current_user.name
+        return Deed(at=time.time(), by=by, action=action, text=f"{by} {done}.", user=user or "")
+
+    def note_deed(self, action: str, done: str, user: str | None = None) -> None:
+        self.log.info("GPU action: %s %r %s", self.current_user.kind, self.current_user.name, done)
+        self.gpu.bookkeeper.note(self.deed(action, done, user))
 
     def activity_filters(self) -> Json | None:
         """The names of the users and groups whose activity the token may read. None is everyone's."""

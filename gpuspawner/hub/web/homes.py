@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from tornado.web import HTTPError
 
 from ...kube.api import NETWORK_ERRORS, ApiError
-from ...kube.books import Deed
 from ...model.cluster.objects import Claim
 from ...model.homes.fullness import Measurement
 from ...model.homes.gifts import Gift, checked_path, default_path, former_user
@@ -103,14 +102,14 @@ class GiftsHandler(_Handler):
         async with self._changing(order.id) as home:
             path = checked_path(order.path or default_path(home))
             gift = await self.gpu.storage.gifts.give(home, Gift(order.user, path, datetime.now(UTC)), self.db)
-        self._note("give", f"gave {former_user(home)}’s home {home.name} to {gift.user}", gift.user)
+        self.note_deed("give", f"gave {former_user(home)}’s home {home.name} to {gift.user}", gift.user)
         self.set_status(201)
         self.finish(json.dumps({"home": home.name, "user": gift.user, "path": gift.shown_path}))
 
     async def delete(self) -> None:
         async with self._changing(self.get_argument("id")) as home:
             await self.gpu.storage.gifts.take_back(home)
-        self._note("take back", f"took back the gift of {former_user(home)}’s home {home.name}")
+        self.note_deed("take back", f"took back the gift of {former_user(home)}’s home {home.name}")
         self.set_status(204)
 
     @asynccontextmanager
@@ -131,11 +130,6 @@ class GiftsHandler(_Handler):
             raise HTTPError(
                 503, "The cluster did not answer; see whether it worked, then try again."
             ) from None
-
-    def _note(self, action: str, done: str, user: str = "") -> None:
-        by = self.current_user.name
-        self.log.info("GPU action: %s %r %s", self.current_user.kind, by, done)
-        self.gpu.bookkeeper.note(Deed(at=time.time(), by=by, action=action, text=f"{by} {done}.", user=user))
 
 
 def routes() -> list[tuple[Any, ...]]:

@@ -31,11 +31,7 @@ class _ServerHandler(Handler):
 
     def find_server(self, scope: str) -> GPUSpawner | None:
         """None if it is not active. `scope` is the hub's for doing the like."""
-        if self.current_user is None:
-            raise HTTPError(403, "Log in, or send a token.")
-        if (name := self.get_argument("user", self.caller)) is None:
-            raise HTTPError(400, "A service has no servers of its own; add ?user=NAME.")
-        self.owner, self.server = self.find_user(name), self.get_argument("server", "")
+        self.owner, self.server = self.find_user(self.asked_name()), self.get_argument("server", "")
         record = self.owner and self.owner.orm_spawners.get(self.server)
         # One answer for both, so that nobody learns which users exist.
         if self.owner is None or not (

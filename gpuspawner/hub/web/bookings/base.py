@@ -1,7 +1,6 @@
 """What the routes for bookings share: who is asking, and how names are looked up."""
 
 import json
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,11 +9,11 @@ from jupyterhub import orm
 from jupyterhub.scopes import Scope
 from tornado.web import HTTPError
 
-from ....kube.books import Deed
 from ....model.calendar.orders import unknown
 from ....model.reasons import Reason, Refused
 from ....model.scheduling import Json
 from ....model.times import iso
+from ...accounts import group_names, user_as_typed
 from ...bookings.entries import Viewer
 from ...servers.refusals import SpawnRefused
 from ..base import Handler
@@ -36,12 +35,11 @@ class BookingHandler(Handler):
         return {"next": iso(refusal.params.get("next"))} if refusal.status == 409 else {}
 
     def viewer(self) -> Viewer:
-        if self.current_user is None:
-            raise HTTPError(403, "Log in, or send a token.")
+        self.require_login()
         user = self.caller and self.current_user.orm_user
         return Viewer(
             self.caller,
-            groups_of(user),
+            group_names(user),
             self.users_in_reach(self.parsed_scopes),
             manages=self.has_scope(MANAGE),
             acts_for_self=bool(user and self.may(user, "servers")),
@@ -70,20 +68,11 @@ class BookingHandler(Handler):
 
     def user_named(self, name: str) -> orm.User:
         """For admins only, since its refusal tells which users exist."""
-        found = orm.User.find(self.db, name) or orm.User.find(self.db, name.lower())
-        if found is None:
+        if (found := user_as_typed(self.db, name)) is None:
             raise unknown("user", name, [row.name for row in self.db.query(orm.User.name)])
         return found
-
-    def deed(self, action: str, done: str, user: str | None = None) -> Deed:
-        by = self.current_user.name
-        return Deed(at=time.time(), by=by, action=action, text=f"{by} {done}.", user=user or "")
 
     def created(self, content: Json, *notes: str | None) -> None:
         note = " ".join(filter(None, notes))
         self.set_status(201)
         self.finish(json.dumps(content | ({"note": note} if note else {})))
-
-
-def groups_of(user: orm.User | None) -> frozenset[str]:
-    return frozenset(group.name for group in user.groups) if user else frozenset()

@@ -13,10 +13,11 @@ from ....kube.books import KEEP_ENDED
 from ....model.calendar.occurrences import between
 from ....model.scheduling import Json
 from ....model.times import DAY
+from ...accounts import group_names
 from ...bookings.entries import Viewer, entry
 from ...bookings.feed import as_icalendar, feed_key, holder_of_key
 from ..page.access import SEE
-from .base import BookingHandler, groups_of
+from .base import BookingHandler
 
 FEED_PATH = "/api/gpu/reservations.ics"
 _REPEATS_SHOWN = 182 * DAY
@@ -67,4 +68,4 @@ class FeedHandler(BookingHandler):
         user, is_wide = holder_of_key(self.settings["cookie_secret"], self.db, key) or (None, False)
         if user is None or user.name in self.authenticator.blocked_users:
             raise HTTPError(403, "That key opens no calendar; copy the feed's address from the GPU page.")
-        return Viewer(user.name, groups_of(user), self.users_in_reach(_scopes_of(user) if is_wide else {}))
+        return Viewer(user.name, group_names(user), self.users_in_reach(_scopes_of(user) if is_wide else {}))

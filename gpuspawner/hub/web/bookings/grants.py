@@ -8,10 +8,10 @@ from ....model.calendar.orders import read_grant
 from ....model.quantities import cards_text
 from ....model.reasons import Reason, Refused
 from ....model.times import moment_text
-from ....scheduler.quota import Person, personal_limits
-from ...accounts import account_of, owner_of
+from ....scheduler.quota import personal_limits
+from ...accounts import account_of, plain_person
 from ...bookings.entries import grant_entry
-from .base import BookingHandler, groups_of
+from .base import BookingHandler
 
 _AFTERWARDS = "What you hold over your limit is then borrowed, and may be taken back after a warning."
 
@@ -33,7 +33,7 @@ class GrantsHandler(BookingHandler):
             await self.read_calendar()
             await self.gpu.bookkeeper.ready()
             user = self.user_named(asked.user)
-            person = Person(owner_of(user, admission.hub), groups_of(user))
+            person = plain_person(user, admission.hub)
             fields = asked.model_dump() | {"user": user.name, "by": self.current_user.name}
             grant = StoredGrant(**fields, account=str(account_of(user)))
             terms = f"{cards_text(grant.gpus)} until {moment_text(grant.until)}"

@@ -33,11 +33,11 @@ from ....scheduler.admission.profiles import CPU, access_denied, may_use, title
 from ....scheduler.booking import shortfalls, why_not
 from ....scheduler.quota import Person
 from ....scheduler.snapshot import Snapshot
-from ...accounts import account_of, owner_of, person_of
+from ...accounts import account_of, group_names, person_of, plain_person
 from ...bookings.entitlement import Entitlement
 from ...bookings.entries import Viewer, entry, sole_user
 from ...pods.paying import Paying
-from .base import BookingHandler, groups_of
+from .base import BookingHandler
 from .feed import feed_url
 
 MAX_PER_USER = 50  # that users book for themselves, with those that have ended and are still kept
@@ -187,9 +187,7 @@ class ReservationsHandler(_Booker):
             reason = admission.allocator.why_not_booked(booking)
         if reason:
             raise Refused(reason)
-        people = [
-            Person(owner_of(one, admission.hub), groups_of(one)) for one in dict.fromkeys(users + members)
-        ]
+        people = [plain_person(one, admission.hub) for one in dict.fromkeys(users + members)]
         await self.book(viewer, booking, users, self._entitlement().note(booking, people))
 
     def _members(self, name: str) -> list[orm.User]:
@@ -223,7 +221,7 @@ class ReservationsHandler(_Booker):
             calendars.commitments.profiles,
             calendars.bookings,
             calendars.calendar.grants,
-            cache(lambda name: groups_of(orm.User.find(self.db, name))),
+            cache(lambda name: group_names(orm.User.find(self.db, name))),
             time.time(),
         )
 

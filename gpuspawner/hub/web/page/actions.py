@@ -11,6 +11,7 @@ from ....lifecycle.workload import Phase
 from ....messages.reasons import sentence
 from ....model.reasons import Reason, Refused
 from ....model.scheduling import Json
+from ....model.wording import your_server
 from ....scheduler.deadlines import Deadline
 from ...jobs.driver import Job
 from ...jobs.sweep import Entry
@@ -36,8 +37,7 @@ class ActionsHandler(Handler):
     """An action is stored before it is confirmed, so that it outlasts a kill of the hub."""
 
     async def post(self) -> None:
-        if self.current_user is None:
-            raise HTTPError(403, "Log in, or send a token.")
+        self.require_login()
         try:
             self.action = action = read_action(self.request.body)
         except Refused as refused:
@@ -143,7 +143,7 @@ class ActionsHandler(Handler):
 
     async def _stop(self, target: Target) -> None:
         if target.orphan:
-            if not await self.gpu.duties.stop_orphan(*target.orphan, _BY_ADMIN):
+            if not await self.gpu.duties.orphans.stop(*target.orphan, _BY_ADMIN):
                 raise HTTPError(503, "The cluster did not remove that pod; try again shortly.")
             record_action(self, self.action, target)
             return
@@ -171,5 +171,5 @@ class ActionsHandler(Handler):
             return
         target.spawner.last_stop = sentence
         target.spawner.save_state()
-        title = f"Your server {target.server}".strip() + f" {news}"
+        title = f"{your_server(target.server)} {news}"
         self.gpu.notices.send(target.user, title, sentence)

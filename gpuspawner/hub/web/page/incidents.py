@@ -1,13 +1,12 @@
 """Show and dismiss lost nodes, and put a repaired card back in service."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from jupyterhub.app import JupyterHub
 from tornado.web import HTTPError
 
-from ....kube.books import Deed, Incidents
+from ....kube.books import Incidents
 from ....model.annotations import Account, Owner
 from ....model.cluster.failed_gpus import put_back
 from ....model.cluster.lost_nodes import LostNode, LostWork, dismissing
@@ -69,11 +68,10 @@ def _account(handler: Handler) -> str:
 class _IncidentHandler(Handler):
     async def put_in_force(self, incidents: Incidents, action: str, done: str | None) -> None:
         """`done` goes in the record of actions."""
-        bookkeeper, name = self.gpu.bookkeeper, self.current_user.name
+        bookkeeper = self.gpu.bookkeeper
         bookkeeper.set_incidents(incidents)
         if done:
-            self.log.info("GPU action: %s %r %s", self.current_user.kind, name, done)
-            bookkeeper.note(Deed(at=time.time(), by=name, action=action, text=f"{name} {done}."))
+            self.note_deed(action, done)
         await bookkeeper.caught_up()
         self.set_status(204)
 
