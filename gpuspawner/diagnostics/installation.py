@@ -7,7 +7,7 @@ from ..model.sources.dra import read_slice
 from ..model.wording import listing
 from . import fixes
 from .evidence import Evidence, Hub, Objects, Right, dig, known, name_of, subject_of
-from .findings import Finding, NotChecked, Outcomes
+from .findings import Finding, NotChecked, Outcomes, Severity
 from .hubs import pod_spec, set_in_python, volume_at
 
 _LEDGER_FILE = "gpuspawner.sqlite"
@@ -71,25 +71,25 @@ def hub_rights(evidence: Evidence) -> Outcomes:
     chart = (
         f"Install or upgrade the gpuspawner chart in {hub.namespace} with `hub.serviceAccount={hub.account}`"
     )
-    delivered = [] if hub.setting("deliver_client") is False else _SECRETS
-    for group, effect, fix in (
-        (_KUBESPAWNER, "it cannot run servers", "Set zero-to-jupyterhub's `rbac.create: true`."),
-        (_ADD_ON, "it cannot see GPUs or look after homes", f"{chart}."),
-        (_JOBS if evidence.policy_or_default.jobs.enabled else [], "no job can be submitted", f"{chart}."),
-        (delivered, "notebooks lack the gpuspawner command and JupyterLab's stop warnings", f"{chart}."),
-        (_DRA, "it cannot use the GPUs of the DRA driver", f"{chart}."),
-        (_KARPENTER, "Karpenter's pools are not offered", f"{chart}."),
-    ):
+    delivers, has_jobs = hub.setting("deliver_client") is not False, evidence.policy_or_default.jobs.enabled
+
+    def lacks(severity: Severity, group: list[Right], effect: str, fix: str = f"{chart}.") -> Outcomes:
         if lacking := [right for right in denied if right in group]:
-            yield Finding("error", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", fix)
-    for group, effect in (
-        (_GANGS, "no job can have several nodes"),
-        (_EXEC, "`gpuspawner jobs exec` and `gpuspawner shell` are refused"),
-    ):
-        if evidence.policy_or_default.jobs.enabled and (lacking := [one for one in denied if one in group]):
-            yield Finding(
-                "warning", subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", f"{chart}."
-            )
+            yield Finding(severity, subject, f"The hub may not {_rights_text(lacking)}, so {effect}.", fix)
+
+    yield from lacks(
+        "error", _KUBESPAWNER, "it cannot run servers", "Set zero-to-jupyterhub's `rbac.create: true`."
+    )
+    yield from lacks("error", _ADD_ON, "it cannot see GPUs or look after homes")
+    unstored = "reservations, grants and the owners of shared folders cannot be stored"
+    undelivered = ", and notebooks lack the gpuspawner command and JupyterLab's stop warnings"
+    yield from lacks("error" if delivers else "warning", _SECRETS, unstored + undelivered * delivers)
+    yield from lacks("error", _DRA, "it cannot use the GPUs of the DRA driver")
+    yield from lacks("error", _KARPENTER, "Karpenter's pools are not offered")
+    if has_jobs:
+        yield from lacks("error", _JOBS, "no job can be submitted")
+        yield from lacks("warning", _GANGS, "no job can have several nodes")
+        yield from lacks("warning", _EXEC, "`gpuspawner jobs exec` and `gpuspawner shell` are refused")
     for group, lack in (
         (_ALL_PODS, "list and watch the pods of all namespaces, so what is free reads as unknown"),
         (

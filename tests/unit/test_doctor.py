@@ -10,6 +10,8 @@ import yaml
 from click.testing import CliRunner
 
 from gpuspawner.cli import main
+from gpuspawner.diagnostics import evidence
+from gpuspawner.diagnostics.findings import NotChecked
 from gpuspawner.diagnostics.report import CHECKS
 from gpuspawner.sandbox.dra import cards_slice, device_classes
 from gpuspawner.sandbox.nodes import GPU_TAINT, T4, V100, gpu_node, node
@@ -251,6 +253,19 @@ def test_a_check_fails_one_cluster_and_passes_another(check, severity, words, fa
     assert words in text_of(found, check)
     assert severity == "warning" or not found["ok"]
     assert check in report(cluster(*passing))["passed"]
+
+
+@pytest.mark.parametrize(("delivers", "severity"), [(True, "error"), (False, "warning")])
+def test_a_hub_that_may_not_make_secrets_is_told_that_it_cannot_store_reservations(delivers, severity):
+    values = {"hub": {"config": {"GPUSpawner": {"deliver_client": delivers}}}}
+    unread, denied = NotChecked(), [evidence.Right("create", "secrets")]
+    hub = evidence.Hub("hub", unread, values, "hub")
+    given = evidence.Evidence(evidence.Objects(), None, hub, unread, None, unread, denied)
+
+    (finding,) = CHECKS["hub-rights"](given)
+
+    assert finding.severity == severity and "reservations" in finding.message
+    assert ("the gpuspawner command" in finding.message) == delivers
 
 
 def test_only_the_check_of_rights_needs_a_live_cluster():
