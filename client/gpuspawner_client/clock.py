@@ -12,7 +12,7 @@ _JUST_NOW = timedelta(minutes=1)  # which the hub, too, takes to mean now
 
 
 def duration_text(seconds: float) -> str:
-    """Exactly, and as it is typed: `2h30m`."""
+    """A duration, exactly and as it is typed: `2h30m`."""
     parts = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         number, seconds = divmod(round(seconds, 3), size)
@@ -72,7 +72,7 @@ class Clock:
         raise ValueError(word)
 
     def _moment(self, wall: datetime, after: datetime | None = None) -> datetime:
-        """Of an hour that comes twice, the first, unless that is not `after`."""
+        """A wall-clock time in UTC. In an hour that comes twice, the first that is later than `after`."""
         first, second = (wall.replace(tzinfo=self._zone, fold=n).astimezone(timezone.utc) for n in (0, 1))
         if self._wall(first) != wall:
             raise BadTime(

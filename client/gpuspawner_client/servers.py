@@ -21,7 +21,7 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def is_in_a_cell() -> bool:
-    """Jupyter sets this for a kernel, and so for what a cell starts, but not for a terminal."""
+    """Whether a notebook's cell started this command. Jupyter sets the variable only for kernels."""
     return "JPY_PARENT_PID" in os.environ
 
 
@@ -43,7 +43,7 @@ class Server:
         return is_own and self.name == os.environ.get("JUPYTERHUB_SERVER_NAME")
 
     def ask(self, method: str, route: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        """If the hub lists what would be lost, and the user agrees, it is asked again with force."""
+        """Call one of the server's routes. If the user agrees to the losses, call again with force."""
         query = {"server": self.name, **({"user": self.user} if self.user else {})}
         timeout = _SAVE_SECONDS if method == "POST" and route in ("pause", "switch") else 30
         try:
@@ -75,7 +75,7 @@ def loss_lines(losses: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def place_in_line(row: dict[str, Any]) -> str:
-    """`row` is one of the queue's."""
+    """Where a request stands, from its row in the hub's queue."""
     if not row["place"]:
         return printable(row["reason"] or "The request is joining the line.")
     wait = f"Estimated wait: {row['estimate']['text']}."

@@ -90,7 +90,7 @@ async def _upgrade(hub: HubApi, path: str, query: dict[str, str]) -> WebSocket:
 
 
 def _socket_to(url: SplitResult) -> socket.socket:
-    """Through the proxy that the client's other requests take, if there is one."""
+    """Connect through the proxy that the client's other requests take, if there is one."""
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     connection = HTTPConnection(host, port, timeout=30)
     if (named := getproxies().get(url.scheme)) and not proxy_bypass(url.netloc):

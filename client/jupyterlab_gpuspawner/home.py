@@ -68,7 +68,7 @@ def names_in(home: Path) -> list[int]:
 
 
 def _is_empty_folder(entry: os.DirEntry[str]) -> bool:
-    """As an earlier mount leaves one."""
+    """Whether it is an empty folder, such as an earlier mount leaves behind."""
     if entry.is_dir(follow_symlinks=False):
         with contextlib.suppress(OSError), os.scandir(entry.path) as inside:
             return next(inside, None) is None
@@ -112,7 +112,7 @@ class HomeGauge:
         return bool(self.entry and self.entry["shares_disk"])
 
     async def _in_thread(self) -> Json:
-        """Not in the loop's own threads, for which a stop would wait while a slow disk is counted."""
+        """Measure in a daemon thread, since a stop would wait for the loop's own threads on a slow disk."""
         done: Future[Json] = Future()
 
         def measure() -> None:

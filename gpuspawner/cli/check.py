@@ -56,6 +56,7 @@ def _useless_profiles(policy: Policy) -> list[Reason]:
 
 
 def _placed(shortfall: Shortfall, text: str, reading: Reading) -> Mistake:
+    """A shortfall as a mistake, at the line of its guarantee or reservation."""
     one = shortfall.commitment
     if one.model:
         return reading.at(("limits", "groups", one.name, "guaranteed", one.model), text)
@@ -65,7 +66,7 @@ def _placed(shortfall: Shortfall, text: str, reading: Reading) -> Mistake:
 def _judge(
     reading: Reading, commitments: Commitments, inventory: Inventory
 ) -> tuple[list[Mistake], list[str]]:
-    """What the cluster certainly cannot cover, and what could not be judged."""
+    """The commitments that the cluster certainly cannot cover, and why any others could not be judged."""
     policy, now = reading.policy, time.time()
     short = promised.uncovered(commitments, inventory, now)
     unknown = [rule.name for rule in policy.reservations if rule.profile not in commitments.profiles]

@@ -92,7 +92,7 @@ def _say(text: str) -> None:
 
 
 def _check_platform() -> None:
-    """Before the sandbox is imported, which elsewhere would fail less clearly."""
+    """Refuse other systems before the sandbox is imported, which would fail less clearly there."""
     system, machine = platform.system(), platform.machine()
     if system != "Linux" or machine not in ("x86_64", "aarch64"):
         raise SandboxError(

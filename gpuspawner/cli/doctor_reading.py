@@ -31,7 +31,7 @@ class Reader:
         self.objects = Objects(live=True)
 
     def _read(self, kind: str, fetch: Callable[[], list[Json]]) -> bool:
-        """False if the cluster has no such thing, or would not show it."""
+        """Add what `fetch` gives. False if the cluster lacks that kind, or would not show it."""
         found = self.objects.by_kind.setdefault(kind, [])
         try:
             found += fetch()
@@ -52,7 +52,7 @@ class Reader:
             self._read(kind, lambda: [call(method, name, namespace)])
 
     def read_cluster(self, namespace: str | None, current: str) -> str:
-        """Returns the hub's namespace."""
+        """Read every kind that the checks look at, and return the hub's namespace."""
         core, apps = self._core, client.AppsV1Api(self._core.api_client)
         self._list("Node", core.list_node)
         any_kind = client.CustomObjectsApi(core.api_client).list_cluster_custom_object
@@ -93,7 +93,7 @@ class Reader:
         return hub
 
     def _own_account(self, namespace: str, account: str) -> str | None:
-        """The account, if it is the one that we run as, as inside the hub's pod."""
+        """The account if doctor itself runs as it, as in the hub's pod, and otherwise None."""
         api = client.AuthenticationV1Api(self._core.api_client)
         try:
             review = call(api.create_self_subject_review, {"metadata": {}})

@@ -77,7 +77,7 @@ def run_smoke(core: Any, evidence: Evidence, timeout: int, new_nodes: bool) -> l
 
 
 def _create(core: Any, trial: smoke.Trial) -> None:
-    """The pod comes first, so that it can own its claim's template, which then goes with it."""
+    """Create the pod and then its claim's template, which the pod owns and so takes with it."""
     namespace = namespace_of(trial.pod)
     made = call(core.create_namespaced_pod, namespace, trial.pod)["metadata"]
     if trial.template:
@@ -126,7 +126,7 @@ def _turned_down(core: Any, trial: smoke.Trial, evidence: Evidence) -> Finding |
 
 
 def _remove(core: Any, trials: list[smoke.Trial], outcomes: list[Outcome]) -> None:
-    """Also those whose creation seemed to fail, as its reply may be all that was lost."""
+    """Delete every trial's pod, even one whose creation failed, as only the reply may have been lost."""
     left = [trial.pod for trial in trials]
     deadline = time.monotonic() + _REMOVAL
     while left and time.monotonic() < deadline:

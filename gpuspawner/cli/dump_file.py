@@ -16,7 +16,7 @@ MAX_DUMP_BYTES = 2**30
 
 @contextmanager
 def content_of(file: BinaryIO) -> Iterator[bytes]:
-    """Use the objects inside the block, since damage shows only where a field is looked at."""
+    """The file's bytes. Use its objects inside the block, since damage shows only when a field is read."""
     try:
         yield _read(file)
     except Unreadable as error:

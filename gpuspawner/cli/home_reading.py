@@ -37,7 +37,7 @@ def read_records(core: Any, namespace: str) -> HomeRecords:
 
 
 def read_homes(core: Any, namespace: str, records: HomeRecords) -> Iterator[Claim]:
-    """The claims, and then the folders."""
+    """Every claim in the namespace, and then the folders that are on record."""
     for manifest in listed(core.list_namespaced_persistent_volume_claim, namespace):
         yield records.marked(read_claim(manifest))
     if records.has_folders:

@@ -25,7 +25,7 @@ def _live() -> Inventory:
     from .kube import cluster, listed
 
     def add(method: Callable[..., Any], *args: str) -> bool:
-        """False if it is not permitted. A cluster need not have the kind at all."""
+        """Add a listing to the inventory. False if it is forbidden, but not if the kind is unknown."""
         try:
             for manifest in listed(method, *args):
                 inventory.add(manifest)

@@ -106,7 +106,7 @@ def _read_again(core: Any, namespace: str, home: Claim) -> Claim:
 
 
 def _save_gift(core: Any, namespace: str, home: Claim) -> None:
-    """It fails if the hub has changed or deleted the claim since it was read."""
+    """Store the home's gift. Raises Refused if the hub has changed the home since it was read."""
     if home.name.startswith(FOLDER):
         records = read_records(core, namespace)
         if replace(records.folders.get(home.uid, home), gift=home.gift) != home:

@@ -189,7 +189,11 @@ def _save(core: Any, namespace: str, records: HomeRecords, adopted: list[Claim])
 
 
 def _all_homes(claims: list[Claim], namespace: str) -> list[Claim]:
-    """Not those of deleted users, whose names may be someone else's now, nor those given away by name."""
+    """The homes that `adopt --all` marks.
+
+    It passes over those of deleted users, whose names may be someone else's now, and those that an admin has
+    given to another user.
+    """
     homes = [claim for claim in claims if claim.owner]
     if not homes:
         raise click.ClickException(f"The namespace {namespace} has no such homes; check --namespace.")

@@ -44,7 +44,7 @@ def uncovered(commitments: Commitments, inventory: Inventory, now: float) -> lis
 
 
 def explained(shortfall: Shortfall, commitments: Commitments, inventory: Inventory, now: float) -> str:
-    """A sentence whose last semicolon begins the fix."""
+    """A shortfall as a sentence, whose last semicolon begins the fix."""
     one = shortfall.commitment
     if one.slots:
         return shortfall_text(shortfall, now)
@@ -80,7 +80,7 @@ def unseen_nodes(policy: Policy, inventory: Inventory, knows_pools: bool) -> str
 
 
 def unknown_profiles(policy: Policy, known: Collection[str]) -> Remarks:
-    """For those who cannot see the hub's profile_list."""
+    """Warn of reservations whose profile is unknown here, where the hub's profile_list cannot be seen."""
     for index, rule in enumerate(policy.reservations):
         if rule.profile not in known:
             yield (
@@ -91,7 +91,10 @@ def unknown_profiles(policy: Policy, known: Collection[str]) -> Remarks:
 
 
 def out_of_reach(commitments: Commitments) -> Remarks:
-    """What those for whom it is meant could not use. They may be in other groups too, so it is a warning."""
+    """Warn of guarantees and reservations that their own users could not start.
+
+    These are no mistakes, since the users may be in other groups too.
+    """
     policy, unknown = commitments.policy, list[Profile | None]([None])
     gpu_profiles = [reach.request.profile for reach in commitments.profiles.values()]
     for name, group in policy.limits.groups.items():
@@ -161,7 +164,7 @@ def _is_over_limit(commitments: Commitments, who: Person, profile: Profile | Non
 def _first_passed(
     binding: list[Cap], types: set[GpuType], profile: Profile | None, model: str | None, count: int
 ) -> Cap | None:
-    """A limit that so many GPUs would pass, whichever of the types they were."""
+    """A limit that `count` GPUs would pass, whichever of the types they were."""
     if types:
         passed = [[cap for cap in binding if over_limit([cap], gpu, count)] for gpu in types]
         return min(passed[0], key=lambda cap: cap.cards) if all(passed) else None

@@ -145,7 +145,7 @@ class Painter:
         }
 
     def _kept(self, node: str, resource: str, units: int) -> list[tuple[State, int]]:
-        """Why unused GPUs are not free. Maintenance withholds the whole node, so it has what is left."""
+        """Split a node's withheld GPUs by why they are withheld. Maintenance takes all that is not booked."""
         booked = min(units, self.withheld.get((node, resource, "booked"), 0))
         rest: State = "maintenance" if (node, resource, "maintenance") in self.withheld else "reserved"
         return [("booked", booked), (rest, units - booked)]

@@ -7,7 +7,7 @@ from ..scheduler.uptake import uptake_of
 
 
 def standings(snapshot: Snapshot) -> list[Json]:
-    """In cards. What is lent is what the group could have only by taking it back."""
+    """A row for each guarantee, in cards. Lent GPUs are those that the group would have to take back."""
     calendar = snapshot.calendar
     if not calendar.guarantees:
         return []

@@ -58,7 +58,7 @@ def pod_spec(deployment: Json | NotChecked) -> Json:
 
 
 def values_secrets(deployment: Json | NotChecked) -> list[str]:
-    """zero-to-jupyterhub keeps its values in one Secret, and lays those of `hub.existingSecret` over them."""
+    """The Secrets with zero-to-jupyterhub's values: its own, and then any `hub.existingSecret`."""
     names = {v["name"]: dig(v, "secret", "secretName") for v in pod_spec(deployment).get("volumes") or ()}
     return [names[volume] for volume in ("secret", "existing-secret") if names.get(volume)]
 

@@ -134,7 +134,7 @@ def base_spec(hub: Hub, profile: Profile) -> Json:
 
 
 def images_of(hub: Hub, profile: Profile, inventory: Inventory) -> tuple[Image, ...]:
-    """As the hub chooses: the profile's, or else its own image, or else Jupyter's CUDA images."""
+    """A profile's images as the hub chooses them: its own, or the hub's, or Jupyter's CUDA images."""
     if profile.images:
         return tuple(profile.images)
     own = _settings(hub, profile)["image"]

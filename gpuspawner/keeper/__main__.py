@@ -19,7 +19,7 @@ log = logging.getLogger("gpuspawner.keeper")
 
 
 def _exit_with(hub_pid: int) -> None:
-    """A hub that is killed cannot stop its services."""
+    """End this process when the hub has gone, since a hub that is killed cannot stop its services."""
     while os.getppid() == hub_pid:
         time.sleep(0.5)
     os._exit(0)

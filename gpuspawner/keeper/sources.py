@@ -125,7 +125,10 @@ def _whole_scrapes(answers: Iterable[list[Sample]]) -> list[Sample]:
 
 
 def samples_in(result: Any, theirs: float, ours: float) -> list[Sample]:
-    """`theirs` is the moment that was asked about, and `ours` the same on our clock. Raises any of DAMAGE."""
+    """The samples of a range query, timed by our clock. Raises any of DAMAGE.
+
+    `theirs` is the moment that was asked about, by Prometheus's clock, and `ours` is the same moment by ours.
+    """
     samples = []
     for series in result:
         labels = series["metric"]

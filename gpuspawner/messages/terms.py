@@ -20,7 +20,7 @@ _BORROWED = {
 
 
 def terms_text(terms: Terms, user: str, node: str | None, calendar: Calendar, policy: Policy) -> str | None:
-    """None for a lease that is promised to run undisturbed."""
+    """When a lease may be taken back, or None if it is promised to run undisturbed."""
     parts = []
     warning = f"with a warning {duration_text(policy.preemption.grace)} before."
     maintenance = next((one for one in calendar.maintenance if one.node == node), None)
@@ -49,7 +49,7 @@ def terms_text(terms: Terms, user: str, node: str | None, calendar: Calendar, po
 
 
 def idle_terms(rule: Idle, can_pause: bool) -> str:
-    """For a rule that is enforced."""
+    """What happens to an idle server under a rule that is enforced."""
     stop = f"After {duration_text(rule.window)} idle"
     if rule.window_when_wanted < rule.window:
         stop += f", or {duration_text(rule.window_when_wanted)} while someone waits"
@@ -62,7 +62,7 @@ def idle_terms(rule: Idle, can_pause: bool) -> str:
 
 
 def terms_after_waiting(types: Iterable[GpuType], calendar: Calendar, policy: Policy) -> str | None:
-    """For a request that has to wait, and so does not know which GPUs it will get."""
+    """The terms that a waiting request may get, since its GPUs are not yet known."""
     parts = [terms_text(Terms(min_run_time=policy.preemption.min_run_time), "", None, calendar, policy)]
     if not calendar.types.isdisjoint(types):
         grace = duration_text(policy.preemption.grace)

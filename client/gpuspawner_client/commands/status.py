@@ -39,7 +39,7 @@ def _print_pausing(entry: dict[str, Any]) -> None:
 
 
 def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
-    """The caller's own. None if the hub does not say, which must not hide the rest."""
+    """The caller's reservations, or None if they cannot be read, which must not hide the rest."""
     try:
         return [one for one in hub.json("GET", "gpu/reservations")["reservations"] if one["mine"]]
     except HubError:
@@ -47,7 +47,7 @@ def _reservations(hub: HubApi) -> list[dict[str, Any]] | None:
 
 
 def _homes(hub: HubApi) -> list[dict[str, Any]]:
-    """The caller's own. A service has none."""
+    """The caller's homes. A service has none."""
     try:
         return list(hub.json("GET", "gpu/mine").get("homes", ()))
     except HubError:

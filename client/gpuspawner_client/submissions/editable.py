@@ -12,7 +12,7 @@ _USER_BASES = (".local", ".local/gpuspawner/*")  # the second is where the hub h
 
 
 def editable_projects(program: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    """That Python is not started to ask it, since it may be slow, and the job may have another image."""
+    """Read them from the Python's folders, since it may be slow to start, or of another image."""
     home, path = Path(os.path.realpath(Path.home())), env.get("PATH")
     named = str(cwd / os.path.expanduser(program)) if "/" in program else program
     programs = filter(None, (shutil.which(name, path=path) for name in (named, "python")))

@@ -25,7 +25,7 @@ _TOKEN = "JUPYTERHUB_API_TOKEN"
 
 
 def exported(now: Mapping[str, str], at_start: Mapping[str, str]) -> dict[str, str]:
-    """What the server had at its start came from its image and its size, and the job has its own."""
+    """The variables that the user has set. The rest came from the server's image and size."""
     token = now.get(_TOKEN, "").strip()
     return {
         name: value

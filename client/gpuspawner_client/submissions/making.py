@@ -48,7 +48,7 @@ def make(command: list[str], cwd: str, env: Mapping[str, str], each: Each, live:
 
 
 def tidy() -> None:
-    """Nothing is removed unless the hub says which jobs it has."""
+    """Remove the submissions that no job needs, but only if the hub says which jobs it has."""
 
     def listed() -> set[str]:
         hub = HubApi()

@@ -26,7 +26,7 @@ def forms_of(word: str, each: Mapping[str, Sequence[object]]) -> Iterator[str]:
 def named_files(
     command: Sequence[str], each: Mapping[str, Sequence[object]], cwd: Path
 ) -> Iterator[tuple[str, Path]]:
-    """Each with the option before it, if it has one."""
+    """Each existing file that the command names, with the option before it if it has one."""
     option = ""
     for word in _words(command):
         name, equals, value = word.partition("=")
@@ -38,7 +38,7 @@ def named_files(
 
 
 def _words(command: Sequence[str]) -> Iterator[str]:
-    """With those inside the text of `sh -c`, whose parameters follow it."""
+    """The command's words, and those inside the text of `sh -c`, with its parameters filled in."""
     for index, word in enumerate(command):
         yield word
         if index and re.fullmatch(r"-[a-z]*c", command[index - 1]):

@@ -26,7 +26,7 @@ _ADVICE = "run it from the project's own folder, list what is not code in .gitig
 
 
 def _real(path: Path) -> Path:
-    """A link to a file keeps its own name, by which programs open it."""
+    """The path with its folder resolved. A link to a file keeps its name, by which programs open it."""
     return _real_folder(path.parent) / path.name
 
 
@@ -76,7 +76,7 @@ class Selection:
         return git.repository_of(folder) or next(below_home, folder)
 
     def _search_above(self) -> None:
-        """Nothing marks the top of this project, but its code may reach up with sys.path."""
+        """Also search the folders above an unmarked project whose code changes sys.path."""
         code = (path for path in list(self.sizes) if kinds.suffix(path) in (".py", ".ipynb"))
         if self.root != self._home and any(re.search(rb"sys\.path\b", _read(path)) for path in code):
             for folder in self.root.parents[:2]:
@@ -86,7 +86,7 @@ class Selection:
                     break
 
     def _search_if_it_fits(self, folder: Path) -> None:
-        """What is left out runs live, and the job says so if it imports a file that has changed."""
+        """Add a folder's code unless that passes a limit. What is left out runs from the live files."""
         before = dict(self.sizes), self._total
         if folder not in self._home.parents:
             try:
@@ -146,7 +146,7 @@ class Selection:
         return kinds.is_source(path) or kinds.suffix(path) in kinds.CONFIGURATION
 
     def _is_setting(self, path: Path, top: Path) -> bool:
-        """For a kind of file that may as well be data."""
+        """Whether a kind of file that is as often data, such as JSON, seems to be configuration here."""
         if any(map(kinds.configures, {top.name, *path.relative_to(top).parts})):
             return True
         if kinds.suffix(path) != ".json" or kinds.holds_data(path.name) or kinds.holds_data(path.parent.name):
@@ -168,7 +168,7 @@ class Selection:
         return git.is_repository(folder) or os.path.isdir(folder / "src")
 
     def _is_installed(self, folder: Path) -> bool:
-        """As part of an environment, or of the image, for which the job may have another."""
+        """Whether a folder belongs to an environment or to the image, and so not to the project."""
         if not folder.is_relative_to(self._home) and str(folder).startswith(_THE_IMAGES):
             return True
         above = [x for x in (folder, *folder.parents) if not self._home.is_relative_to(x)]
@@ -187,7 +187,7 @@ class Selection:
         return self._glances[folder]
 
     def _add_named(self, option: str, path: Path) -> None:
-        """Even if git ignores it, or it lies outside the project."""
+        """Add a file that the command names, even if git ignores it or it lies outside the project."""
         if self._is_installed(path.parent):
             return
         if kinds.suffix(path) == ".ipynb":
@@ -210,7 +210,7 @@ class Selection:
             self._add(Path(os.path.realpath(path)))
 
     def _add(self, path: Path) -> bool:
-        """False for what is no file that can be read."""
+        """Add a file, unless it is configuration as large as data. False if it cannot be read."""
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             return False
         size, is_program = os.path.getsize(path), kinds.is_source(path) or kinds.suffix(path) == ".ipynb"

@@ -36,7 +36,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 class Store:
-    """Its methods raise OSError."""
+    """The submissions and snapshots in one home. Its methods raise OSError."""
 
     def __init__(self) -> None:
         self._home = Path(os.path.realpath(Path.home()))
@@ -49,12 +49,12 @@ class Store:
                 folder.chmod(0o700)  # a pod's fsGroup opens everything to the group
 
     def now(self) -> float:
-        """By the clock of the storage, which also dates the user's files."""
+        """The time by the storage's clock, which also dates the user's files."""
         (clock := self._folder / "clock").touch()
         return clock.stat().st_mtime
 
     def add_submission(self, env: Mapping[str, str], snapshot: str | None, taken: float) -> str:
-        """Its id is random, since a digest would tell of the values."""
+        """Store a job's variables and return their id, which is random so that it gives no value away."""
         name = secrets.token_hex(8)
         with open(self._submissions / f"{name}.json", "x", opener=lambda p, f: os.open(p, f, 0o600)) as file:
             json.dump({"user": self._user, "env": env, "snapshot": snapshot, "taken": taken}, file)

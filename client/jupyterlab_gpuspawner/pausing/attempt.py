@@ -191,7 +191,7 @@ class Attempt:
         self._paths += answer["paths"]
 
     async def _size_of(self, kernel: Kernel) -> int:
-        """So that its user knows how much room to make. It is 0 if that would take long to find out."""
+        """What a kernel would take, so that its user can make room. It is 0 if that is slow to find out."""
         until = time.monotonic() + min(5, self._terms.seconds_left / 4)
         with contextlib.suppress(calls.NoAnswer):
             request = {"seconds": until - time.monotonic()}

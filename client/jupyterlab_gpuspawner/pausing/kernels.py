@@ -212,7 +212,7 @@ class Kernels:
         return self._kernels.get(id)
 
     def sessions_of(self, id: str) -> list[Json]:
-        """A notebook's comes first. The session manager's own methods are coroutines; this cannot wait."""
+        """A kernel's sessions, a notebook's first. The manager's own methods are coroutines; this is not."""
         rows = self._sessions.cursor.connection.execute(
             "SELECT session_id, path, name, type FROM session WHERE kernel_id=?"
             " ORDER BY type != 'notebook', rowid",

@@ -168,7 +168,7 @@ class _Walk:
             self.census.programs.append(line)
 
     def _is_our_command(self, process: Process) -> bool:
-        """The rest of its pipeline counts with it."""
+        """Whether it is the `gpuspawner` command, or in a pipeline that the command leads."""
         leader = self._table.get(process.group, process)
         return any(_OUR_COMMAND.match(_line(each)) for each in (process, leader))
 

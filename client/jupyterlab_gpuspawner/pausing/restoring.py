@@ -106,7 +106,10 @@ class Restorer:
         await loading
 
     def stop(self, is_planned: bool) -> None:
-        """A stop that the hub did not announce may be an eviction, for the memory that a restore took."""
+        """Note that the server is stopping. States that are loading stay valid only if the hub planned it.
+
+        Any other stop may be an eviction, for the memory that the restore took.
+        """
         self._is_stopping = True
         for state in self._loading.values() if is_planned else ():
             self._states.mark(state, Mark.VALID)
@@ -183,7 +186,7 @@ class Restorer:
         self.notice.restoring += 1
 
     async def _load(self, kernel: Kernel, state: State, unfit: Mark, restart: bool = False) -> None:
-        """`unfit` is the mark for a state of which nothing loads."""
+        """Load a state into its kernel. `unfit` is the mark that it gets if nothing loads."""
         runs = kernel.runs
         try:
             try:

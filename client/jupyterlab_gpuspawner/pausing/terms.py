@@ -52,6 +52,6 @@ class Terms:
         return self.withdrawn or not self.seconds_left
 
     def join(self, stop: "Terms") -> None:
-        """The server is now to stop whatever comes of this save."""
+        """Turn the save that is under way into that of a forced stop."""
         self.forced_stop = self.interrupt = self.accept_losses = True
         self.deadline, self.cause = stop.deadline, self.cause or stop.cause

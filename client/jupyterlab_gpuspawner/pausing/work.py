@@ -78,7 +78,7 @@ class Work:
         self._reaped, self._looked_at = reaped, now
 
     async def look_closely(self) -> None:
-        """A worker that used CPU a moment ago may be asleep now, and is then no program."""
+        """Look twice if workers used CPU, since one that has gone to sleep by now is no program."""
         self.look()
         if self._workers_at_work:
             await asyncio.sleep(SHORTEST_LOOK)

@@ -31,7 +31,7 @@ class Entitlement:
     now: float
 
     def _types(self, booking: Booking) -> list[GpuType]:
-        """Those that it may get, smallest first."""
+        """The GPU types that a booking may get, smallest first."""
         reach = self.profiles.get(booking.profile)
         return sorted(set(reach.slots.values()) if reach else (), key=lambda gpu: (gpu.cards, gpu.name))
 
@@ -39,7 +39,7 @@ class Entitlement:
         return {user: grant for user, grant in self.grants.items() if grant.until >= booking.end}
 
     def _groups(self, booking: Booking) -> frozenset[str]:
-        """Those that it is booked for, or that all of its users are in."""
+        """The groups that a booking is for, or else those that all of its users are in."""
         if booking.groups or not booking.users:
             return frozenset(booking.groups)
         return frozenset.intersection(*map(self.groups_of, booking.users))
@@ -112,7 +112,7 @@ class Entitlement:
         return None
 
     def note(self, booking: Booking, people: Sequence[Person]) -> str | None:
-        """For an admin, whose booking does not lift its users' limits or open a profile to them."""
+        """Warn an admin if the users could not start. A booking lifts no limit and opens no profile."""
         profile, types = self.profiles[booking.profile].request.profile, self._types(booking)
         count = booking.count if sole_user(booking) else min(self.profiles[booking.profile].counts)
         shut_out = [person.owner.user for person in people if not may_use(profile, person)]

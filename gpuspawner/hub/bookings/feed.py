@@ -15,7 +15,7 @@ from ..accounts import account_of
 
 
 def feed_key(secret: bytes, user: orm.User, is_wide: bool) -> str:
-    """One that `is_wide` shows whomever its user may see. Any other shows only their own name."""
+    """The key in a feed's address. A wide one shows all whom its user may see, another only that user."""
     reach = "wide" if is_wide else "own"
     signature = hmac.new(secret, f"gpuspawner feed {account_of(user)} {reach}".encode(), "sha256")
     return f"{user.id}-{signature.hexdigest()[:40]}"

@@ -40,7 +40,7 @@ class Asker:
         self._worked_at: dict[str, float] = {}  # as each last said; it cannot have been quiet for longer
 
     def begin_round(self, users: UserDict) -> None:
-        """In the background, so that a server which does not answer holds up nothing else."""
+        """Ask in the background, so that a server which does not answer holds up nothing else."""
         if is_enforced(self._admission.policy) and (self._round is None or self._round.done()):
             self._round = self._tasks.start("ask servers what is at work", self._ask_all(users))
 

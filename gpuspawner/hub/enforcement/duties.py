@@ -74,10 +74,14 @@ class Duties:
 
     @property
     def _is_in_doubt(self) -> bool:
-        """Time limits hold without the ledger, so its being away does not count."""
+        """Whether the policy or the cluster is not known well enough to stop anything.
+
+        The ledger is not among these, since time limits hold without it.
+        """
         return bool(self._admission.source.not_ready or self._admission.view.not_ready)
 
     async def due(self, users: UserDict) -> Json:
+        """One round of the keeper: give the warnings, and list the servers to resume and to stop."""
         admission = self._admission
         await admission.source.refresh()
         await admission.history.settled()
@@ -96,7 +100,7 @@ class Duties:
         return {"resume": resume, "stop": stop}
 
     async def warn_of_preemptions(self) -> None:
-        """At once, and not at the keeper's next round, since the grace time has begun."""
+        """Warn as soon as a lease is to be taken back, since its grace does not wait for the keeper."""
         users = (await until_the_hub_is_up()).users
         while True:
             await self._preemptions_changed.wait()
@@ -105,6 +109,7 @@ class Duties:
                 await self._warn(users)
 
     def _taken_back(self, key: Key, pod: Pod) -> Deadline | None:
+        """The deadline of a pod that is being preempted, once a restarted hub would know of it too."""
         allocator = self._admission.allocator
         lease = allocator.lease_of(key, pod) if allocator.preemptions else None
         if lease is None or lease.id not in self._stored:
@@ -179,7 +184,7 @@ class Duties:
         self._earlier.save(deadlines, waiters_are_back)
 
     def servers_to_stop(self, users: UserDict) -> dict[str, Spawner]:
-        """By pod, those that are saved for it, past their deadline, or on a node that has gone."""
+        """The servers that are saved for a stop, past their deadline or on a lost node, by pod uid."""
         return self._saver.to_stop() | self._servers(users, self._is_due)
 
     def _servers(self, users: UserDict, wanted: Callable[[Workload], bool]) -> dict[str, Spawner]:

@@ -26,7 +26,7 @@ class Pausable:
 
 
 class EarlyPauses:
-    """A server is taken to be whole until it says otherwise, so only those that are needed are troubled."""
+    """Tracks each pause. Only a chosen server is asked whether it can be saved whole."""
 
     def __init__(self, saver: Saver, notices: Notices, tasks: Supervisor, log: logging.Logger) -> None:
         self._saver, self._notices, self._tasks, self._log = saver, notices, tasks, log
@@ -34,7 +34,7 @@ class EarlyPauses:
         self.changed_at = 0.0
 
     def stage(self, lease: str, quiet_since: float) -> Stage | None:
-        """How far it has come in this spell of quiet."""
+        """How far a server's pause has come in its present spell of quiet."""
         one, stage = self._stages.get(lease, (None, None))
         return stage if one and (one.quiet_since == quiet_since or stage in ("checking", "saving")) else None
 
@@ -43,7 +43,7 @@ class EarlyPauses:
         return stage == "saving" or bool(one and stage == "saved" and self._saver.saved(one.spawner))
 
     def leaving_anyway(self) -> set[str]:
-        """Those whose saves for any other stop have gone too far for a pause to spare them."""
+        """The leases whose servers are already saved, or being saved, for some other stop."""
         return self._saver.leaving()
 
     @property

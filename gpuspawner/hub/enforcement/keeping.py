@@ -14,7 +14,7 @@ from .presence import touch
 
 
 def keep(spawner: Spawner | None, admission: Admission, workloads: Workloads) -> Json:
-    """Raises Refused."""
+    """Call off a warned server's stop, and use up one of its extensions. Raises Refused."""
     pod = (
         spawner and spawner.ready and admission.inventory.notebooks.get((spawner.namespace, spawner.pod_name))
     )

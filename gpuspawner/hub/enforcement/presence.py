@@ -31,7 +31,7 @@ def server_of(key: Key, pod: Pod, users: UserDict) -> Spawner | None:
 
 
 def groups_of(spawner: Spawner, rule: Idle) -> list[str]:
-    """They come from the database, so they are read only if the rule looks at them."""
+    """The user's groups, which are read from the database only if the rule exempts any."""
     return [group.name for group in spawner.user.groups] if rule.exempt_groups else []
 
 

@@ -55,7 +55,7 @@ class Reclaimer:
         self._reviewed: object = None
 
     def deadline(self, record: Record, now: float) -> Deadline | None:
-        """As it would be if its user were warned now."""
+        """The deadline that an idle server would get if its user were warned now."""
         choice = self._chosen.get(record.id)
         # A reading or a "keep it" may have come since the review.
         if not (choice and choice.verdict) or self._activity.idle_since(record.id) != choice.idle_since:
@@ -71,6 +71,7 @@ class Reclaimer:
         )
 
     async def review(self, users: UserDict) -> None:
+        """Choose afresh which idle servers are to go, if the readings, the queue or the policy changed."""
         activity, accountant, now = self._activity, self._accountant, time.time()
         for lease, chosen in self._chosen.items():
             if chosen.spawner.pending == "stop":  # so that a slow stop keeps its reason, and takes no other
@@ -95,7 +96,7 @@ class Reclaimer:
         self._report(now)
 
     async def _wanted(self, found: dict[str, _Choice], db: Session) -> set[str]:
-        """Those to be warned for a waiter's sake. It first begins the pauses that need no warning."""
+        """Begin the pauses that need no warning, and return the leases to warn for a waiter's sake."""
         waits = bool(self._admission.allocator.places)
         paused = await self._pause_early(found, db) if waits else set()
         if not waits or all(choice.verdict != "if wanted" for choice in found.values()):
@@ -113,7 +114,10 @@ class Reclaimer:
         return lease in self._chosen or lease in self._warned_before_restart
 
     async def _pause_early(self, found: dict[str, _Choice], db: Session) -> set[str]:
-        """Where pauses alone start a waiter. Beside a server that needs a warning, one waits its turn."""
+        """Pause the servers whose pauses alone start a waiter, and return their leases.
+
+        If a waiter also needs a server that must be warned, none is paused early for it.
+        """
         pausable = {i: choice.pausable for i, choice in found.items() if choice.pausable}
         if not pausable:
             return set()
@@ -176,7 +180,7 @@ class Reclaimer:
         )
 
     def _report(self, now: float) -> None:
-        """One that would have been stopped stays so, until it is busy again."""
+        """Count the stops that `idle.enforce` would have made. Each stands until its server is busy again."""
         would_stop, policy = self._activity.would_stop, self._admission.policy
         for lease in list(would_stop):
             known = self._accountant.usage.records.get(lease)

@@ -28,7 +28,7 @@ _HAS_STARTED = "pod_name"  # in the state of every server that KubeSpawner has s
 
 
 class Folders:
-    """Any hook may turn out to mount a folder, so every hub keeps the record."""
+    """Keeps the record of folders. Every hub does, since any hook may turn out to mount one."""
 
     def __init__(
         self, admission: Admission, api: Api, store: RecordStore[HomeRecords], log: logging.Logger
@@ -37,7 +37,7 @@ class Folders:
         self._unrecorded: list[Owner] = []
 
     async def enrol_everyone(self) -> None:
-        """Those who came before gpuspawner have the folder of their name, which a rename would hide."""
+        """Record the folder of each earlier user's name as theirs, before a rename can hide it."""
         db, log = (await until_the_hub_is_up()).db, self._log
         started = db.query(orm.Spawner.user_id).filter(state_mentions(_HAS_STARTED))
         users = db.query(orm.User.id, orm.User.name, orm.User.created).filter(orm.User.id.in_(started))
@@ -95,7 +95,7 @@ class Folders:
         return next((home for home in found if home.name == found[-1].name and home.note), found[-1])
 
     async def keep(self, user: User) -> None:
-        """The user is being deleted."""
+        """Mark the folders of a user who is being deleted as kept."""
         search = self._search(user)
         started = any(_HAS_STARTED in (row.state or {}) for row in user.orm_spawners.values())
         now = datetime.now(UTC)

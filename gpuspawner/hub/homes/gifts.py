@@ -67,7 +67,7 @@ class Gifts:
         return Claims(self._api, self._register.store.namespace, 10)
 
     async def give(self, home: Claim, gift: Gift, db: Session) -> Gift:
-        """`home` must be current. Raises Refused."""
+        """Give a home, as read by `current`, to the gift's user. Raises Refused."""
         hub = self._admission.hub
         if hub.namespace is None:
             raise Refused(Reason("gift_needs_one_namespace"))
@@ -95,14 +95,14 @@ class Gifts:
         return gift
 
     async def take_back(self, home: Claim) -> None:
-        """`home` must be current. Raises Refused."""
+        """End the gift of a home, as read by `current`. Raises Refused."""
         if not home.gift:
             raise Refused(Reason("gift_not_given", home=home.name))
         await self._save(home, taken_back(home, datetime.now(UTC)))
         self._log.info("Took back the gift of the home %s", home.name)
 
     async def end_for(self, owner: Owner) -> None:
-        """The account is being deleted. A gift that cannot be ended is no one's, and is kept for good."""
+        """End the gifts to an account that is being deleted. If that fails, the home is kept for good."""
         for home, _ in self.given_to(owner):
             try:
                 if (now := await self.current(home)) and now.gift == home.gift:
@@ -111,7 +111,7 @@ class Gifts:
                 self._log.warning("Cannot end the gift of the home %s: %r", home.name, error)
 
     async def _save(self, old: Claim, new: Claim) -> None:
-        """Only if nobody has changed the home since it was checked."""
+        """Store the new gift. Raises Refused if anyone has changed the home since it was checked."""
         changed = Refused(Reason("gift_changed", home=old.name))
 
         def edit(records: HomeRecords) -> HomeRecords:

@@ -50,7 +50,7 @@ class Growth:
 
     @property
     def problem(self) -> str | None:
-        """For admins."""
+        """A sentence for admins about the homes that cannot grow."""
         if not (failures := list(self._failures.values())):
             return None
         homes = listing((failure.home for failure in failures), most=3)
@@ -76,7 +76,7 @@ class Growth:
             await wait_for(changed, _ROUND_SECONDS)
 
     def _sized(self, homes: list[tuple[str, Claim]], db: Session) -> list[tuple[str, Claim, int | None]]:
-        """Only a home that is stamped for a living account gets a size."""
+        """Each home with its size in the policy, which it has only if stamped for a living account."""
         accounts = {
             claim.uid: claim.owner.account for _, claim in homes if claim.owner and claim.owner.account
         }
@@ -92,7 +92,7 @@ class Growth:
         return [(namespace, claim, size(claim)) for namespace, claim in homes]
 
     async def grow(self, namespace: str, claim: Claim, size: int | None) -> None:
-        """A home that cannot grow is used as it is, so this raises nothing."""
+        """Ask for a larger claim if it needs one. A failure is only noted, and the home is used as it is."""
         if size is None or not must_grow(claim, size):
             self._failures.pop(claim.uid, None)
             return

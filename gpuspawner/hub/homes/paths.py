@@ -26,7 +26,7 @@ _SETTINGS = ("volumes", "volume_mounts", "init_containers", "extra_containers")
 
 
 def _paths_in(value: Any) -> Iterator[tuple[str | None, str]]:
-    """Each with where it is mounted, if it is a mount's."""
+    """Every path in a setting, with its mount point if it belongs to a mount."""
     if isinstance(value, dict):
         for key, inner in value.items():
             if key in _PATH_KEYS and isinstance(inner, str):
@@ -52,7 +52,7 @@ class PersonalPaths:
         return _paths_in([getattr(self._spawner, name) for name in _SETTINGS])
 
     def find(self, spec: Json, own_claims: Collection[str]) -> list[tuple[Place, str]]:
-        """Each with its template. `own_claims` are the user's alone, whatever folders they hold."""
+        """The pod's personal paths, each with its template. Those in `own_claims` are not shared."""
         shared = {
             volume["name"]: volume
             for volume in spec.get("volumes") or ()
@@ -78,7 +78,7 @@ class PersonalPaths:
         return [(place, template) for place, template in templates if template]
 
     def _template_of(self, path: str) -> str | None:
-        """The one in the settings, or for a path that a hook wrote out, one that would give it."""
+        """A path's template in the settings or, if a hook wrote the path out, one that would give it."""
         expand = self._spawner.expand
         for _, template in self._configured():
             for name in ("pod_name", "pvc_name"):  # which are made of the user's name in turn
@@ -110,7 +110,7 @@ class PersonalPaths:
         return bool(mount and any(_SERVER_FIELD.search(one) for _, one in _places_of(mount, spec, places)))
 
     def mount_another(self, spec: Json, places: list[tuple[Place, str]], folder: str, path: str) -> bool:
-        """Mount `folder` at `path`, the way that the user's own is mounted. False if that is not."""
+        """Mount `folder` at `path` as the user's own folder is mounted. False if the pod has none."""
         if (own := self.home_mount(spec, places)) is None:
             return False
         volume = next(volume for volume in spec["volumes"] if volume["name"] == own["name"])
@@ -140,7 +140,7 @@ class PersonalPaths:
 
 
 def _places_of(mount: Json, spec: Json, places: list[tuple[Place, str]]) -> list[tuple[Place, str]]:
-    """Those in a mount and in its volume."""
+    """The places that lie in this mount or in its volume."""
     volumes = (volume for volume in spec.get("volumes") or () if volume["name"] == mount["name"])
     parts = [mount, *(part for volume in volumes for part in volume.values())]
     return [place for place in places if any(place[0][0] is part for part in parts)]

@@ -21,7 +21,7 @@ class Register:
         self._admission, self.store = admission, store
 
     def homes(self) -> Iterator[tuple[str, Claim]]:
-        """Each with its namespace, as the hub last saw it."""
+        """Every home with its namespace, as the hub last saw it."""
         return self._with_folders(self._admission.inventory.claims)
 
     def given(self) -> list[tuple[str, Claim]]:
@@ -37,7 +37,7 @@ class Register:
                 yield self.store.namespace, folder
 
     def of_any(self, owners: Iterable[Owner]) -> list[tuple[str, Claim]]:
-        """Those that name any of these accounts, or their names. `living_owner` has the last word."""
+        """The homes that name any of these accounts or users. Ask `living_owner` who really has each."""
         owners = list(owners)
         ids, names = {one.account.id for one in owners if one.account}, {one.user for one in owners}
         return [
@@ -48,7 +48,7 @@ class Register:
         ]
 
     def homes_of(self, owner: Owner) -> list[Claim]:
-        """Those that are stamped for the account, and that it still has."""
+        """The homes that are stamped for the account, and that it still has."""
         found = (home for _, home in self.of_any([owner]) if owner.is_account(home.owner))
         return sorted(
             (home for home in found if not (home.kept or home.deleting)), key=lambda home: home.name

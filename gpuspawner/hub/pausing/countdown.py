@@ -28,7 +28,7 @@ class Countdown:
         self._following: set[str] = set()
 
     def follow(self, warned: Iterable[tuple[str, Spawner]], is_in_doubt: Callable[[], bool]) -> None:
-        """`warned` has leases, each with its running server."""
+        """Start a countdown for each lease whose deadline is near. `warned` has each with its server."""
         for lease, spawner in warned:
             deadline = self._workloads.deadline(lease)
             if lease in self._following or deadline is None or not self._saver.can_pause(spawner):
@@ -50,7 +50,7 @@ class Countdown:
             )
 
         def is_certain() -> bool:
-            """Saving interrupts cells, so it needs the same knowledge as a stop."""
+            """Whether the hub knows enough to stop the server, which it must before it interrupts cells."""
             return not is_in_doubt() and (deadline.reason != IDLE or bool(self._activity.idle_since(lease)))
 
         seconds, estimated_at = await self._estimate(deadline, lease, spawner), time.time()

@@ -28,6 +28,7 @@ def _hubs_own(spawner: Spawner) -> orm.OAuthClient:
 
 
 def park(spawner: Spawner) -> None:
+    """Move the tabs' tokens to the hub's own client, so that they outlast the stop."""
     client, user = spawner.orm_spawner.oauth_client, spawner.user.orm_user
     for token in _of_tabs(spawner):
         # Some of a token's scopes follow from its client.
@@ -36,7 +37,7 @@ def park(spawner: Spawner) -> None:
 
 
 def restrict(spawner: Spawner) -> None:
-    """For a server that stops with nothing saved. Its tabs may then only read how it stands."""
+    """Keep the tabs' tokens through a stop with nothing saved, but only to read the server's state."""
     for token in _of_tabs(spawner):
         token.scopes = [f"read:servers!server={spawner.user.name}/{spawner.name}"]
         token.note, token.oauth_client = _stopped_note(spawner), _hubs_own(spawner)
@@ -44,7 +45,7 @@ def restrict(spawner: Spawner) -> None:
 
 
 def end_restricted(spawner: Spawner) -> None:
-    """Before the next start, since a server turns such a token away and does not ask for another."""
+    """Delete the restricted tokens before a start, as a server would refuse them and not ask again."""
     db = spawner.user.db
     for token in db.query(orm.APIToken).filter_by(user_id=spawner.user.id, note=_stopped_note(spawner)):
         if token.session_id:
@@ -52,7 +53,7 @@ def end_restricted(spawner: Spawner) -> None:
 
 
 def bring_back(spawner: Spawner) -> None:
-    """Once the server runs again, so that its next plain stop ends them as usual."""
+    """Give the parked tokens back to the running server, so that its next plain stop ends them."""
     for token in spawner.user.db.query(orm.APIToken).filter_by(user_id=spawner.user.id, note=_note(spawner)):
         if token.session_id:  # which no token that a user makes by hand has
             token.note, token.oauth_client = "", spawner.orm_spawner.oauth_client

@@ -52,7 +52,7 @@ def note_problem(spawner: Spawner, reason: Reason) -> None:
 
 
 def end_pause(spawner: Spawner) -> None:
-    """The next server has answered. Until then, the saved state is untouched."""
+    """Clear a server's pause marks, once its next start has answered."""
     logins.bring_back(spawner)
     spawner.pause_marks = PauseMarks()
     spawner.save_state()
@@ -92,7 +92,7 @@ class Saver:
         return bool(self.saved(spawner) or (spawner in self._turns and self._turns[spawner].locked()))
 
     def to_stop(self) -> dict[str, Spawner]:
-        """By the uid of their pod."""
+        """The servers that are saved and wait for the keeper to stop them, by their pod's uid."""
         due = (one for one in self._saved if one.ready and (saved := self.saved(one)) and saved.stop)
         return {pod: one for one in due if (pod := _pod_of(one))}
 
@@ -132,7 +132,7 @@ class Saver:
             return report
 
     def pause_after_cell(self, spawner: Spawner, stop: Deadline, accept_losses: bool) -> None:
-        """Asking again replaces the earlier request."""
+        """Pause the server once no cell is running. Asking again replaces the earlier request."""
         if spawner not in self._wishes:
             self._tasks.start(f"pause {spawner.full_name}", self._pause_after_cell(spawner))
         self._wishes[spawner] = stop, accept_losses
@@ -156,7 +156,7 @@ class Saver:
             del self._wishes[spawner]
 
     async def pause_if_whole(self, spawner: Spawner, quiet_seconds: float, stop: Deadline) -> bool:
-        """Only if nothing at all has run for that long, and nothing would be lost."""
+        """Pause the server if nothing has run in it for `quiet_seconds`, and nothing would be lost."""
         report = await self.save(spawner, stop, quiet_seconds=quiet_seconds)
         return bool(report and report.outcome == "saved")
 
@@ -197,7 +197,10 @@ class Saver:
                 await self.api.release(spawner)
 
     async def before_stop(self, spawner: Spawner, stop: Deadline | None) -> None:
-        """Comes just before its pod is deleted. `stop` is None if its owner simply stops it."""
+        """Save a server just before its pod is deleted, and mark it as paused if that worked.
+
+        `stop` is None if its owner simply stops it, and then only an earlier save counts.
+        """
         marks, rules = spawner.pause_marks, self._admission.policy.pause
         if stop:
             await self.save_for_stop(spawner, stop.cause, min(rules.save_time, stop.grace or rules.save_time))
@@ -225,7 +228,7 @@ class Saver:
             note_problem(spawner, Reason("stopped_unsaved", problem=report.problem or "of an error"))
 
     def go_on_after_restart(self, spawner: Spawner) -> None:
-        """For a running server that is marked as paused: the last hub was stopping it, or starting it."""
+        """Finish the stop or the start that the last hub had begun for a server marked as paused."""
         paused, now = spawner.pause_marks.paused, time.time()
         if paused and paused.pod == _pod_of(spawner):
             stop = Deadline(now, PAUSED, paused.cause)

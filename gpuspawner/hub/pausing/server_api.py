@@ -21,11 +21,11 @@ class ServerApi:
         self._log = log
 
     def can_save(self, spawner: Spawner) -> bool:
-        """As far as its pod shows."""
+        """Whether the server's pod has a volume that outlasts it."""
         return bool(pod_variables(spawner).get(LASTING))
 
     async def work(self, spawner: Spawner) -> Work | None:
-        """Also None if it does not answer."""
+        """What is running in the server. Also None if it does not answer."""
         try:
             return await call_server(spawner, "work", None, _BRIEF_SECONDS, Work)
         except (aiohttp.ClientError, TimeoutError):

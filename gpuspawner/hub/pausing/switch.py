@@ -80,7 +80,10 @@ class Switch(Driver):
             looking.cancel()
 
     async def _look_for_losses(self) -> None:
-        """A running cell hides them when the switch is asked for, and the grant may come at night."""
+        """Check for losses while it waits, so that its user can agree to them before the grant comes.
+
+        A running cell may have hidden them when the switch was asked for.
+        """
         await self.accepted.wait()
         while report := await self._saver.check(self.spawner):
             if report.outcome != "busy":

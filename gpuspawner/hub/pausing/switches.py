@@ -53,7 +53,7 @@ class Switches:
         return any(switch.is_moving for switch in self._by_server.values())
 
     async def request(self, spawner: PodSpawner, options: Json, force: bool) -> None:
-        """Raises Refused, and then nothing has changed."""
+        """Put a running server in line for other options. Raises Refused, and then nothing has changed."""
         self._saver.require(spawner)
         earlier = self.of(spawner.orm_spawner)
         if earlier and earlier.order.options == options:
@@ -81,7 +81,7 @@ class Switches:
             raise Refused(Reason("pause_under_way"))
 
     async def _check(self, switch: Switch, force: bool) -> None:
-        """A running cell is no loss here, since a switch waits for it."""
+        """Refuse a switch with losses, unless it is forced. A running cell is none, as it is waited for."""
         report = await self._saver.check(switch.spawner)
         if report is None or report.outcome == "failed":
             raise Refused(refusal(report))
@@ -142,7 +142,7 @@ class Switches:
             self._resumption.expect(record.id)
 
     def hand_over(self, server: int, driver: Driver) -> None:
-        """The grant is kept until the next server has its own, so that nobody gets in between."""
+        """Keep the switch's grant until the next server has its own, so that nobody gets in between."""
         if (switch := self._by_server.get(server)) is None:
             return
 

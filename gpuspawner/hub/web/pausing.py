@@ -24,13 +24,13 @@ _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
 class _ServerHandler(Handler):
-    """About the server in `?user=` and `?server=`. With `?id=`, never about a later one of that name."""
+    """A route about the server in `?user=` and `?server=`. `?id=` rules out a later one of that name."""
 
     owner: User
     server: str
 
     def find_server(self, scope: str) -> GPUSpawner | None:
-        """None if it is not active. `scope` is the hub's for doing the like."""
+        """The server's spawner, or None if it is not active. The caller needs `scope` for it."""
         self.owner, self.server = self.find_user(self.asked_name()), self.get_argument("server", "")
         record = self.owner and self.owner.orm_spawners.get(self.server)
         # One answer for both, so that nobody learns which users exist.
@@ -49,7 +49,7 @@ class _ServerHandler(Handler):
         return spawner if spawner.active else None
 
     def read_body(self, *flags: str) -> Json:
-        """Each of the flags is true or false in the result. It may also be given in the query."""
+        """The JSON body, with each of `flags` as true or false. A flag may also be given in the query."""
         if len(self.request.body) > _MAX_BYTES:
             raise SpawnRefused(Reason("pause_too_large"))
         body = self.get_json_body() if self.request.body.strip() else {}

@@ -12,7 +12,7 @@ class Occurrence(Booking):
 
 
 def dates_of(rule: Repeating, since: float, until: float) -> Iterator[Occurrence]:
-    """Those that overlap the period. They keep to the wall clock when daylight saving changes."""
+    """The rule's dates that overlap the period. They keep to the wall clock across daylight saving."""
     zone, when = rule.timezone, rule.when
     day = datetime.fromtimestamp(since, zone).date() - timedelta(1)
     last = datetime.fromtimestamp(until, zone).date()

@@ -97,7 +97,7 @@ class _Fields:
         return value
 
     def end(self, field: str, start: float, now: float, what: str) -> float:
-        """It is given in `field`, or by `for` as a duration."""
+        """The end of a period, which is given either in `field` or as a duration in `for`."""
         if (length := self.values.get("for")) is None:
             if field not in self.values:
                 raise Refused(Reason("order_lacks_field", field=f"{field} or for"))

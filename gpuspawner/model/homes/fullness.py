@@ -50,7 +50,7 @@ class Fullness:
         return cls(now, used, found.free, home.size, not is_own, found.out_of_inodes, found.names)
 
     def grown_to(self, size: int | None) -> "Fullness":
-        """A home can grow while no server is there to measure it."""
+        """The figures for a home that has grown to `size` while no server was there to measure it."""
         if not (size and self.size and size > self.size):
             return self
         if self.shares_disk:

@@ -58,7 +58,7 @@ class Gift:
 
 
 def former_user(claim: Claim) -> str:
-    """Their last name, since a stamp has the one that they had at their last start."""
+    """The last name of the home's owner. The stamp may have an older one, from their last start."""
     kept = Kept.of(claim)
     return kept.user if kept else claim.owner.user if claim.owner else ""
 
@@ -85,13 +85,13 @@ def mount_path(gift: Gift, home_path: str) -> str:
 
 
 def is_path_free(path: str, home_path: str, taken: Iterable[str]) -> bool:
-    """It may lie in the home, but in no other mount, and it may cover none."""
+    """Whether a gift can be mounted at `path`: in no mount but the home, and covering none."""
     others = (other for other in taken if not is_within(home_path, other))
     return not (is_within(home_path, path) or any(is_within(path, o) or is_within(o, path) for o in others))
 
 
 def check_can_be_given(claim: Claim) -> None:
-    """What can be told without the hub's database. Raises Refused."""
+    """Raise Refused if the claim itself shows that it cannot be given."""
     earlier, adoption = Gift.of(claim), Adoption.of(claim)
     if claim.deleting:
         raise Refused(Reason("gift_being_deleted", home=claim.name))

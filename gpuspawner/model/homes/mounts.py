@@ -22,12 +22,15 @@ def folder_name(group: str) -> str:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Also if it is that folder."""
+    """Whether the path is that folder, or lies inside it."""
     return f"{path.rstrip('/')}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def add_mounts(spec: Json, mounts: Sequence[Mount], groups: frozenset[str]) -> None:
-    """Of several mounts on one path, a writable one wins, then the first. The hub's own are left alone."""
+    """Add the policy's mounts for these groups, except where the pod already has one.
+
+    Of several on one path, a writable one wins, and then the first.
+    """
     present = spec["containers"][0].setdefault("volumeMounts", [])
     for mount in sorted(mounts, key=lambda mount: mount.read_only):
         mine = sorted(groups if mount.groups is None else groups.intersection(mount.groups))
@@ -76,7 +79,7 @@ def storage_variables(spec: Json, home: str | None) -> dict[str, str]:
 
 
 def move_runtime_folder(spec: Json) -> None:
-    """Jupyter keeps its runtime files in the home, and neither it nor a kernel starts if that is full."""
+    """Move Jupyter's runtime files out of the home, or no kernel could start when that is full."""
     container, name = spec["containers"][0], "JUPYTER_RUNTIME_DIR"
     if LASTING not in storage_variables(spec, None) or any(
         v["name"] == name for v in container.get("env", ())

@@ -135,7 +135,7 @@ def _candidates(search: Search, claims: Mapping[str, Claim]) -> list[Claim]:
 
 
 def _may_be_shared(search: Search, claim: Claim) -> bool:
-    """`adopt --all` also marks a team's claim, which KubeSpawner names after whoever came first."""
+    """Whether it may be a team's claim that `adopt --all` marked for the member who came first."""
     adoption = Adoption.of(claim)
     has_my_name = claim.name in (search.remembered, *search.names)
     return bool(adoption and not (adoption.by_name or claim.is_stamped or has_my_name))

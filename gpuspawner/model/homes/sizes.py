@@ -15,18 +15,18 @@ def size_for(rule: Homes, user: str, groups: Iterable[str]) -> int | None:
 
 
 def as_quantity(size: int) -> str:
-    """The API server writes it in its largest whole unit."""
+    """A size for a claim, in MiB. The API server rewrites it in its largest whole unit."""
     return f"{size // MIB}Mi"
 
 
 def must_grow(claim: Claim, size: int | None) -> bool:
-    """Only a bound claim can change its size, and a volume may be larger than its claim asked for."""
+    """Whether the claim is bound, and both its request and its volume are smaller than `size`."""
     has = max(claim.requested or 0, claim.capacity or 0)
     return bool(size and claim.volume and not claim.deleting and size > has)
 
 
 def why_fixed(claim: Claim, storage_class: StorageClass | None) -> str | None:
-    """Why the API server would not let it grow. With a class that the hub cannot see, it has to ask."""
+    """Why the API server would not let the claim grow. None also if its class is not known."""
     if not claim.storage_class:
         return "it has no StorageClass"
     if storage_class and not storage_class.can_expand:

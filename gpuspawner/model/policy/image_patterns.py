@@ -19,6 +19,6 @@ def is_allowed(image: object, patterns: Iterable[str]) -> bool:
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """A star stays within its part, or `*.example.org/*` would allow `elsewhere.com/a.example.org/b`."""
+    """Match part by part, or `*.example.org/*` would allow `elsewhere.com/a.example.org/b`."""
     fits = len(parts) >= len(pattern) if pattern[-1] == "*" else len(parts) == len(pattern)
     return fits and all(map(fnmatchcase, parts, pattern))

@@ -14,7 +14,7 @@ Remarks = Iterator[tuple[Path, str]]
 
 
 def mistakes_in(policy: Policy, profile_list: Collection[str] | None) -> Remarks:
-    """`profile_list` has the slugs of the hub's own profiles, if those are known."""
+    """Reservations and guarantees that cannot hold. `profile_list` has the hub's slugs, if known."""
     profiles = {profile.slug: profile for profile in policy.profiles}
     with_gpus = [*(slug for slug, profile in profiles.items() if profile.gpu), *(profile_list or ())]
     for index, rule in enumerate(policy.reservations):
@@ -45,7 +45,7 @@ def profile_advice(slug: str, choices: Collection[str]) -> str:
 
 
 def warnings_about(policy: Policy, now: float) -> Remarks:
-    """None of these is a mistake, since a policy must not become invalid as time passes."""
+    """What has no effect. These are no mistakes, since a policy must not become invalid with time."""
     for index, rule in enumerate(policy.reservations):
         if rule.until and rule.until < datetime.fromtimestamp(now, rule.timezone).date():
             yield (

@@ -287,6 +287,7 @@ def _risks(policy: Policy) -> Iterator[tuple[Path, str]]:
 
 
 def _for_the_keeper(policy: Policy) -> Iterator[Path]:
+    """The keys in use that only the keeper can enforce."""
     if policy.jobs.enabled:
         yield "jobs", "enabled"
     yield from (

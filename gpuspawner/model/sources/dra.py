@@ -45,7 +45,7 @@ class Slice:
 
 
 def read_slice(manifest: Json) -> Slice | None:
-    """None for another driver's, and for one of an older API, which the hub does not use."""
+    """The GPUs of a ResourceSlice, or None if it is another driver's or of an older API."""
     spec = manifest.get("spec") or {}
     if spec.get("driver") != DRIVER or not spec.get("nodeName") or is_beta(manifest):
         return None
@@ -61,7 +61,7 @@ def is_beta(manifest: Json) -> bool:
 
 
 def _entry(device: Json, part: str, name: str) -> Any:
-    """A driver may leave its own domain out of a name."""
+    """A device's attribute or capacity, whose name may or may not have the driver's domain."""
     entries = device.get(part) or {}
     return entries.get(name) or entries.get(f"{DRIVER}/{name}") or {}
 
@@ -95,7 +95,7 @@ def _read_device(device: Json, cards: dict[str | None, str]) -> Device | None:
 
 
 def current_devices(slices: Sequence[Slice]) -> dict[tuple[str, str], Device]:
-    """One node's, by pool and name. While a driver rewrites a pool, only its newest slices count."""
+    """One node's devices, by pool and name. While a pool is rewritten, only its newest slices count."""
     newest = {one.pool: one.generation for one in sorted(slices, key=lambda one: one.generation)}
     devices = {
         (one.pool, device.name): device

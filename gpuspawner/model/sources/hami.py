@@ -35,7 +35,7 @@ class Registered(NamedTuple):
 
 
 def read_registered(notes: Mapping[str, str], labels: Mapping[str, str], slots: int) -> Registered | None:
-    """None unless HAMi's device plugin is at work on the node. `slots` is its allocatable nvidia.com/gpu."""
+    """A node's cards, or None if HAMi is not at work there. `slots` is its allocatable nvidia.com/gpu."""
     if not (slots and notes.get(REGISTER)):
         return None
     try:
@@ -104,12 +104,15 @@ def _names_parts(container: Json) -> bool:
 
 
 def _lasting(spec: Json, containers: list[Json]) -> list[Json]:
-    """Without the init containers, which give their cards back."""
+    """The containers that keep their cards for the pod's life, which init containers do not."""
     return [c for c in containers if c.get("restartPolicy") == "Always" or c in spec["containers"]]
 
 
 def _share_in(container: Json) -> str | None:
-    """As in HAMi, MiB go before a percentage, and a container that gives neither has all of the card."""
+    """The resource of the share that a container asks for, or None for a whole card.
+
+    As in HAMi, MiB go before a percentage.
+    """
     asked = container_requests(container)
     if asked.get(CORES, 0) >= 100:  # it shares the card with nobody
         return None

@@ -67,7 +67,7 @@ class BookingHandler(Handler):
             raise Refused(Reason("reading_bookings"))
 
     def user_named(self, name: str) -> orm.User:
-        """For admins only, since its refusal tells which users exist."""
+        """The user of that name. Only admins may reach this, since its refusal tells which users exist."""
         if (found := user_as_typed(self.db, name)) is None:
             raise unknown("user", name, [row.name for row in self.db.query(orm.User.name)])
         return found

@@ -28,7 +28,10 @@ def _scopes_of(user: orm.User) -> Json:
 
 
 def feed_url(handler: BookingHandler) -> str:
-    """The hub keeps a parameter called `key` out of its log. A service has no key, and sends its token."""
+    """The caller's address for the feed. The hub keeps a parameter called `key` out of its log.
+
+    A service has no key, and sends its token.
+    """
     public, request = handler.settings.get("public_url"), handler.request
     origin = (
         f"{public.scheme}://{public.netloc}"
@@ -46,10 +49,10 @@ def feed_url(handler: BookingHandler) -> str:
 
 class FeedHandler(BookingHandler):
     def check_xsrf_cookie(self) -> None:
-        """It changes nothing, and a plain link has to work."""
+        """Skip the check, since the feed changes nothing and a plain link has to work."""
 
     def log_exception(self, *exc_info: Any) -> None:
-        """Tornado would log the whole address, with its key."""
+        """Log without the request's address, which has the key."""
         if not isinstance(exc_info[1], HTTPError):
             self.log.error("Could not make the calendar feed", exc_info=exc_info)
 

@@ -55,7 +55,7 @@ def _described(booking: Booking) -> str:
 
 class _Booker(BookingHandler):
     async def book(self, viewer: Viewer, asked: Booking, users: list[orm.User], note: str | None) -> None:
-        """Nothing may be awaited between checking a reservation and calling this."""
+        """Store a booking. The caller must await nothing between checking it and calling this."""
         fields = asked.model_dump() | {"id": secrets.token_hex(4), "by": self.current_user.name}
         booking = StoredBooking(**fields, accounts=tuple(str(account_of(user)) for user in users))
         action, verb = ("maintenance", "planned") if booking.node else ("reserve", "reserved")
@@ -117,7 +117,7 @@ class ReservationsHandler(_Booker):
         return {slug: reach.request.profile for slug, reach in reaches.items()}
 
     async def _own_profiles(self) -> dict[str, Profile]:
-        """As the caller's form has them, since only that knows who may use an entry of profile_list."""
+        """The profiles of the caller's form, which alone knows who may use an entry of profile_list."""
         catalogue = await self.gpu.form.catalogue(self.current_user.spawner)
         return {profile.slug: profile for profile in catalogue.profiles}
 
@@ -191,7 +191,7 @@ class ReservationsHandler(_Booker):
         await self.book(viewer, booking, users, self._entitlement().note(booking, people))
 
     def _members(self, name: str) -> list[orm.User]:
-        """A group that the policy names may be one that the hub makes only when a member first logs in."""
+        """A group's users. One that only the policy names has none until a member first logs in."""
         if group := orm.Group.find(self.db, name):
             return list(group.users)
         policy = self.gpu.admission.policy
