@@ -135,6 +135,15 @@ def start_module_hub(cluster, proxies):
     yield from _hubs(cluster, proxies)
 
 
+@pytest.fixture(scope="module")
+def relay(cluster):
+    """A way to the API server on which a test can make requests fail."""
+    from tests.support.relay import Relay
+
+    with Relay(cluster) as running:
+        yield running
+
+
 def _demos(tmp_path_factory):
     from tests.support.demo import Demo
 

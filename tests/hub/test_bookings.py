@@ -19,7 +19,6 @@ from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
 from tests.support.cluster import plain_items
 from tests.support.queueing import cli, queue
-from tests.support.relay import Relay
 
 NODES = [gpu_node("a100", A100, 4), gpu_node("t4", T4, 2)]
 POLICY = {
@@ -56,12 +55,6 @@ MIDNIGHT = (time.time() // DAY + 2) * DAY
 
 def at(hours):
     return iso(MIDNIGHT + hours * HOUR)
-
-
-@pytest.fixture(scope="module")
-def relay(cluster):
-    with Relay(cluster) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,6 @@ from tests.support import wait_for
 from tests.support.jobs import clearing_jobs, home, job, jobs, post, submit, until
 from tests.support.manifests import pod_of
 from tests.support.queueing import cli
-from tests.support.relay import Relay
 from tests.support.waiting import PATIENCE
 
 POLICY = {"profiles": [{"slug": "t4", "gpu": {"model": "T4"}}], "jobs": {"enabled": True}}
@@ -25,12 +24,6 @@ STEPS = """
 step() { until [ -e ~/$1 ]; do sleep 0.05; done; }
 echo before; step flood; head -c 11000000 /dev/zero; echo; touch ~/flooded; step after; echo after; step end; exit 3
 """
-
-
-@pytest.fixture(scope="module")
-def relay(cluster):
-    with Relay(cluster) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

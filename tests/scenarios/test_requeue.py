@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 import pytest
 
@@ -23,7 +22,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.queueing import cli, usage
+from tests.support.queueing import cli, ended_leases
 from tests.support.waiting import PATIENCE
 
 NODES = [gpu_node("t4", T4, 1)]
@@ -62,10 +61,7 @@ def take_back(hub, cluster, user, job_id):
 
 
 def reasons(hub, user):
-    """In the ledger, once all of the user's leases have ended."""
-    rows = sorted(usage(hub, by="lease", user=user), key=lambda row: row["start"])
-    is_over = all(row["end"] and datetime.fromisoformat(row["end"]) <= datetime.now(UTC) for row in rows)
-    return [row["reason"] for row in rows] if is_over else None
+    return [row["reason"] for row in ended_leases(hub, user)]
 
 
 def test_a_borrower_saves_waits_again_and_is_followed_through_both_attempts(hub, cluster):

@@ -1,6 +1,5 @@
 """Jobs on several nodes, with the real Job controller: all of their pods start, stop and come back together."""
 
-from datetime import UTC, datetime
 
 import pytest
 from kubernetes.client import NetworkingV1Api, RbacAuthorizationV1Api
@@ -21,7 +20,7 @@ from tests.support.jobs import (
     until,
 )
 from tests.support.manifests import add_tenant, bind, remove_pod
-from tests.support.queueing import cli, usage
+from tests.support.queueing import cli, ended_leases
 
 NODES = [gpu_node("left", T4, 2), gpu_node("right", T4, 2)]
 POLICY = {
@@ -98,9 +97,7 @@ def log(hub, job_id, **params):
 
 
 def leases(hub, user):
-    rows = usage(hub, by="lease", user=user)
-    is_over = all(row["end"] and datetime.fromisoformat(row["end"]) <= datetime.now(UTC) for row in rows)
-    return sorted((row["node"], row["reason"]) for row in rows) if is_over else None
+    return sorted((row["node"], row["reason"]) for row in ended_leases(hub, user))
 
 
 def test_it_succeeds_only_when_all_have_and_each_has_its_log_and_its_lease(hub, cluster):

@@ -43,6 +43,13 @@ def usage(hub, token=None, **query):
     return response.json()["rows"] if response.ok else None
 
 
+def ended_leases(hub, user):
+    """The user's leases in the ledger, oldest first, or none until all of them have ended."""
+    rows = sorted(usage(hub, by="lease", user=user), key=lambda row: row["start"])
+    is_over = all(row["end"] and datetime.fromisoformat(row["end"]) <= datetime.now(UTC) for row in rows)
+    return rows if is_over else []
+
+
 def backdate(hub, user, minutes, server=""):
     """Make a running pod look as if it had started earlier."""
     name = pod_of(hub, user, server)["metadata"]["name"]
