@@ -1,6 +1,5 @@
 """Jobs on several nodes, with the real Job controller: all of their pods start, stop and come back together."""
 
-
 import pytest
 from kubernetes.client import NetworkingV1Api, RbacAuthorizationV1Api
 

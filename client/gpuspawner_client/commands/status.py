@@ -16,7 +16,7 @@ _SOONEST = 5
 
 def _server(row: dict[str, Any]) -> list[str]:
     gpus = f"{row['units']} x {row['gpu_type']}" if row["units"] else "-"
-    name = f"job {row['job']}" if row.get("job") else row["server"] or "(default)"
+    name = f"job {row['job']}" if row["job"] else row["server"] or "(default)"
     return [row["user"], name, row["profile"] or "-", gpus]
 
 
@@ -24,7 +24,7 @@ def _use(row: dict[str, Any]) -> str:
     text = "unknown" if row["state"] == "unknown" else f"{row['state']} {row['utilisation']}%"
     if row["memory_total_mib"]:
         text += f", {row['memory_used_mib'] / 1024:.1f}/{row['memory_total_mib'] / 1024:.0f} GiB"
-    return text + (", borrowed" if row.get("borrowed") else "")
+    return text + (", borrowed" if row["borrowed"] else "")
 
 
 def _print_pausing(entry: dict[str, Any]) -> None:
@@ -82,14 +82,12 @@ def command(as_json: bool) -> None:
         )
         print_table((*headings, "USE", "NODE", "SINCE", "STOPS AT"), rows)
     for row in status["running"]:
-        name = f"job {row['job']}" if row.get("job") else row["server"]
-        for text in filter(None, [row.get("terms"), row["warning"]]):
+        name = f"job {row['job']}" if row["job"] else row["server"]
+        for text in filter(None, [row["terms"], row["warning"]]):
             click.echo(printable(f"{row['user']}/{name}: {text}"))
         if row["can_keep"]:
             click.echo(f"`gpuspawner keep` keeps it too (extensions left: {row['keeps_left']}).")
-    if pausing := [
-        one for one in status.get("servers", ()) if one["paused"] or one["switch"] or one["problem"]
-    ]:
+    if pausing := [one for one in status["servers"] if one["paused"] or one["switch"] or one["problem"]]:
         click.echo()
         for entry in pausing:
             _print_pausing(entry)
