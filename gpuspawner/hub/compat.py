@@ -20,6 +20,7 @@ from traitlets import default, validate
 from ..kube.api import Api
 from ..kube.retries import retry
 from ..model.scheduling import Json
+from .relisting import list_for, renewed
 
 if TYPE_CHECKING:
     from .upstream_types import KubeSpawnerTypes as _Base
@@ -236,10 +237,14 @@ def _patient(reflector_class: type, api: Api) -> type:
         async def _list_and_update(self, resource_version: str | None = None) -> Any:
             await api.first_look()
             # A version may be the very thing that the API server cannot serve, so it gets one try.
-            versions, list_and_update = iter([resource_version]), super()._list_and_update
-            return await retry(
-                api, lambda: list_and_update(next(versions, None)), f"list {self.kind}", self.log
+            versions = iter([resource_version])
+            page = await retry(
+                api, lambda: list_for(self, next(versions, None)), f"list {self.kind}", self.log
             )
+            self.resources = renewed(self.resources, page)
+            if not self.first_load_future.done():
+                self.first_load_future.set_result(None)
+            return page.metadata["resourceVersion"]
 
     return Reflector
 

@@ -5,11 +5,14 @@ import contextlib
 import logging
 import time
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from kubernetes_asyncio import client as kubernetes
 from kubernetes_asyncio import config
+from kubespawner.reflector import ResourceReflector
 
+from gpuspawner.hub.compat import _patient
 from gpuspawner.kube import view, watching
 from gpuspawner.kube.api import Api, path_of
 
@@ -87,6 +90,31 @@ def test_an_expired_watch_is_listed_again_and_forgets_what_went_meanwhile(cluste
             cluster.restart_api_server()
             await until(lambda: "removed" not in stored)
             assert reads.count("kept") == 2
+
+    asyncio.run(scenario())
+
+
+def test_a_reflector_lists_what_kubespawners_would_and_keeps_the_objects_that_have_not_changed(cluster):
+    cluster.add_namespace("relisted")
+    for name in ("changed", "kept", "removed"):
+        add(cluster, "relisted", name)
+
+    async def scenario():
+        async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+            settings = {"kind": "configmaps", "list_method_name": "list_namespaced_config_map"}
+            settings |= {"namespace": "relisted", "fields": {"metadata.name!": "kube-root-ca.crt"}}
+            theirs, ours = ResourceReflector(**settings), _patient(ResourceReflector, Api(client))(**settings)
+            theirs.api = ours.api = kubernetes.CoreV1Api(client)
+            await ours._list_and_update()
+            kept = ours.resources["relisted/kept"]
+            cluster.core.delete_namespaced_config_map("removed", "relisted")
+            cluster.core.patch_namespaced_config_map("changed", "relisted", {"data": {"name": "new"}})
+            await ours._list_and_update(await theirs._list_and_update())
+            listed = [{key: one["data"] for key, one in each.resources.items()} for each in (ours, theirs)]
+            assert listed[0] == listed[1] and len(listed[0]) == 2
+            assert ours.resources["relisted/kept"] is kept and ours.first_load_future.done()
+            with pytest.raises(kubernetes.ApiException, match=r"(?i)resource ?version"):
+                await ours._list_and_update("not a version")
 
     asyncio.run(scenario())
 
