@@ -220,6 +220,8 @@ def _patient(reflector_class: type, api: Api) -> type:
     """KubeSpawner's own stays empty if its first list fails, and ends for good after a minute's outage."""
 
     class Reflector(reflector_class):
+        resources: dict[str, Json]
+
         # It lists everything again after each watch, by default every 10 s. This is as long as its
         # `request_timeout` allows, by which a dead connection is noticed. A site's own values are kept.
         @default("timeout_seconds")

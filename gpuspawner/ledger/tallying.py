@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from operator import add, itemgetter
+from operator import add
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -97,8 +97,8 @@ class Source:
         has_marks = sa.case((sa.exists().where(marks.c.lease == c.id), 1), else_=0)
         select = sa.select(*(c[name].label(f"its_{name}") for name in names), *held, has_marks)
         rows = all_rows(self.connection, select.where(*self.within(leases, edges, selection)))
-        times = itemgetter(count + Held._fields.index("start"), count + Held._fields.index("end"))
-        cut = [row[count] for row in rows if tally.needs_stretches(*times(row), edges)]
+        start, end = (count + Held._fields.index(name) for name in ("start", "end"))
+        cut = [row[count] for row in rows if tally.needs_stretches(row[start], row[end], edges)]
         measured, marked = self._stretches(cut, edges), self._marks([row[count] for row in rows if row[-1]])
         for row in rows:
             one = Held._make(row[count:-1])
