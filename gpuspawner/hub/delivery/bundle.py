@@ -6,10 +6,8 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
-
-import click
-import cloudpickle
 
 import gpuspawner_client
 
@@ -46,7 +44,7 @@ def pack() -> Bundle:
 
 def _modules() -> Iterator[tuple[str, bytes]]:
     yield "__main__.py", (_SCRIPTS / "run_command.py").read_bytes()
-    libraries = [Path(str(library.__file__)).parent for library in (click, cloudpickle)]
+    libraries = list(map(_folder_of, ("click", "cloudpickle")))
     for package in (_COMMAND, _EXTENSION, _KERNEL, *libraries):
         for path in package.rglob("*.py"):
             yield str(path.relative_to(package.parent)), path.read_bytes()
@@ -54,6 +52,13 @@ def _modules() -> Iterator[tuple[str, bytes]]:
         for file in distribution(library.name).files or ():
             if file.name.startswith("LICENSE"):
                 yield f"{library.name}/{file.name}", file.read_binary()
+
+
+def _folder_of(package: str) -> Path:
+    """Without importing it, which would cost the hub memory."""
+    spec = find_spec(package)
+    assert spec and spec.origin, f"{package} is not installed"
+    return Path(spec.origin).parent
 
 
 def _zipped(files: dict[str, bytes]) -> bytes:
