@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from cachetools import TTLCache
 
-from ..model.annotations import job_name
+from ..model.annotations import job_of_pod
 from ..model.cluster.failed_gpus import after_readings, on_their_nodes
 from ..model.cluster.lost_nodes import NEWS_SECONDS, How, LostNode, LostWork, with_loss
 from ..model.cluster.objects import Node
@@ -136,14 +136,7 @@ class IncidentWatch:
                 yield LostWork(pod.uid, owner.user, account, owner.server, notebook.job, units, gpu_type)
 
     def _work_of(self, record: Record) -> LostWork:
-        job = self._job_of(record.pod.partition("/")[2])
+        job = job_of_pod(record.pod)
         return LostWork(
             record.id, record.user, record.account, record.server, job, record.units, record.gpu_type
         )
-
-    def _job_of(self, pod_name: str) -> str | None:
-        """Kubernetes adds a suffix to the Job's name, and before that the rank of each of a gang's pods."""
-        if not pod_name.startswith(job_name("")):
-            return None
-        job = pod_name.removeprefix(job_name("")).rpartition("-")[0]
-        return gang if (gang := job.rpartition("-")[0]) in self._workloads.jobs else job

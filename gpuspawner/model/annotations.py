@@ -34,17 +34,17 @@ DEFAULT_HUB = "jupyterhub"
 
 
 def job_name(job_id: str) -> str:
-    """The name of both a job's ConfigMap and its Job."""
-    return f"gpujob-{job_id}"
+    """The name of both a job's ConfigMap and its Job. A run's bare number would read like a pod's rank."""
+    return f"gpujob-{job_id.replace('-', '-run')}"
 
 
-_JOB_POD = re.compile(r"(?:.*/)?gpujob-([a-z0-9]{6})(?:-[0-9]+){0,2}-[a-z0-9]{5}")
+_JOB_POD = re.compile(r"(?:.*/)?gpujob-([a-z0-9]{6}(?:-run[0-9]+)?)(?:-[0-9]+)?-[a-z0-9]{5}")
 
 
 def job_of_pod(name: str) -> str | None:
-    """The id of the pod's job, or of its sweep, since a run's number reads just like a rank."""
+    """The id of the pod's job. Kubernetes adds a suffix to the Job's name, and before that any rank."""
     found = _JOB_POD.fullmatch(name)
-    return found[1] if found else None
+    return found[1].replace("-run", "-") if found else None
 
 
 def parse_time(text: object) -> datetime | None:

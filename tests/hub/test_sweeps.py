@@ -23,7 +23,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.queueing import cli, queue
+from tests.support.queueing import cli, queue, usage
 
 NODES = [gpu_node("t4", T4, 2), gpu_node("a100", A100, 2), node("cpu")]
 POLICY = {
@@ -74,6 +74,8 @@ def test_a_pipeline_ends_at_a_failed_run_and_goes_on_after_a_retry(hub, cluster,
     assert (ended(hub, second)["state"], states(hub, sweep)) == ("succeeded", ["succeeded"] * 2)
     assert runs(hub, cluster, "ada") == [f"{sweep}-1", f"{sweep}-2", anyway, f"{sweep}-2", second]
     assert retry(hub, "lr", "ada").json()["code"] == "nothing_to_retry"
+    history = [f"{sweep}-1", f"{sweep}-2", f"{sweep}-2"]
+    wait_for(lambda: [row["job"] for row in usage(hub, by="lease", user="ada")] == history)
 
     hub.add_user("bob")
     assert post(hub, "bob", after=[sweep]).json()["code"] == "no_such_dependency"
@@ -122,7 +124,7 @@ def test_a_job_waits_for_one_that_is_still_saving_and_again_when_both_are_retrie
 def test_a_sweep_outlasts_a_lost_answer_and_a_full_quota_and_can_be_cancelled_meanwhile(hub, cluster):
     first = submit(hub, "gil", profile="cpu")
     sweep, other = (submit(hub, "gil", ["true", "{n}"], each={"n": [1, 2]}, after=[first]) for _ in range(2))
-    name = f"gpujob-{sweep}-1"  # as if the hub had made it, and not heard back
+    name = f"gpujob-{sweep}-run1"  # as if the hub had made it, and not heard back
     hub.core.create_namespaced_config_map(hub.namespace, {"metadata": {"name": name}})
     hard = {"count/configmaps": "1"}
     hub.core.create_namespaced_resource_quota(

@@ -5,7 +5,7 @@ from dataclasses import astuple, replace
 
 import pytest
 
-from gpuspawner.model.annotations import job_of_pod
+from gpuspawner.model.annotations import job_name, job_of_pod
 from gpuspawner.model.devices.dcgm import GPU_UTIL, Reading, Sample, readings_of
 from gpuspawner.model.devices.gpu_types import GpuType
 from gpuspawner.model.jobs.endings import SUCCEEDED
@@ -123,6 +123,8 @@ def test_a_runs_figures_outlast_its_record_and_go_with_a_retry():
     assert ended.retried(1)["usage"] is None
 
 
-def test_a_lease_is_known_as_a_jobs_by_its_pod_however_it_ended():
-    pods = ["ns/gpujob-abc234-x7k2p", "ns/gpujob-abc234-12-x7k2p", "ns/gpujob-abc234-12-0-24567"]
-    assert set(map(job_of_pod, pods)) == {"abc234"} and job_of_pod("ns/jupyter-gpujob-abc234-x7k2p") is None
+@pytest.mark.parametrize("job_id", ["abc234", "abc234-12", "run234", "run234-1"])
+@pytest.mark.parametrize("suffix", ["x7k2p", "24567", "12-x7k2p", "0-24567"])
+def test_a_lease_is_known_as_a_jobs_or_a_runs_by_its_pod_whatever_its_rank(job_id, suffix):
+    assert job_of_pod(f"ns/{job_name(job_id)}-{suffix}") == job_id
+    assert job_of_pod(f"ns/jupyter-{job_name(job_id)}-{suffix}") is None
