@@ -68,9 +68,12 @@ def group_of(node: Node) -> str:
     types = [offer.type for offer in node.offers]
     if not types:
         return "No usable GPU"
-    if not any(gpu.mig_profile for gpu in types):
-        return " and ".join(dict.fromkeys(gpu.name for gpu in types))
-    return f"{short_name(types[0].model) if types[0].model else 'GPU'} slices"
+    sliced = {
+        gpu.model: f"{short_name(gpu.model) if gpu.model else 'GPU'} slices"
+        for gpu in types
+        if gpu.mig_profile
+    }
+    return " and ".join(dict.fromkeys(sliced.get(gpu.model, gpu.name) for gpu in types))
 
 
 def _failure_text(card: FailedGpu, node: Node) -> str:

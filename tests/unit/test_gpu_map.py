@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from gpuspawner.diagnostics.gpu_map import Painter, Use, has_gpus, pods_by_node
 from gpuspawner.messages.policy_summary import summary
 from gpuspawner.model.cluster.inventory import Inventory
-from gpuspawner.sandbox.nodes import A100, GPU_TAINT, default_nodes, gpu_node
+from gpuspawner.sandbox.dra import card_device, mig_device, resource_slice
+from gpuspawner.sandbox.nodes import A100, GPU_TAINT, H100, L4, default_nodes, gpu_node, node
 
 from .builders import GPU, pod, policy
 
@@ -91,6 +92,12 @@ def test_nodes_are_grouped_by_what_they_have_and_one_without_its_plugin_still_sh
         "t4-shared": "Shared T4 16 GB",
         "bare": "No usable GPU",
     }
+
+
+def test_a_node_with_several_models_is_grouped_under_each_and_only_the_sliced_one_has_slices():
+    devices = [card_device("a", L4), card_device("b", H100), mig_device("c", H100, "1g.10gb")]
+    (drawn,) = paint([node("n"), resource_slice("n", devices)])
+    assert sorted(drawn["group"].split(" and ")) == ["H100 slices", "L4 24 GB"]
 
 
 def test_the_summary_states_guarantees_reservations_and_taking_back():
