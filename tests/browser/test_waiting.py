@@ -27,6 +27,8 @@ def test_the_place_in_line_falls_and_the_server_starts_by_itself(start_hub, brow
     message = page.locator("#progress-message")
     expect(message).to_contain_text("You are number 3 in line for T4 16 GB.")
     expect(message).to_contain_text("Estimated wait: unknown.")
+    expect(page.get_by_text("waiting for its turn")).to_be_visible()
+    expect(page.get_by_text("Your server is starting up")).to_be_hidden()
 
     leaver.get_by_role("button", name="Leave the line").click()
     wait_for(lambda: line(hub) == ["ahead", "ada"])

@@ -29,7 +29,7 @@ export function chooser(changed) {
         rows.length > 0 &&
         h(
           ".gpu-chosen",
-          h("label.gpu-check", all, `Choose all ${number(rows.length)}`),
+          h("label.gpu-check", all, rows.length > 1 ? `Choose all ${number(rows.length)}` : "Choose all"),
           chosen.length > 0 && h(".gpu-buttons", h("strong", `${number(chosen.length)} chosen`), buttonsFor(chosen)),
         ),
     };

@@ -47,11 +47,14 @@ function tagOf(block, holders) {
   return row?.stop_reason === "preempted" ? "being taken back" : markOf(row)?.toLowerCase();
 }
 
+/** The heading above the node names the card, and the holder's name needs the room. */
+const shortType = (type) => type.replace(/.* slice /, "").replace(/ share of .*/, " share");
+
 function nodeCard(node, holders, attrs) {
   const line = (type, block) =>
     h(
       "span.gpu-block",
-      node.gpus.length > 1 && h("span.gpu-type", type.replace(/.* slice /, "")),
+      node.gpus.length > 1 && h("span.gpu-type", shortType(type)),
       h("span.gpu-holder", { class: !block.holder && "gpu-quiet" }, nameOf(block, holders)),
       h("span.gpu-cells", cells(block)),
     );

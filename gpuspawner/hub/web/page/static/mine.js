@@ -213,8 +213,9 @@ function files({ homes, gifts }) {
     home.used == null
       ? `${home.size ? `${diskSize(home.size)}, ` : ""}not measured yet`
       : diskSize(home.used) + (home.size ? ` of ${diskSize(home.size)}` : "");
+  const name = (home) => (home.server ? `Home of server ${home.server}` : "Home");
   const line = (home) => [
-    gauge(home.server ? `Home of ${home.server}` : "Home", figure(home), home.percent / 100, home.warning && "is-low"),
+    gauge(name(home), figure(home), home.percent / 100, home.warning && "is-low"),
     home.warning && h("p.gpu-warned", home.warning),
   ];
   const body = [...homes.map(line), ...gifts.map((gift) => quiet(gift.text))];
@@ -251,7 +252,7 @@ export function start(root) {
       own.doubt && h("p.alert.alert-warning", own.doubt),
       servers(own),
       jobs(own),
-      h(".gpu-columns", free(menu), h("div", allowance(own), files(own))),
+      h(".gpu-columns", h("div", free(menu), files(own)), allowance(own)),
       history(leases, pages),
     );
   }
