@@ -94,7 +94,10 @@ def measure_browser(page: Page, url: str, screenshot: Path | None) -> None:
 
     timed("first drawing", load, before=0)  # the count starts again with each page
     if screenshot:
-        page.screenshot(path=screenshot, full_page=True)
+        down_to_the_maps_end = page.locator(".gpu-map").evaluate(
+            "(map) => ({x: 0, y: 0, width: innerWidth, height: map.getBoundingClientRect().bottom + 16})"
+        )
+        page.screenshot(path=screenshot, full_page=True, clip=down_to_the_maps_end)
     timed("refresh", refresh)
     timed("search", lambda: search("user17"))
     timed("clearing the search", lambda: search(""))
