@@ -1,8 +1,6 @@
 """`gpuspawner jobs`."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import click
 
@@ -14,14 +12,6 @@ from .job_tables import print_list, print_one
 from .job_words import has_ended, standing
 
 _JOB = "NAME-OR-ID"
-
-
-@contextmanager
-def _hub() -> Iterator[HubApi]:
-    try:
-        yield HubApi()
-    except HubError as error:
-        raise click.ClickException(printable(error)) from None
 
 
 class _Jobs(click.Group):
@@ -52,8 +42,8 @@ def command(ctx: click.Context, as_json: bool) -> None:
 @click.pass_context
 def list_jobs(ctx: click.Context, as_json: bool, job_id: str | None) -> None:
     """List them, oldest first, or show one with its runs."""
-    with _hub() as hub:
-        answer = hub.json("GET", path_of(job_id) if job_id else "gpu/jobs")
+    hub = HubApi()
+    answer = hub.json("GET", path_of(job_id) if job_id else "gpu/jobs")
     if as_json or (ctx.parent and ctx.parent.params["as_json"]):
         click.echo(json.dumps(answer, indent=2))
     elif job_id:
@@ -70,13 +60,13 @@ def list_jobs(ctx: click.Context, as_json: bool, job_id: str | None) -> None:
 @click.argument("job_id", metavar=_JOB)
 def logs(job_id: str, follows: bool, rank: int | None) -> None:
     """Print a job's output, or that of each run of a sweep."""
-    with _hub() as hub:
-        job = hub.json("GET", path_of(job_id))
-        if (rank or 0) >= (nodes := job.get("nodes") or 1):
-            raise click.UsageError(f"This job has no such rank; give one from 0 to {nodes - 1}.")
-        if follows:
-            raise SystemExit(follow(hub, job, rank))
-        show_output(hub, job, rank)
+    hub = HubApi()
+    job = hub.json("GET", path_of(job_id))
+    if (rank or 0) >= (nodes := job.get("nodes") or 1):
+        raise click.UsageError(f"This job has no such rank; give one from 0 to {nodes - 1}.")
+    if follows:
+        raise SystemExit(follow(hub, job, rank))
+    show_output(hub, job, rank)
 
 
 @command.command("exec")
@@ -106,9 +96,9 @@ def exec_in(job_id: str, words: tuple[str, ...], rank: int, tty: bool | None) ->
 @click.argument("ids", nargs=-1, required=True, metavar=f"{_JOB}...")
 def wait(ids: tuple[str, ...]) -> None:
     """Wait until they have ended. Exit with the first code that is not 0."""
-    with _hub() as hub:
-        jobs = [hub.json("GET", path_of(job_id)) for job_id in ids]
-        codes = [wait_for(hub, job) for job in jobs]
+    hub = HubApi()
+    jobs = [hub.json("GET", path_of(job_id)) for job_id in ids]
+    codes = [wait_for(hub, job) for job in jobs]
     raise SystemExit(next(filter(None, codes), 0))
 
 
@@ -117,12 +107,12 @@ def wait(ids: tuple[str, ...]) -> None:
 @click.argument("job_id", metavar=_JOB)
 def retry(job_id: str, waits: bool) -> None:
     """Run again what did not succeed, from the same snapshot."""
-    with _hub() as hub:
-        job = hub.json("POST", f"{path_of(job_id)}/retry")
-        if (job.get("source") or {}).get("snapshot"):
-            say("It runs the code that was first submitted. To run your edits, submit it again.")
-        if waits:
-            raise SystemExit(follow(hub, job))
+    hub = HubApi()
+    job = hub.json("POST", f"{path_of(job_id)}/retry")
+    if (job.get("source") or {}).get("snapshot"):
+        say("It runs the code that was first submitted. To run your edits, submit it again.")
+    if waits:
+        raise SystemExit(follow(hub, job))
     say(standing(job))
     click.echo(job["id"])
 
@@ -135,17 +125,17 @@ def cancel(ids: tuple[str, ...], everything: bool) -> None:
     if bool(ids) == everything:
         raise click.UsageError("Name the jobs to cancel, or give --all.")
     failed = False
-    with _hub() as hub:
-        if everything:
-            own = hub.json("GET", "gpu/jobs", {"user": hub.json("GET", "user")["name"]})["jobs"]
-            # Waiting ones first, and the newest of them, or each would start as the one before it stopped.
-            own.reverse()
-            own.sort(key=lambda job: job["state"] != "waiting")
-            ids = tuple(job["id"] for job in own if not has_ended(job))
-        for job_id in ids:
-            try:
-                click.echo(printable(standing(hub.json("DELETE", path_of(job_id)))))
-            except HubError as error:
-                failed = True
-                say(f"Error: {error}")
+    hub = HubApi()
+    if everything:
+        own = hub.json("GET", "gpu/jobs", {"user": hub.json("GET", "user")["name"]})["jobs"]
+        # Waiting ones first, and the newest of them, or each would start as the one before it stopped.
+        own.reverse()
+        own.sort(key=lambda job: job["state"] != "waiting")
+        ids = tuple(job["id"] for job in own if not has_ended(job))
+    for job_id in ids:
+        try:
+            click.echo(printable(standing(hub.json("DELETE", path_of(job_id)))))
+        except HubError as error:
+            failed = True
+            say(f"Error: {error}")
     raise SystemExit(int(failed))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,26 @@ def _names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     return [name.strip() for text in texts for name in text.split(",")]
 
 
+def request_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that `shell` has too."""
+    option = click.option
+    options = [
+        option("--name", help="A name by which other commands can refer to it."),
+        option("--profile", help="Which GPU. By default, the hub prefers a whole card, and says which."),
+        option("--gpus", type=int, help="How many, on each node. By default, the profile's first choice."),
+        option("--size", help="One of the profile's sizes of CPU and memory, such as large."),
+        option("--memory", metavar="SIZE", help="Such as 32G, up to what the profile gives."),
+        option("--cpus", type=float, metavar="NUMBER", help="Such as 8, up to what the profile gives."),
+        option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner."),
+        option("--image", help="One that the profile lists or allows. By default, this server's."),
+        option("--account", metavar="GROUP", help="The group that pays. By default, your last choice."),
+        option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, besides exported ones."),
+    ]
+    for add in reversed(options):
+        command = add(command)
+    return command
+
+
 def submit(hub: HubApi, order: dict[str, Any], variables: tuple[str, ...] = ()) -> Job:
     """Send an order, with a snapshot and the environment. `variables` are those of --env. Raises HubError."""
     try:
@@ -94,18 +115,8 @@ def _announce(job: Job) -> None:
 
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
-@click.option("--name", help="A name by which other commands can refer to it.")
-@click.option("--profile", help="Which GPU. By default, the hub prefers a whole card, and says which.")
-@click.option("--gpus", type=int, help="How many, on each node. By default, the profile's first choice.")
+@request_options
 @click.option("--nodes", type=int, help="How many machines. torchrun needs no flags for them.")
-@click.option("--size", help="One of the profile's sizes of CPU and memory, such as large.")
-@click.option("--memory", metavar="SIZE", help="Such as 32G, up to what the profile gives.")
-@click.option("--cpus", type=float, metavar="NUMBER", help="Such as 8, up to what the profile gives.")
-@click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
-@click.option("--image", help="One that the profile lists or allows. By default, this server's.")
-@click.option(
-    "--account", metavar="GROUP", help="The group that pays. By default, the one that you chose last."
-)
 @click.option(
     "--each", multiple=True, callback=_each, metavar="KEY=A,B", help="Run it for each value of {KEY}."
 )
@@ -114,7 +125,6 @@ def _announce(job: Job) -> None:
 @click.option("--after-any", multiple=True, callback=_names, metavar="JOB", help="Start once that has ended.")
 @click.option("--retries", type=int, help="How often to run it again after a lost node or an eviction.")
 @click.option("--signal-before", metavar="TIME", help="Send SIGTERM this long before its time limit.")
-@click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, besides those exported.")
 @click.option("--live", is_flag=True, help="Take no snapshot, and run the files as they are when it starts.")
 @click.option("--preemptible", is_flag=True, help="Pass your limit on spare GPUs, and be the first to go.")
 @click.option("--no-requeue", is_flag=True, help="Do not run it again if its GPUs are taken back.")
@@ -141,8 +151,6 @@ def command(words: tuple[str, ...], env: tuple[str, ...], no_requeue: bool, **op
         raise click.ClickException(
             "The hub did not answer; see `gpuspawner jobs` before you try again."
         ) from None
-    except HubError as error:
-        raise click.ClickException(printable(error)) from None
     _announce(job)
     if not options["wait"]:
         say(standing(job))
@@ -150,8 +158,6 @@ def command(words: tuple[str, ...], env: tuple[str, ...], no_requeue: bool, **op
         return
     try:
         raise SystemExit(follow(hub, job))
-    except HubError as error:
-        raise click.ClickException(printable(error)) from None
     except KeyboardInterrupt:
         say(f"The {label(job)} goes on; to stop it, run `gpuspawner jobs cancel {job['id']}`.")
         raise SystemExit(130) from None

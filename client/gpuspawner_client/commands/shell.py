@@ -11,7 +11,7 @@ from ..protocol import USERS_SHELL
 from .job_output import path_of, say, watch
 from .job_session import NotRun, has_terminal, leave_on_signals, refuse_shell_in_cell, run_in
 from .job_words import Job, has_ended, label, request, standing
-from .run import submit
+from .run import request_options, submit
 
 
 def _attach(hub: HubApi, job: Job) -> int:
@@ -40,14 +40,7 @@ def _cancel(hub: HubApi, job: Job) -> None:
 
 
 @click.command("shell", context_settings={"allow_interspersed_args": False})
-@click.option("--name", help="A name by which other commands can refer to it.")
-@click.option("--profile", help="Which GPU. By default, the hub prefers a whole card, and says which.")
-@click.option("--gpus", type=int, help="How many. By default, the profile's first choice.")
-@click.option("--memory", metavar="SIZE", help="Such as 32G, up to what the profile gives.")
-@click.option("--cpus", type=float, metavar="NUMBER", help="Such as 8, up to what the profile gives.")
-@click.option("--time", help="Stop it after this long, such as 30m or 4h. It may then start sooner.")
-@click.option("--image", help="One of the profile's images. By default, this server's.")
-@click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, besides those exported.")
+@request_options
 @click.argument("words", nargs=-1, metavar="[-- COMMAND [ARGUMENT]...]")
 def command(words: tuple[str, ...], env: tuple[str, ...], **options: Any) -> None:
     """Wait in line for a GPU, and open a shell on it. The GPU is given back when the shell exits.

@@ -7,7 +7,6 @@ from ...model.annotations import Lease, Owner
 from ...model.calendar.occurrences import between
 from ...model.calendar.records import Booking, Grant
 from ...model.devices.gpu_types import GpuType
-from ...model.devices.models import is_model
 from ...model.policy.schema import Policy
 from ...model.reasons import Reason
 from ...model.times import DAY, HOUR
@@ -85,11 +84,7 @@ class Entitlement:
     def _hours(self, booking: Booking, since: float, until: float) -> float:
         """The least that it costs within a period. What has already passed is in the ledger."""
         seconds = max(0, min(booking.end, until) - max(booking.start, since, self.now))
-        weights = self.policy.budgets.weights
-        rates = (
-            float(gpu.cards) * next((w for model, w in weights.items() if is_model(model, gpu.model)), 1)
-            for gpu in self._types(booking)
-        )
+        rates = (float(gpu.cards) * self.policy.budgets.weight_of(gpu.model) for gpu in self._types(booking))
         return min(rates, default=0) * booking.count * seconds / HOUR
 
     def over_budget(self, booking: Booking, user: str, budgets: Iterable[Budget]) -> Reason | None:

@@ -42,6 +42,10 @@ from .sweep import Entry, Sweep
 
 _STOPPING_SECONDS = 10  # that a retry waits for the last attempt's pod
 _LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
+_AS_ORDERED = (
+    *("command", "cwd", "env", "source", "options", "time_limit", "preemptible", "requeue"),
+    *("name", "request_id", "retries", "signal_before", "nodes", "size"),
+)
 
 
 def _kind_of(record: JobRecord) -> type[Job]:
@@ -115,18 +119,7 @@ class Jobs(JobIndex):
         order = await with_source(order, user)
         while (job_id := "".join(secrets.choice(_LETTERS) for _ in range(6))) in {*self.jobs, *self.sweeps}:
             pass
-        fields: tuple[str, ...] = (
-            "command",
-            "cwd",
-            "env",
-            "source",
-            "options",
-            "time_limit",
-            "preemptible",
-            "requeue",
-        )
-        fields += ("name", "request_id", "retries", "signal_before", "nodes", "size")
-        asked = {name: getattr(order, name) for name in fields}
+        asked = {name: getattr(order, name) for name in _AS_ORDERED}
         asked |= {"after": after, "after_any": after_any, "awaited": list(dict.fromkeys(after + after_any))}
         if order.interactive:  # nobody would be there for a second attempt
             asked |= {"interactive": True, "requeue": False}

@@ -33,8 +33,7 @@ _SLICE_SECONDS = 0.005  # of describing, before the hub's other work gets a turn
 
 class JobsHandler(Handler):
     async def jobs(self) -> Jobs:
-        if self.current_user is None:
-            raise HTTPError(403, "Log in, or send a token.")
+        self.require_login()
         jobs = self.gpu.jobs
         try:
             await jobs.ready()

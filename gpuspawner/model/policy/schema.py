@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from ..devices.models import is_model
 from ..times import DAY, HOUR
 from .values import (
     MAX_COUNT,
@@ -397,6 +398,9 @@ class Budgets(Section):
     """The rolling period that gpu_hours and total_gpu_hours cover, or month for each month. Unset, 7d."""
     weights: dict[ModelName, Amount] = {}
     """What an hour of a model costs, such as {H100: 3}. Other models cost 1."""
+
+    def weight_of(self, model: str | None) -> float:
+        return next((weight for name, weight in self.weights.items() if is_model(name, model)), 1)
 
 
 class Homes(Section):

@@ -7,7 +7,6 @@ from datetime import UTC, tzinfo
 from functools import cache
 from typing import Literal
 
-from ...model.devices.models import is_model
 from ...model.policy.schema import Policy
 from ...model.reasons import Reason
 from ...model.times import HOUR, duration_text, hours_text, measured_text
@@ -77,8 +76,7 @@ def has_budgets(policy: Policy) -> bool:
 def measure(
     records: Sequence[Record], hours: float, policy: Policy, now: float, group: str | None = None
 ) -> Budget:
-    window, weights = policy.budgets.window, policy.budgets.weights
-    weight_of = cache(lambda found: next((w for model, w in weights.items() if is_model(model, found)), 1))
+    window, weight_of = policy.budgets.window, cache(policy.budgets.weight_of)
     since, renewed = bounds("month", now, policy.timezone) if window == "month" else (now - window, None)
     # In lists of plain numbers, since a tuple for each of many leases sets off the garbage collector.
     seconds, starts, ends, rates = 0.0, [], [], []
