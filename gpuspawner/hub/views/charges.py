@@ -23,7 +23,7 @@ class Charges:
 
     def _accounts_of(self, profile: Profile) -> list[str]:
         # The choices of a `profile_list` entry may differ in their GPU.
-        if (key := (profile.slug, profile.gpu and profile.gpu.resource)) not in self._accounts:
+        if (key := (profile.slug, profile.gpu.resource if profile.gpu else None)) not in self._accounts:
             self._accounts[key] = self._paying.accounts(profile)
         return self._accounts[key]
 
