@@ -94,7 +94,7 @@ def mishandled_jobs(history: History) -> Iterator[str]:
             if later.attempt <= one.attempt:
                 yield f"The job {job} ran as attempt {later.attempt} after attempt {one.attempt}."
             # The hub may not have seen how a lost pod ended, and the next then only reports its code.
-            is_reported = one.rank is None and history.was_struck(one) and later.exit_code == 0
+            is_reported = history.was_struck(one) and later.exit_code == 0
             if all(peer.exit_code == 0 for peer in history.gang_of(one)) and not is_reported:
                 yield f"The job {job} ran again after it had succeeded."
     for ask, pods in history.answers():

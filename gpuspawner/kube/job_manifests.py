@@ -56,8 +56,8 @@ def as_job_pod(pod: Json, job: JobRecord, time_limit: float | None, scripts: Map
     plan = {"log": job.log, "cwd": job.cwd, "env": job.env, "attempt": job.attempt}
     plan |= {"exec_server": scripts["exec_server.py"], "is_interactive": job.interactive}
     command, runner = job.command, scripts["meeting.py"] * (job.nodes > 1) + scripts["runner.py"]
-    if job.retries and job.nodes == 1:  # on several, a command also fails because its peer was lost
-        plan["series"] = round(1000 * (job.queued_at or job.submitted))
+    if job.retries:
+        plan |= {"series": round(1000 * (job.queued_at or job.submitted)), "nodes": job.nodes}
     if job.source and job.source.id:
         plan |= {"submission": job.source.id, "modules": {name: scripts[name] for name in _FOR_SUBMISSIONS}}
     if job.notebook_copy:

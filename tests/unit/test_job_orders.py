@@ -17,6 +17,7 @@ from gpuspawner.model.jobs.logs import Chunk
 from gpuspawner.model.jobs.orders import read_order
 from gpuspawner.model.jobs.records import JobRecord, read_record
 from gpuspawner.model.reasons import Refused
+from gpuspawner_client.protocol import rank_log
 from tests.support import wait_for
 
 ANYTHING = st.recursive(
@@ -92,12 +93,13 @@ def test_a_full_gpu_reads_as_out_of_memory():
     assert read_with(failed, "KeyError").cause == "failed"
 
 
-def start(home, *command, cwd="~", attempt=1, **plan):
+def start(home, *command, cwd="~", attempt=1, rank=0, **plan):
     runner = (files("gpuspawner") / "hub/jobs/scripts/runner.py").read_text()
+    log = rank_log("~/gpu-jobs/x.log", rank) if rank else "~/gpu-jobs/x.log"
     plan = json.dumps(
-        {"log": "~/gpu-jobs/x.log", "cwd": cwd, "env": {"PATH": "/mine"}, "attempt": attempt, **plan}
+        {"log": log, "cwd": cwd, "env": {"PATH": "/mine"}, "attempt": attempt, "nodes": 1, **plan}
     )
-    env = {"HOME": str(home), "PATH": "/usr/bin:/bin"}
+    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "GPUSPAWNER_JOB": "x", "GPUSPAWNER_RANK": str(rank)}
     words = [sys.executable, "-c", runner, plan, *command]
     return subprocess.Popen(words, env=env, cwd=home, stdout=subprocess.PIPE, text=True)
 
@@ -137,6 +139,17 @@ def test_a_retry_does_not_run_a_command_that_had_ended_by_itself(tmp_path):
     assert (tmp_path / "runs").read_text() == "ran\n"
     run(tmp_path, *script, attempt=6, series=2)
     assert (tmp_path / "runs").read_text() == "ran\nran\n"
+
+
+def test_a_retry_on_several_nodes_runs_all_ranks_unless_all_succeeded_in_one_attempt(tmp_path):
+    def attempt(number, *codes):
+        scripts = (f"echo {number}.{rank} >> runs; exit {code}" for rank, code in enumerate(codes))
+        plan = {"attempt": number, "series": 1, "nodes": 2}
+        return [run(tmp_path, "sh", "-c", one, rank=n, **plan).returncode for n, one in enumerate(scripts)]
+
+    assert [attempt(1, 0, 1), attempt(2, 1, 0), attempt(3, 0, 0)] == [[0, 1], [1, 0], [0, 0]]
+    assert attempt(4, 1, 1) == attempt(5, 1, 1) == [0, 0]
+    assert (tmp_path / "runs").read_text().split() == ["1.0", "1.1", "2.0", "2.1", "3.0", "3.1"]
 
 
 SAVES_SLOWLY = """

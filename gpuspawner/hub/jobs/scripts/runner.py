@@ -75,10 +75,30 @@ def exit_file(log: BinaryIO, plan: Any) -> str:
     return os.path.join(folder, f".{name}.{plan['series']}.exit")
 
 
+def success_files(log: BinaryIO, plan: Any, attempt: int) -> "list[str]":
+    """For a job on several nodes, one for each rank."""
+    start = os.path.join(os.path.dirname(log.name), f".{os.environ['GPUSPAWNER_JOB']}.{plan['series']}")
+    return [f"{start}.{attempt}.{rank}.succeeded" for rank in range(plan["nodes"])]
+
+
+def note_end(log: BinaryIO, plan: Any, code: int) -> None:
+    """A signal may come from a node that shuts down, and a rank also fails because its peer was lost."""
+    with contextlib.suppress(OSError):
+        if plan["nodes"] > 1 and code == 0:
+            open(success_files(log, plan, plan["attempt"])[int(os.environ["GPUSPAWNER_RANK"])], "w").close()
+        elif plan["nodes"] == 1 and 0 <= code < 128:
+            with open(exit_file(log, plan), "w") as file:
+                file.write(str(code))
+
+
 def end_as_before(log: BinaryIO, plan: Any) -> None:
     """A pod can be lost after its command has ended, and before the hub has seen how."""
+    sentence = "Its command had already ended by itself, so it is not run again."
+    earlier = range(1, plan["attempt"]) if plan["nodes"] > 1 else ()
+    if any(all(map(os.path.exists, success_files(log, plan, attempt))) for attempt in earlier):
+        fail(0, sentence, log)
     with contextlib.suppress(OSError, ValueError), open(exit_file(log, plan)) as file:
-        fail(int(file.read()), "Its command had already ended by itself, so it is not run again.", log)
+        fail(int(file.read()), sentence, log)
 
 
 def open_submission(plan: Any, log: BinaryIO) -> Any:
@@ -195,9 +215,8 @@ def main() -> None:
         while is_running(child.pid) or copying.is_alive():
             time.sleep(0.05)
         leave(AFTER_SIGTERM)
-    if "series" in plan and 0 <= code < 128:  # a signal may have come from a node that shuts down
-        with contextlib.suppress(OSError), open(exit_file(log, plan), "w") as file:
-            file.write(str(code))
+    if "series" in plan:
+        note_end(log, plan, code)
     send(signal.SIGKILL)  # what it left behind would keep the pipe open
     copying.join(10)
     leave(code if code >= 0 else 128 - code)
