@@ -48,6 +48,10 @@ def terms_text(terms: Terms, user: str, node: str | None, calendar: Calendar, po
     return " ".join(parts) or None
 
 
+def time_terms(max_run_time: float) -> str:
+    return f"It is stopped after {duration_text(max_run_time)}."
+
+
 def idle_terms(rule: Idle, can_pause: bool) -> str:
     """What happens to an idle server under a rule that is enforced."""
     stop = f"After {duration_text(rule.window)} idle"

@@ -89,17 +89,19 @@ def test_the_terms_follow_the_chosen_count_without_javascript(browser, hub):
         hub.set_policy(POLICY)
 
 
-def test_it_says_when_an_idle_gpu_is_taken_back_except_to_those_who_are_exempt(browser, hub):
+def test_it_says_when_a_gpu_is_taken_back_except_to_those_who_are_exempt(browser, hub):
     hub.add_user("boss", ["staff"])
     idle = {"enforce": True, "exempt_groups": ["staff"]}
     try:
         hub.set_policy({**POLICY, "idle": idle})
         page = log_in(browser, hub, "idler")
         expect(page.get_by_text("is idle for 10 minutes while someone waits")).to_have_count(1)
-        patient = {"slug": "patient", "gpu": {}, "idle": {"pause_after": "20m"}}
+        patient = {"slug": "patient", "gpu": {}, "idle": {"pause_after": "20m"}, "max_run_time": "8h"}
         hub.set_policy({"profiles": [*POLICY["profiles"], patient], "idle": idle})
         expect(page.locator(".gpu-card").get_by_text("is idle for")).to_contain_text(["10 min", "20 min"])
+        expect(page.get_by_text("It is stopped after 8 hours.")).to_have_count(1)
         assert card(hub, "boss", "a100")["idle_terms"] is None
+        assert card(hub, "boss", "a100")["size"].endswith("of memory with 1 GPU")
     finally:
         hub.set_policy(POLICY)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...messages.terms import idle_terms, terms_after_waiting
+from ...messages.terms import idle_terms, terms_after_waiting, time_terms
 from ...model.homes.ownership import Home
 from ...model.policy.schema import Profile, ServerSize
 from ...model.quantities import cards_text, cpu_text, size_text
@@ -64,6 +64,7 @@ def _card(
         **{name: [] for name in ("types", "counts", "sizes", "images", "options")},
         "accounts": weighed.accounts,
         "has_home": weighed.has_home,
+        "time_terms": time_terms(profile.max_run_time) if profile.max_run_time else None,
     }
     outcomes = weighed.outcomes
     answers = [
@@ -159,7 +160,7 @@ def _facts(found: Availability, inherited: bool, catalogue: Catalogue, verdict: 
         "spot": found.spot,
         "new_node": _new_node_text(answer, catalogue),
         "images": [{"name": i.name, "display_name": image_title(i), **verdict(a)} for i, a in found.images],
-        "size": _size_text(answer) if isinstance(answer, Assignment) and not inherited else None,
+        "size": _size_text(answer, counts) if isinstance(answer, Assignment) and not inherited else None,
     }
 
 
@@ -172,15 +173,16 @@ def _new_node_text(answer: Answer, catalogue: Catalogue) -> str | None:
     return f"Starts a new node, which takes several minutes, and at most {longest}."
 
 
-def _size_text(assignment: Assignment) -> str | None:
+def _size_text(assignment: Assignment, counts: list[Json]) -> str | None:
+    """It names the number of GPUs that it goes with, unless that can only be one."""
     cpu, memory = (
         assignment.size.requests.get("cpu"),
         assignment.size.limits.get("memory", assignment.size.requests.get("memory")),
     )
     text = listing(filter(None, [cpu and cpu_text(cpu), memory and f"{size_text(memory)} of memory"]))
-    return (
-        text and (f"{text} with {cards_text(assignment.count)}" if assignment.count > 1 else text)
-    ) or None
+    if text and (assignment.count > 1 or len(counts) > 1):
+        return f"{text} with {cards_text(assignment.count)}"
+    return text or None
 
 
 def _option(

@@ -139,6 +139,7 @@ export class Profile {
       plain(profile, profile.description),
       [hardware(profile), size && `${size}.`].filter(Boolean).join(" "),
       profile.price && `${profile.price.text}.`,
+      profile.time_terms,
       profile.new_node,
       profile.spot && "Runs on a spot node, so it may be interrupted at any time; save your work often.",
       waits ? `${reason} ${ahead || "You would wait in line."}` : reason,
