@@ -23,7 +23,8 @@ from gpuspawner.model.times import HOUR
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from gpuspawner.scheduler import calendar
 from gpuspawner.scheduler.admission import lending
-from gpuspawner.scheduler.admission.decision import decide, decide_counts
+from gpuspawner.scheduler.admission.availability import availability
+from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.profiles import default_profiles
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
@@ -275,29 +276,55 @@ def test_pages_ask_less_often_while_many_are_open():
     assert shared.refresh_seconds(0) == 3
 
 
-def test_counts_that_are_decided_together_get_the_answers_that_each_gets_alone(monkeypatch):
+def busy_department(chance):
+    images = [{"name": "torch:1"}, {"name": "jax:1"}]
+    lab = Department(
+        {"a": 4, "b": 4, "c": 2, "t": 4},
+        profiles=[
+            {"slug": "a100", "gpu": {"model": "A100", "counts": [2, 1, 3, 5]}, "images": images},
+            {"slug": "any", "gpu": {"counts": [1, 2, 4]}},
+        ],
+        groups={"vision": {"guaranteed": {"A100": chance.choice([2, 3])}}},
+        pools=[{"name": "more", "model": "A100", "gpus_per_node": 2, "max_gpus": 2, "labels": {"pool": "a"}}]
+        * (chance.random() < 0.2),
+    )
+    for n in range(chance.randint(0, 2)):
+        lab.ask(f"early{n}", chance.choice([1, 2]))
+    for _ in range(2):
+        lab.book(chance.choice([0, 300, HOUR]), profile="a100", count=chance.choice([1, 2, 3]))
+    if chance.random() < 0.3:
+        lab.book(HOUR, node=chance.choice("abc"))
+    for n in range(chance.randint(0, 6)):
+        lab.ask(chance.choice([f"u{n}", f"vision-{n}", f"course-{n}"]), chance.choice([1, 2, 4]))
+    return lab
+
+
+def test_each_choice_of_a_form_gets_the_answer_that_it_gets_alone(monkeypatch):
     seen = set()
-    for seed in range(25):
-        chance = Random(seed)
-        lab = Department(
-            {"a": 4, "b": 4, "c": 2, "t": 4},
-            groups={"vision": {"guaranteed": {"A100": chance.choice([2, 3])}}},
-        )
-        lab.book(chance.choice([0, HOUR]), profile="a100", count=chance.choice([1, 2, 3]))
-        if seed % 4 == 0:
-            lab.book(HOUR, node="b")
-        for n in range(chance.randint(0, 6)):
-            lab.ask(chance.choice([f"u{n}", f"vision-{n}", f"course-{n}"]), chance.choice([1, 2, 4]))
-        for user, profile in product(["u0", "vision-new", "course-new"], ["a100", "any"]):
-            asked = lab.request(user, profile=profile, seconds=chance.choice([None, 600]))
-            together = decide_counts(asked, range(1, 6), lab.allocator.snapshot(asked.person, None))
+    labs, chance = [busy_department(Random(seed)) for seed in range(25)], Random(0)
+    for (seed, lab), user in product(enumerate(labs), ["u0", "vision-new", "course-new"]):
+        who = lab.request(user).person
+        shared = lab.allocator.snapshot(who, None)
+        for profile in lab.policy.profiles:
+            asked = lab.request(user, profile=profile.slug, seconds=chance.choice([None, 600]))
+            asked = replace(asked, person=who, images=tuple(profile.images))
+            found = availability(asked, shared)
+            choices = [(replace(asked, count=count), answer) for count, answer in found.counts.items()]
+            choices += [(replace(asked, images=(image,)), answer) for image, answer in found.images]
             with monkeypatch.context() as slowly:
                 slowly.setattr(lending, "_may_be_needed", lambda *_: True)
-                for count, answer in together.items():
-                    snapshot = lab.allocator.snapshot(asked.person, None)
-                    assert answer == decide(replace(asked, count=count), snapshot), (seed, user, count)
-                    seen.add(getattr(answer, "code", None) or answer.terms.borrowed)
-    assert {None, "lent", "taking_back", "gpus_reserved", "over_limit"} <= seen
+                for alone, answer in choices:
+                    assert answer == decide(alone, lab.allocator.snapshot(who, None)), (seed, user)
+                    seen.add(getattr(answer, "code", None) or answer.terms.borrowed or bool(answer.pool))
+    assert {False, True, "lent", "taking_back", "gpus_reserved", "node_in_maintenance", "over_limit"} <= seen
+
+
+@pytest.mark.parametrize("lengths", [(HOUR, 5 * HOUR), (5 * HOUR, HOUR)])
+def test_a_node_that_is_withheld_twice_names_the_later_end(lengths):
+    lab = Department({"a": 4}, bookings={"release_after": "1d"})
+    for length in lengths:
+        assert lab.book(0, length, count=2) is None
+    assert lab.form("ada", 4).params == {"until": lab.now + 5 * HOUR}
 
 
 def test_a_default_profiles_counts_follow_the_largest_node():

@@ -57,18 +57,23 @@ def best(answers: Sequence[Answer], otherwise: Answer) -> Answer:
 
 
 def availability(request: Request, snapshot: Snapshot) -> Availability:
-    counts = request.profile.gpu.counts if request.profile.gpu else [0]
+    profile = request.profile
+    counts = profile.gpu.counts if profile.gpu else [0]
     answers, smallest = decide_counts(request, counts, snapshot), replace(request, count=min(counts))
+    images = [(image, decide(replace(smallest, images=(image,)), snapshot)) for image in profile.images]
     with opened_to(smallest, snapshot):
-        return _with_totals(request, smallest, answers, snapshot)
+        return _with_totals(request, smallest, answers, images, snapshot)
 
 
 def _with_totals(
-    request: Request, smallest: Request, answers: dict[int, Answer], snapshot: Snapshot
+    request: Request,
+    smallest: Request,
+    answers: dict[int, Answer],
+    images: list[tuple[Image, Answer]],
+    snapshot: Snapshot,
 ) -> Availability:
     profile, inventory = request.profile, snapshot.inventory
     candidates = representatives(smallest, snapshot)
-    images = [(image, decide(replace(smallest, images=(image,)), snapshot)) for image in profile.images]
     types = tuple(dict.fromkeys(candidate.offer.type for candidate in candidates))
     new = list(node_templates(smallest, snapshot))
     startable = [template.candidate.offer.type for template in new]

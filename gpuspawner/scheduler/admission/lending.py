@@ -60,13 +60,14 @@ def kept_for(request: Request, snapshot: Snapshot) -> list[Allocation]:
 
 
 def withheld_reason(node: str | None, snapshot: Snapshot) -> Reason | None:
-    """Why a request cannot have the GPUs that are free on this node."""
-    for one in snapshot.allocations.by("node", node):
-        if booking := one.withheld:
-            if booking.node:
-                return Reason("node_in_maintenance", node=node, start=booking.start, end=booking.end)
-            return Reason("gpus_reserved", until=withheld_until(booking, snapshot.policy))
-    return None
+    """Why a request cannot have the GPUs that are free on this node. Of several causes, the last to end."""
+    policy, here = snapshot.policy, snapshot.allocations.by("node", node)
+    if not (bookings := [one.withheld for one in here if one.withheld]):
+        return None
+    last = max(bookings, key=lambda booking: (withheld_until(booking, policy), booking.id))
+    if last.node:
+        return Reason("node_in_maintenance", node=node, start=last.start, end=last.end)
+    return Reason("gpus_reserved", until=withheld_until(last, policy))
 
 
 def meets_maintenance(one: Allocation, snapshot: Snapshot) -> bool:
