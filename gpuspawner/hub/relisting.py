@@ -7,10 +7,9 @@ every few lists bring on a full one.
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from kubernetes_asyncio.client import ApiException
 
-from ..kube.api import Page
+from ..kube.api import Page, decode
 from ..model.cluster.objects import key_of
 from ..model.scheduling import Json
 
@@ -28,7 +27,8 @@ async def list_for(reflector: Any, version: str | None) -> Page:
     )
     if not response.ok:
         raise ApiException(response.status, await response.text())
-    return msgspec.json.decode(await response.read(), type=Page)
+    page: Page = decode(await response.read(), Page)
+    return page
 
 
 def renewed(before: Mapping[str, Json], page: Page) -> dict[str, Json]:

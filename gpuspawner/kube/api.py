@@ -48,6 +48,19 @@ class ApiError(Exception):
         return cls(status.get("code", 500), status.get("reason", ""), status.get("message", ""))
 
 
+def decode(data: bytes | msgspec.Raw, shape: Any = Any) -> Any:
+    """JSON from the API server, with a placeholder for whatever in a string is not valid Unicode.
+
+    Some fields, such as a ResourceClaim's parameters, come back byte for byte as a tenant wrote them.
+    msgspec refuses such text, and one object would then stop a whole list or watch.
+    """
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        text = json.dumps(json.loads(bytes(data).decode(errors="replace")), ensure_ascii=False)
+        return msgspec.json.decode(text.encode(errors="replace"), type=shape)
+
+
 class Page(msgspec.Struct):
     """A part of a list, whose objects are decoded one at a time.
 
@@ -58,7 +71,7 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
     def __iter__(self) -> Iterator[Json]:
-        return map(msgspec.json.decode, self.items or ())
+        return map(decode, self.items or ())
 
 
 def path_of(plural: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -147,7 +160,7 @@ class Api:
         body: Json | None = None,
     ) -> Json:
         async with self.open(method, path, timeout=timeout, query=query, body=body) as response:
-            return dict(msgspec.json.decode(await response.read()))
+            return dict(decode(await response.read()))
 
     async def get(self, path: str, timeout: float = 30) -> Json | None:
         try:
@@ -165,7 +178,7 @@ class Api:
         query: Json = {"limit": size} | {name: value for name, value in selectors.items() if value}
         while True:
             async with self.open("GET", path, timeout=30, query=query) as response:
-                page = msgspec.json.decode(await response.read(), type=Page)
+                page = decode(await response.read(), Page)
             yield page
             if not (token := page.metadata.get("continue")):
                 return

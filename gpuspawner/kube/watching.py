@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-import msgspec
-
 from ..model.cluster.objects import Key, key_of
 from ..model.cluster.packed import PackedTable
 from ..model.scheduling import Json
-from .api import Api, ApiError
+from .api import Api, ApiError, decode
 from .retries import repeat
 
 T = TypeVar("T")
@@ -127,7 +125,7 @@ class Watch(Generic[T]):
         async with self._api.open("GET", path, timeout=WATCH_SECONDS + 5, query=query) as response:
             self._lost_at = None
             async for line in response.content:
-                event = msgspec.json.decode(line)
+                event = decode(line)
                 manifest = event["object"]
                 if event["type"] == "ERROR":
                     raise ApiError.of(manifest)

@@ -119,6 +119,24 @@ def test_a_reflector_lists_what_kubespawners_would_and_keeps_the_objects_that_ha
     asyncio.run(scenario())
 
 
+def test_a_tenants_claim_with_half_a_character_is_read_like_any_other(cluster):
+    cluster.add_namespace("odd-text")
+    path = path_of("resourceclaims", "odd-text")
+    devices = {
+        "requests": [{"name": "one", "exactly": {"deviceClassName": "other.example.org"}}],
+        "config": [{"opaque": {"driver": "other.example.org", "parameters": {"note": "\ud800"}}}],
+    }
+
+    async def scenario():
+        async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+            api = Api(client)
+            await api.call("POST", path, body={"metadata": {"name": "odd"}, "spec": {"devices": devices}})
+            assert [one["metadata"]["name"] async for page in api.pages(path) for one in page] == ["odd"]
+            await api.call("DELETE", f"{path}/odd")
+
+    asyncio.run(scenario())
+
+
 def test_an_optional_kind_that_keeps_failing_is_not_waited_for(cluster, monkeypatch):
     def failing_for_pools(plural, namespace=None):
         return "/api/v1/pods?labelSelector=!!&" if plural == "nodepools" else path_of(plural, namespace)
