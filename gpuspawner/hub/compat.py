@@ -15,7 +15,7 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.app import JupyterHub
 from jupyterhub.user import User
 from kubespawner import KubeSpawner
-from traitlets import default, validate
+from traitlets import validate
 
 from ..kube.api import Api
 from ..kube.retries import retry
@@ -221,16 +221,6 @@ def _patient(reflector_class: type, api: Api) -> type:
 
     class Reflector(reflector_class):
         resources: dict[str, Json]
-
-        # It lists everything again after each watch, by default every 10 s. This is as long as its
-        # `request_timeout` allows, by which a dead connection is noticed. A site's own values are kept.
-        @default("timeout_seconds")
-        def _default_timeout(self) -> int:
-            return max(10, int(self.request_timeout) - 5)
-
-        @default("restart_seconds")
-        def _default_restart(self) -> int:
-            return max(30, int(self.timeout_seconds))
 
         @validate("resources")
         def _trim(self, proposal: Any) -> _Trimmed:

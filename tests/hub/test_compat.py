@@ -14,7 +14,6 @@ from jupyterhub.user import User
 from kubespawner import KubeSpawner
 from kubespawner.reflector import ResourceReflector
 from kubespawner.spawner import EventReflector
-from traitlets.config import Config
 
 import gpuspawner
 from gpuspawner.hub.compat import KubeSpawnerAdapter, _patient
@@ -119,22 +118,6 @@ def test_a_spawners_events_are_those_that_kubespawner_would_give(last):
     spawner = SimpleNamespace(event_reflector=reflector, pod_name="mine", _last_event=last)
     spawner._this = spawner
     assert KubeSpawnerAdapter.events.fget(spawner) == KubeSpawner.events.fget(spawner)
-
-
-@pytest.mark.parametrize(
-    ("settings", "seconds"),
-    [
-        ({}, (55, 55)),
-        ({"request_timeout": 20}, (15, 30)),
-        ({"timeout_seconds": 7, "restart_seconds": 9}, (7, 9)),
-    ],
-)
-def test_a_reflector_lists_seldom_unless_the_site_says_otherwise(settings, seconds):
-    async def make():
-        return _patient(EventReflector, None)(config=Config(ResourceReflector=Config(settings)))
-
-    reflector = asyncio.run(make())
-    assert (reflector.timeout_seconds, reflector.restart_seconds) == seconds
 
 
 def test_a_reflector_keeps_no_managed_fields_from_a_list_or_a_watch():
