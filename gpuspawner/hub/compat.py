@@ -198,7 +198,8 @@ class PolledHandler(APIHandler):
     """A poll, marked `live`, does not note its token's last use, which would be a commit for each."""
 
     def _record_activity(self, obj: Any, timestamp: Any = None) -> bool:
-        if isinstance(obj, orm.APIToken) and self.get_query_argument("live", None):
+        only_reads = self.request.method == "GET" and "Upgrade" not in self.request.headers
+        if isinstance(obj, orm.APIToken) and only_reads and self.get_query_argument("live", None):
             return False
         return bool(super()._record_activity(obj, timestamp))
 
