@@ -23,6 +23,7 @@ from gpuspawner.model.times import HOUR, iso
 from gpuspawner.scheduler.allocator import Allocator, Place
 from gpuspawner.scheduler.queue.cycle import least_lease
 from gpuspawner.scheduler.queue.entries import Waiter
+from gpuspawner.scheduler.queue.timers import AT_ONCE
 from gpuspawner.scheduler.quota import Person
 from gpuspawner.scheduler.request import Request, SoleHome
 
@@ -45,7 +46,7 @@ class Passes(NamedTuple):
     """The CPU seconds of each."""
 
     first: list[float]  # with nothing cached and nobody warned, until none asks for another at once
-    later: list[float]  # each after a pod has given back its GPU
+    later: list[list[float]]  # the same, each time after a pod has given back its GPU
 
 
 def _policy(inventory: Inventory, lending: bool) -> Policy:
@@ -159,6 +160,13 @@ def _timed(allocator: Allocator) -> tuple[float, float | None]:
     return time.process_time() - began, due
 
 
+def _until_settled(allocator: Allocator) -> list[float]:
+    passes = [_timed(allocator)]
+    while (due := passes[-1][1]) and due <= _NOW + AT_ONCE:
+        passes.append(_timed(allocator))
+    return [took for took, _ in passes]
+
+
 def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending: bool = False) -> Passes:
     inventory, random, now = Inventory.of(nodes), Random(0), _NOW
     policy = _policy(inventory, lending)
@@ -175,25 +183,25 @@ def measure(nodes: list[Json], pods: int = 10_000, waiters: int = 1000, lending:
             now - random.uniform(0, 2 * HOUR if lending else HOUR),
         )
         allocator.places[waiter.id] = Place(waiter, lambda: None)
-    first = [_timed(allocator)]
-    while (due := first[-1][1]) and due < now + 0.02:
-        first.append(_timed(allocator))
+    first = _until_settled(allocator)
     if len(allocator.places) != waiters and not lending:
         raise RuntimeError(f"Only {len(allocator.places)} of {waiters} requests wait; check the nodes.")
     with_gpus, times = [key for key, pod in inventory.pods.items() if pod.gpus], []
     for key in random.sample(with_gpus, min(PASSES, len(with_gpus))):
         inventory.set_pod(key, None)
-        times.append(_timed(allocator)[0])
-    return Passes([took for took, _ in first], times)
+        times.append(_until_settled(allocator))
+    return Passes(first, times)
 
 
 def run(nodes: list[Json], pods: int = 10_000, waiters: int = 1000) -> None:
     for lending, name in [(False, "limits alone"), (True, "everything on")]:
-        first, later = measure(nodes, pods, waiters, lending)
+        first, releases = measure(nodes, pods, waiters, lending)
+        later = [took for passes in releases for took in passes]
         results.figure(f"A pass over {waiters:,} waiters, {name}", later, None)
         results.figure("  the worst", [max(later)], 0.05)
+        results.figure("  the longest until all is settled", [max(map(sum, releases))], None)
         results.figure(f"  the worst of the {len(first)} after a restart", [max(first)], 0.05)
-        results.figure("  all of those together", [sum(first)], None)
+        results.figure("  until all is settled after a restart", [sum(first)], None)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The allocator, with the live policy, cluster and history that it decides on."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -77,7 +78,7 @@ class Admission:
             # However busy the cluster, the queue takes no more than a fifth of the hub's time.
             await asyncio.sleep(4 * (took := time.perf_counter() - began))
             if not self.allocator.places:  # a newcomer runs its own cycle, so nobody is kept waiting
-                await asyncio.sleep(min(50 * took, _LONGEST_REST))
+                await asyncio.sleep(min(50 * took, _LONGEST_REST, (due or math.inf) - time.time()))
             await wait_for(self._may_have_room, due and due - time.time())
 
     async def follow_policy(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
-from ..model.annotations import HubIdentity, Lease, Terms
+from ..model.annotations import HubIdentity, Lease
 from ..model.calendar.records import Booking, Grant
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key
@@ -24,10 +24,10 @@ from .memory import Memory
 from .queue.cycle import Outcome, QueueStatus, least_lease, serve
 from .queue.entries import Hold, Placement, Waiter, rank
 from .queue.preemption import Nomination
-from .queue.timers import next_cycle_at
+from .queue.timers import AT_ONCE, next_cycle_at
 from .quota import Person, groups_with_totals
 from .request import Assignment, Request
-from .revision import revise_terms
+from .revision import MOST_PROMISES, revise_terms
 from .snapshot import Snapshot
 
 
@@ -70,6 +70,7 @@ class Allocator(Holdings):
         super().__init__(inventory, hub, conditions, clock)
         self._holds: dict[str, Hold] = {}
         self._last_cycle = Outcome()
+        self._revised_so_far: set[str] = set()  # leases, while a revision of terms is unfinished
         self.places: dict[str, Place] = {}  # in order, as of the last cycle
         self.restoring = False  # grants nothing until those who waited before a restart are back
         self.restoring_jobs = False
@@ -208,7 +209,7 @@ class Allocator(Holdings):
         turned_away = None if is_let_in or isinstance(answer, Assignment) else self.closed(answer)
         self.places[waiter.id] = place = Place(waiter, changed)
         # While jobs come back nothing is granted, and a cycle for each of them would take quadratic time.
-        if (request.job and self.restoring_jobs) or self.serve() is not None:
+        if (request.job and self.restoring_jobs) or self.serve(must_answer=True) is not None:
             self.on_room()  # so that whoever keeps the timer learns of it
         if turned_away and place.outcome is None and self.cleared_at(place) is None:
             self.leave(place)
@@ -252,7 +253,7 @@ class Allocator(Holdings):
         self._serve_moved(places)
 
     def _serve_moved(self, places: Sequence[Place]) -> None:
-        self.serve()
+        self.serve(must_answer=True)
         self.on_room()
         for place in places:
             place.changed()
@@ -264,12 +265,17 @@ class Allocator(Holdings):
             place.changed()
             self.on_room()
 
-    def serve(self) -> float | None:
-        """Grant whatever fits, in order. Returns when to call again if nothing happens meanwhile."""
+    def serve(self, must_answer: bool = False) -> float | None:
+        """Grant whatever fits, in order. Returns when to call again if nothing happens meanwhile.
+
+        If many leases are due new terms, it only revises some of them, unless it `must_answer` a waiter.
+        """
         snapshot = self.granted()
         now = snapshot.now
         if self.restoring_jobs or (self.restoring and snapshot.policy.queue.enabled):
             snapshot.not_ready = snapshot.not_ready or Reason("restoring_queue")
+        if not snapshot.not_ready and not self._revise(snapshot, math.inf if must_answer else MOST_PROMISES):
+            return now + AT_ONCE  # a cycle would take back, or promise to others, what is due to the rest
         self.last_job_at |= {lease.owner.user: now for lease in snapshot.leases if lease.job}
         jobs = [place for place in self.places.values() if place.waiter.request.job]
         for place in jobs:
@@ -279,11 +285,6 @@ class Allocator(Holdings):
         waiters, grants = [place.waiter for place in self.places.values()], snapshot.calendar.grants
         for waiter in waiters:
             waiter.first = waiter.user in grants and grants[waiter.user].first
-        revised = (
-            {}
-            if snapshot.not_ready
-            else revise_terms(snapshot, self.memory.preemptions, self._last_cycle.withheld)
-        )
         before = replace(self._last_cycle, preemptions=self.memory.preemptions)
         self._last_cycle = outcome = serve(waiters, self._holds, snapshot, before)
         # A user's later jobs start to wait afresh when one of theirs is granted.
@@ -294,9 +295,18 @@ class Allocator(Holdings):
                 waiter.turn_began = now
         self._apply(outcome, snapshot.policy)
         if not snapshot.not_ready:
-            self._remember(outcome, revised, snapshot)
+            self._remember(outcome, snapshot)
         lapses = (held.lapses_at for held in self._assumptions.values() if held.lapses_at)
         return next_cycle_at([place.waiter for place in self.places.values()], outcome, lapses, snapshot)
+
+    def _revise(self, snapshot: Snapshot, most: float) -> bool:
+        """Bring the terms of running leases up to date. False if some may be left."""
+        passed_over = self.memory.preemptions.keys() | self._revised_so_far
+        revised, self._revised_so_far = revise_terms(snapshot, passed_over, self._last_cycle.withheld, most)
+        if revised:
+            self.memory = replace(self.memory, terms=self.memory.terms | revised)
+            self.on_memory()
+        return not self._revised_so_far
 
     def _apply(self, outcome: Outcome, policy: Policy) -> None:
         """Reserve a cycle's grants, and tell each waiter whose state it has changed."""
@@ -325,7 +335,7 @@ class Allocator(Holdings):
             if old is None or (old.position, old.reason, old.hold) != (new.position, new.reason, new.hold):
                 place.changed()
 
-    def _remember(self, outcome: Outcome, revised: dict[str, Terms], snapshot: Snapshot) -> None:
+    def _remember(self, outcome: Outcome, snapshot: Snapshot) -> None:
         nominations, displaced = {}, {}
         for waiter in (place.waiter for place in self.places.values()):
             if waiter.id not in outcome.nominations:
@@ -336,9 +346,8 @@ class Allocator(Holdings):
             name, jobs = "/".join(waiter.request.pod), outcome.nominations[waiter.id].displaced
             nominations[name] = waiter.nominated_at
             displaced[name] = tuple(sorted(jobs.union(self.memory.displaced.get(name, ()))))
-        terms = self.memory.terms | revised
-        live = {lease.id for lease in snapshot.leases} if terms else ()
-        terms = {lease: its for lease, its in terms.items() if lease in live}
+        live = {lease.id for lease in snapshot.leases} if self.memory.terms else ()
+        terms = {lease: its for lease, its in self.memory.terms.items() if lease in live}
         memory = Memory(terms, outcome.preemptions, nominations, displaced)
         if memory != self.memory:
             self.memory = memory

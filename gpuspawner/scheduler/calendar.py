@@ -22,6 +22,7 @@ Slot = tuple[str, str]  # a node or a pool, and one of its GPU resources
 # leave a single workstation unused for weeks.
 DRAIN = DAY
 FEW_SLOTS = 100
+_KEPT_LAYOUTS = 3
 
 
 def lead_time(policy: Policy) -> float:
@@ -99,14 +100,17 @@ class Moment(NamedTuple):
 
 
 class LastLayouts:
-    """For each moment, the last layout that covered everything. Moments that ask the same share one."""
+    """For each moment, the last layouts that covered everything. Moments that ask the same share them.
+
+    Requests of different sizes land on different nodes, so one layout seldom suits them all.
+    """
 
     def __init__(self, moments: Iterable[Moment], claimable: Collection[Commitment]) -> None:
         self._claimable = claimable
         self._shapes: dict[Hashable, Moment] = {}
         self._first_alike: dict[Moment, Moment] = {}
         self._firsts = {self.first_alike(moment) for moment in moments}
-        self._layouts: dict[Moment, Mapping[Slot, Laid]] = {}
+        self._layouts: dict[Moment, Sequence[Mapping[Slot, Laid]]] = {}
 
     def first_alike(self, moment: Moment) -> Moment:
         """The earliest moment that asks the same."""
@@ -117,25 +121,26 @@ class LastLayouts:
             )
         return first
 
-    def get(self, moment: Moment) -> Mapping[Slot, Laid] | None:
-        return self._layouts.get(self.first_alike(moment))
+    def get(self, moment: Moment) -> Sequence[Mapping[Slot, Laid]]:
+        """The newest comes first."""
+        return self._layouts.get(self.first_alike(moment), ())
 
     def put(self, moment: Moment, taken: Iterable[tuple[Commitment, Mapping[Slot, int]]]) -> None:
         laid: dict[Slot, Laid] = defaultdict(tuple)
         for one, slots in taken:
             for slot, units in slots.items():
                 laid[slot] += ((one if one in self._claimable else None, units),)
-        self._layouts[self.first_alike(moment)] = dict(laid)
+        self._layouts[self.first_alike(moment)] = [dict(laid), *self.get(moment)][:_KEPT_LAYOUTS]
         vars(self).pop("demands", None)
 
     @cached_property
     def demands(self) -> Mapping[Slot, Mapping[Laid, float]] | None:
-        """All that they put on each slot, each with its earliest time. None while a moment has no layout."""
+        """All that the newest put on each slot, each with its earliest time. None if a moment has none."""
         if not self._firsts <= self._layouts.keys():
             return None
         found: dict[Slot, dict[Laid, float]] = {}
         for moment in sorted(self._firsts, key=lambda moment: moment.at):
-            for slot, laid in self._layouts[moment].items():
+            for slot, laid in self._layouts[moment][0].items():
                 found.setdefault(slot, {}).setdefault(laid, moment.at)
         return found
 

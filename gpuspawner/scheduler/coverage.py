@@ -129,12 +129,12 @@ class Coverage:
         return self._layouts[moment]
 
     def _last_layout_holds(self, moment: Moment, new: Tenancy | None = None) -> bool:
-        """Whether the last layout that covered everything still fits. Only its own nodes are looked at."""
-        if (last := self._calendar.layouts.get(moment)) is None:
-            return False
-        if new and new.slot in last and not self._has_room(new.slot, last[new.slot], moment.at, new):
-            return False
-        return all(self._fits(slot, laid, moment.at) for slot, laid in last.items())
+        """Whether a layout that lately covered everything still fits. Only its own nodes are looked at."""
+        return any(
+            all(self._fits(slot, laid, moment.at) for slot, laid in last.items())
+            for last in self._calendar.layouts.get(moment)
+            if not (new and new.slot in last) or self._has_room(new.slot, last[new.slot], moment.at, new)
+        )
 
     def _all_layouts_hold(self, new: Tenancy) -> bool:
         """A quick test of every moment at once."""

@@ -81,6 +81,13 @@ def groups_with_totals(limits: Limits, groups: frozenset[str]) -> list[str]:
     ]
 
 
+def least_total(limits: Limits, groups: frozenset[str]) -> Fraction | None:
+    """The smallest of these groups' totals, for whichever model."""
+    entries = [limits.groups[name] for name in groups if name in limits.groups]
+    totals = [total for one in entries for total in (one.total_gpus, *one.total_gpus_by_model.values())]
+    return min([total for total in totals if total is not None], default=None)
+
+
 def personal_limits(limits: Limits, person: Person) -> dict[str | None, Fraction]:
     """A user's limits by model, with None for all models. What an entry omits is inherited."""
     entries = [limits.groups[name] for name in sorted(person.groups) if name in limits.groups]

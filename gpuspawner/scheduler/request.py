@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 
 from ..model.annotations import Terms
 from ..model.cluster.karpenter import Pool
@@ -64,12 +65,12 @@ class Request:
         """Of the types that its profile matches."""
         return self.only in (None, gpu) and self.type_slug in (None, gpu.slug)
 
-    @property
+    @cached_property
     def home_affinity(self) -> VolumeAffinity | None:
         """The affinity that comes from its home being attached to a node."""
         return next((affinity for affinity in self.affinities if affinity.attached), None)
 
-    @property
+    @cached_property
     def time_limit(self) -> float | None:
         return min(filter(None, [self.job_time, self.profile.max_run_time]), default=None)
 

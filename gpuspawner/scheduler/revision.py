@@ -13,13 +13,17 @@ from .quota import Person, over_limit
 from .snapshot import Snapshot
 from .uptake import uptake_of
 
+MOST_PROMISES = 8  # in one go, as the commitments are laid out again after each
+
 
 def revise_terms(
-    snapshot: Snapshot, warned: Container[str], withheld: Sequence[Allocation]
-) -> dict[str, Terms]:
-    """Changes the snapshot, and returns the new terms by lease. Those that are `warned` stay borrowed.
+    snapshot: Snapshot, passed_over: Container[str], withheld: Sequence[Allocation], most: float
+) -> tuple[dict[str, Terms], set[str]]:
+    """Changes the snapshot, and returns the new terms by lease. Those `passed_over` stay borrowed.
 
-    The GPUs that are `withheld` for reservations stay where they are, so they cover nothing else.
+    It breaks off once the `most` borrowed leases have been promised their GPUs, and only then also returns
+    the leases that it has dealt with. The GPUs that are `withheld` for reservations stay where they are, so
+    they cover nothing else.
     """
     changed: dict[str, Terms] = {}
 
@@ -59,17 +63,22 @@ def revise_terms(
     # 3. The mark goes from what other capacity can cover, oldest first.
     for one in withheld:
         snapshot.add(one)
+    dealt_with = set()
     for one in ours:
-        if one.lease.terms.borrowed == "lent" and one.lease.id not in warned:
+        if not most:
+            break
+        dealt_with.add(one.lease.id)
+        if one.lease.terms.borrowed == "lent" and one.lease.id not in passed_over:
             coverage = coverage_of(snapshot)
             is_covered = can_promise(one, uptake_of(snapshot).under(one), snapshot)
             if is_covered and not (
                 any(map(coverage.may_be_needed_again, one.members)) or meets_maintenance(one, snapshot)
             ):
                 revise(one, borrowed=None)
+                most -= 1
     for one in withheld:
         snapshot.remove(one)
-    return changed
+    return changed, set() if most else dealt_with
 
 
 def _open_to(one: Allocation, snapshot: Snapshot) -> Iterable[Commitment]:

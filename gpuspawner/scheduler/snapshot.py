@@ -16,7 +16,7 @@ from ..model.reasons import Reason
 from .allocations import Allocation, Allocations
 from .attachments import Attachment, attachments, following
 from .calendar import NO_CALENDAR, Calendar, Slot
-from .quota import Cap, Person, Total, caps
+from .quota import Cap, Person, Total, caps, least_total
 from .request import Request
 
 _Undo = tuple[Callable[..., object], tuple[Any, ...]]
@@ -122,7 +122,9 @@ class Snapshot:
     def _forget_derived(self, changed: Allocation) -> None:
         lease = changed.lease
         if not changed.withheld and (lease.terms.reservation or self.calendar.guarantees_for(lease)):
-            self.derived_from_members = {}
+            uptake = self.derived_from_members.get("uptake")
+            if not (uptake and uptake.leaves_out(changed)):
+                self.derived_from_members = {}
         if not lease.terms.borrowed:
             self.derived_from_promises = {}
 
@@ -174,6 +176,14 @@ class Snapshot:
             self._capacities[key] = units
         return units
 
+    def short_limit(self, request: Request) -> float | None:
+        """Its time limit, if that is short enough that it might use GPUs which are withheld for later."""
+        if limit := request.time_limit:
+            for one in self.allocations.by("withheld", True):
+                if one.withheld and self.now + limit <= one.withheld.start:
+                    return limit
+        return None
+
     def replaced_by(self, pod: Key | None, person: Person) -> list[Allocation]:
         """The person's earlier pod or assumption of that name, which a new request does not compete with."""
         return [one for one in self.allocations.by("pod", pod) if person.holds(one.lease)] if pod else []
@@ -223,14 +233,26 @@ class Snapshot:
             last = self._last_caps = person, blind, self.waiting, list(found)
         return last[3]
 
+    def totals_in_reach(self, request: Request) -> list[Cap]:
+        """Those of its groups' totals that the request would pass if each of its GPUs were a whole card."""
+        limits, person = self.policy.limits, request.person
+        if (least := least_total(limits, person.groups)) is None:
+            return []
+        # Whole numbers are quicker to add, and most groups are far from their totals.
+        most = sum([lease.cards.numerator for lease in self.allocations.bearing_on(person, limits)])
+        if not self.held_cards and most + request.total <= least:
+            return []
+        return [cap for cap in self.caps(person) if cap.group and cap.left < request.total]
+
     def follow_home(self, request: Request, servers_only: bool = False) -> Request:
         """The request, confined to the node that has its home attached; the same object if it was."""
         if request.home is None:
             return request
         claim = request.home.claim
-        coming = [one.attachment for one in self.allocations.by("claim", claim) if one.attachment]
-        coming += [one for one in self.attaching if one.claim == claim]
-        if not (coming or request.affinities or claim in self.inventory.mounting):
+        granted = self.allocations.by("claim", claim)
+        if not (granted or self.attaching or request.affinities or claim in self.inventory.mounting):
             return request
+        coming = [one.attachment for one in granted if one.attachment]
+        coming += [one for one in self.attaching if one.claim == claim]
         others = [*attachments(self.inventory, claim), *coming]
         return following(request, [other for other in others if not (servers_only and other.job)])

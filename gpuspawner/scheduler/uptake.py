@@ -19,6 +19,10 @@ def uptake_of(snapshot: Snapshot) -> "Uptake":
     return found
 
 
+def _turn(one: Allocation) -> tuple[bool, float]:
+    return bool(one.lease.terms.borrowed), one.began
+
+
 class Uptake:
     """Promised leases count first, and then the oldest."""
 
@@ -27,6 +31,7 @@ class Uptake:
         self._under: dict[Allocation, Commitment] = {}
         self.within: set[Allocation] = set()  # those that their commitment covers wholly
         self.used: dict[Commitment, Amount] = defaultdict(int)
+        self._used_up_by: dict[Commitment, Allocation] = {}
         # The groups that have some of a guarantee left. The leases of others count towards none.
         groups = {one.name for one in self._calendar.guarantees}
         ours = [
@@ -44,8 +49,16 @@ class Uptake:
                 if self.used[commitment] <= commitment.amount:
                     self.within.add(one)
                 if self.used[commitment] >= commitment.amount:
+                    self._used_up_by[commitment] = one
                     groups = {each.name for each in self._with_room(self._calendar.guarantees)}
         self._open = self._with_room(self._calendar.claimable)
+
+    def leaves_out(self, one: Allocation) -> bool:
+        """Whether it comes too late to count towards anything, so that it may come or go unnoticed."""
+        return not one.lease.terms.reservation and all(
+            (last := self._used_up_by.get(each)) and _turn(last) < _turn(one)
+            for each in self._calendar.guarantees_for(one.lease)
+        )
 
     def _with_room(self, commitments: Iterable[Commitment]) -> list[Commitment]:
         return [one for one in commitments if self.used[one] < one.amount]

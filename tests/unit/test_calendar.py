@@ -2,7 +2,9 @@
 
 from gpuspawner.sandbox.nodes import T4, gpu_node, mig_node
 from gpuspawner.scheduler.booking import shortfalls
+from gpuspawner.scheduler.revision import MOST_PROMISES
 
+from .builders import GPU, pod
 from .department import DAY, GRACE, HOUR, MINUTE, Department
 
 COURSE = {
@@ -272,3 +274,31 @@ def test_with_nothing_reserved_a_jobs_time_limit_does_not_change_why_it_waits():
     lab = Department({"a": 1}, groups={"lab": {"total_gpus": 1}})
     lab.ask("lab-ada"), lab.ask("u1")
     assert lab.ask("lab-bob", seconds=HOUR).code == lab.ask("lab-eve", job=True).code
+
+
+def test_a_reservation_that_no_node_can_take_whole_is_still_cleared_gpu_by_gpu():
+    lab = Department({"n1": 4, "n2": 2, "n3": 2})
+    assert not lab.book(HOUR, profile="a100", count=4, users=["ada"], groups=[])
+    lab.inventory.add(pod("of-another-tenant", "n1", {GPU: 4}))
+    borrowers = [lab.ask(user, 2) for user in ("u1", "u2")]
+    assert {lab.terms(one).borrowed for one in borrowers} == {"lent"}
+    lab.wait(HOUR)
+    assert not lab.running and lab.ask("ada", 2).pod and lab.ask("ada", 2).pod
+
+
+def test_many_borrowers_are_promised_their_gpus_in_steps_and_no_newcomer_gets_ahead_of_them():
+    def called_off():
+        lab = teaching({"n1": 8, "n2": 8, "n3": 8}, 24)
+        borrowers = [lab.ask(f"u{n}") for n in range(20) if not lab.wait(1)]
+        lab.set_policy(reservations=[COURSE | {"count": 6}])
+        assert lab.allocator.serve() < lab.now + 0.1
+        assert [lab.terms(one).borrowed for one in borrowers].count(None) == MOST_PROMISES
+        return lab
+
+    in_steps, asked = called_off(), called_off()
+    in_steps.settle()
+    in_steps.wait(0.1)
+    place = asked.allocator.join(asked.request("newcomer"), lambda: None, asked.now)
+    assert place.outcome.lease.terms.borrowed == "lent"
+    for lab in (in_steps, asked):
+        assert [lab.terms(one).borrowed for one in lab.running] == [None] * 18 + ["lent"] * 2

@@ -278,8 +278,8 @@ class _Cycle:
 
     def _ahead(self, waiter: Waiter) -> list[Lease]:
         """A request must leave room in its user's limit for their waiting servers and their next job."""
-        others = self._other_servers(waiter)
-        waiting = [other.least for other in others if other.request.pod != waiter.request.pod]
+        pod = waiter.request.pod
+        waiting = [other.least for other in self._servers.get(waiter.user, ()) if other.request.pod != pod]
         next_job = self._next_job.get(waiter.user) if waiter.request.job else None
         return [*waiting, next_job] if next_job else waiting
 

@@ -73,9 +73,7 @@ class InadmissibleCache:
         request = waiter.request
         if claims_of(request, self._snapshot):  # more is open to it than to others with its hash
             return decide(waiter, waiting)
-        # A short request may have GPUs that are kept for later.
-        time_limit = request.time_limit if self._snapshot.allocations.by("withheld", True) else None
-        kind = waiter.scheduling_hash, time_limit
+        kind = waiter.scheduling_hash, self._snapshot.short_limit(request)
         if self._snapshot.allocations.by("pod", request.pod):  # it may have the room of its earlier pod
             answer = decide(waiter, waiting)
         elif no_room := self._no_room.get(kind):
@@ -101,8 +99,8 @@ class InadmissibleCache:
         request, snapshot = waiter.request, self._snapshot
         if (free := self._room_for(request)) is None:
             return decide(waiter, waiting)
-        leases = snapshot.allocations.bearing_on(request.person, snapshot.policy.limits)
-        inputs = request, free, waiting, leases, dict(snapshot.held_cards)
+        held = [one.lease for one in snapshot.allocations.held_by(request.person)]
+        inputs = request, free, waiting, held, snapshot.totals_in_reach(request)
         entry = self._old_entries.get(waiter.id)
         if entry is None or entry.inputs != inputs:
             answer = decide(waiter, waiting)

@@ -11,7 +11,7 @@ from ..allocations import Allocation, leaders
 from ..calendar import Commitment, lead_time
 from ..coverage import promised_until
 from ..deadlines import PREEMPTED, Deadline
-from ..quota import groups_with_totals, over_limit
+from ..quota import over_limit
 from ..request import Assignment, Request
 from ..snapshot import Snapshot, free_without
 from ..victims import Candidate, Search, Tier
@@ -73,16 +73,14 @@ class Preemptions:
 
         If it waits `for_total` of a group, it may start on another node than theirs.
         """
-        snapshot, asker = self._snapshot, self._asker(request, waiter)
-        rights = asker.rights
+        snapshot, claims = self._snapshot, claims_of(request, self._snapshot)
         is_new = waiter is None or waiter.nominated_at is None
-        is_owed = bool(asker.claims) or not is_new
+        is_owed = bool(claims) or not is_new
         # Room only shrinks within a cycle, so a search that finds none is not made again.
         kind = (
-            waiter and waiter.scheduling_hash,
-            request.time_limit,
-            tuple(asker.claims),
-            rights,
+            (waiter.scheduling_hash, self._may_displace(waiter)) if waiter else request.count,
+            snapshot.short_limit(request),
+            tuple(claims),
             is_owed,
             for_total,
         )
@@ -91,7 +89,8 @@ class Preemptions:
         if is_new and self._searches >= _MOST_SEARCHES:
             self.is_unfinished = True
             return None
-        near, found, found_room = self._takeable.on(nodes, rights), None, False
+        asker = self._asker(request, waiter)
+        near, found, found_room = self._takeable.on(nodes, asker.rights), None, False
         if is_owed or any(self._standing(one, asker) not in (None, "going") for one in near):
             with opened_to(request, snapshot):
                 found, found_room = self._search(asker, near, for_total)
@@ -110,7 +109,8 @@ class Preemptions:
         """The victims with what the request would get, and `Search.found_room`."""
         request, snapshot = asker.request, self._snapshot
         is_for_one_node = not for_total and request.nodes == 1
-        if is_for_one_node and not (near and self._may_pass_a_total(request)):
+        # For a total, leases on any node may have to go, for their cards and not for their room.
+        if is_for_one_node and not (near and snapshot.totals_in_reach(request)):
             near = self._takeable.worth_taking(near, request, asker.rights)
             if not (near or asker.claims):  # admission has tried the pools already
                 return None, False
@@ -168,13 +168,6 @@ class Preemptions:
 
     def _may_displace(self, waiter: Waiter) -> bool:
         return bool(self._takeable.aged) and self._now >= waiter.waits_since + self._rules.after_waiting
-
-    def _may_pass_a_total(self, request: Request) -> bool:
-        """Then leases on any node may have to go, for their cards and not for their room."""
-        if not groups_with_totals(self._snapshot.policy.limits, request.person.groups):
-            return False
-        binding = self._snapshot.caps(request.person)
-        return any(cap.group and cap.used + request.total > cap.cards for cap in binding)
 
     def _asker(self, request: Request, waiter: Waiter | None) -> _Asker:
         snapshot, claims = self._snapshot, claims_of(request, self._snapshot)

@@ -7,6 +7,7 @@ from ..snapshot import Snapshot
 from .cycle import Outcome
 from .entries import Waiter
 
+AT_ONCE = 0.01  # seconds, in which the hub serves whoever else is waiting for it
 _RETHINK_SECONDS = 60  # in case work that was expected to end by itself does not
 
 
@@ -24,7 +25,7 @@ def _of_the_hub(last: Outcome, snapshot: Snapshot) -> Iterator[float]:
     now, calendar = snapshot.now, snapshot.calendar
     yield calendar.changes_at
     if last.is_unfinished:
-        yield now + 0.01
+        yield now + AT_ONCE
     if last.nominations or last.withheld:
         yield now + _RETHINK_SECONDS
     if snapshot.not_ready and (last.statuses or calendar.moments or calendar.maintenance):
