@@ -2,6 +2,7 @@
 
 import gc
 import json
+import math
 import operator
 import weakref
 from collections import Counter
@@ -30,10 +31,12 @@ from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.calendar import Calendar, Commitment, LastLayouts
 from gpuspawner.scheduler.coverage import coverage_of
 from gpuspawner.scheduler.layouts import Ground, Tenancy, fill
+from gpuspawner.scheduler.queue import preemption
 from gpuspawner.scheduler.queue.takeable import Takeable
+from gpuspawner.scheduler.queue.timers import AT_ONCE
 from gpuspawner.scheduler.request import SoleHome
 from gpuspawner.scheduler.snapshot import Snapshot
-from gpuspawner.scheduler.uptake import uptake_of
+from gpuspawner.scheduler.uptake import Uptake, uptake_of
 from gpuspawner.scheduler.victims import Search
 
 from .builders import GPU, HUB, as_job, person, pod, policy, request
@@ -218,6 +221,55 @@ def test_victims_are_the_same_with_and_without_short_cuts(seed, monkeypatch):
     monkeypatch.setattr(Calendar, "may_claim", lambda *_: True)
     monkeypatch.setattr(Snapshot, "_forget_derived", forget_everything)
     assert day() == quick
+
+
+class Settling(Department):
+    def after_cycle(self):
+        """No time passes between cycles that follow at once."""
+        for _ in range(50):
+            self.due = self.allocator.serve() or math.inf
+            if self.due > self.now + AT_ONCE:
+                return
+        raise AssertionError("The cycles do not come to an end.")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_waiters_who_lose_their_rooms_to_each_other_settle_alike_in_one_cycle_and_in_many(seed, monkeypatch):
+    def day(most_searches):
+        monkeypatch.setattr(preemption, "_MOST_SEARCHES", most_searches)
+        chance, seen = Random(seed), []
+        lab = Settling({f"n{n}": 2 for n in range(8)}, preemption={"min_run_time": "1h"})
+        for number in range(16):
+            lab.ask(f"u{number}")
+            lab.wait(1)
+        for number in range(6):
+            lab.ask(f"large{number}", 2)
+        while not lab.warned:
+            lab.wait(60)
+        for name in chance.sample(sorted({work.node for work in lab.warned}), 3):
+            lab.inventory.add(pod(f"on-{name}", name, {GPU: 1}))
+            lab.settle()
+            seen.append([(work.node, work.code, work.pod and lab.deadline(work)) for work in lab.work])
+            lab.wait(60)
+        lab.wait(HOUR)
+        return seen, [(work.node, work.starts, work.stops) for work in lab.work]
+
+    assert day(1) == day(100)
+
+
+def test_a_lease_that_leaves_the_uptake_as_it_is_would_count_towards_nothing():
+    lab = Department({"n1": 4, "n2": 4}, groups={"vision": {"guaranteed": {"A100": 3}}})
+    for number, count in enumerate([1, 1, 2, 1, 2]):
+        lab.ask(f"vision-{number}", count)
+        lab.wait(1)
+    snapshot, kept = lab.allocator.granted(), []
+    before = uptake_of(snapshot)
+    for one in list(snapshot.allocations):
+        with snapshot.simulate([one]):
+            quick, afresh = uptake_of(snapshot), Uptake(snapshot)
+            assert (quick.used, quick.within) == (afresh.used, afresh.within)
+            kept.append(quick is before)
+    assert kept == [False, False, False, True, True]
 
 
 def forget_everything(snapshot, _):

@@ -249,18 +249,13 @@ class _Cycle:
             return False
         with snapshot.in_place_of_its_pod(request, self._ahead(waiter), self._is_wanted):
             earlier = self._before.nominations.get(waiter.id)
-            is_as_before = earlier and earlier.request == request and reason.label == "busy"
-            nomination = (
-                self._preemptions.keep(earlier.allocation, request, waiter)
-                if earlier and is_as_before
-                else None
-            )
-            if nomination is None and reason.total:
-                nomination = self._preemptions.make_room(request, waiter, for_total=True)
-            elif nomination is None:
-                nomination = self._preemptions.make_room(
-                    request, waiter, _nodes_of(self._cache.placements(waiter))
-                )
+            earlier = earlier if earlier and earlier.request == request else None
+            nomination = None
+            if earlier and reason.label == "busy":
+                nomination = self._preemptions.keep(earlier.allocation, request, waiter)
+            if nomination is None:
+                nodes = None if reason.total else _nodes_of(self._cache.placements(waiter))
+                nomination = self._preemptions.make_room(request, waiter, nodes, bool(reason.total), earlier)
         if nomination is None:
             return False
         self._add(nomination.allocation, request)

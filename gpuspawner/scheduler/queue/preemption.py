@@ -18,7 +18,7 @@ from ..victims import Candidate, Search, Tier
 from .entries import Waiter
 from .takeable import CAUSES, Rights, Standing, Takeable
 
-_MOST_SEARCHES = 10  # that succeed in one cycle, so that clearing for a large class does not stall the hub
+_MOST_SEARCHES = 4  # that find new room in one cycle, so that clearing for many does not stall the hub
 
 
 class Nomination(NamedTuple):
@@ -68,10 +68,12 @@ class Preemptions:
         waiter: Waiter | None = None,
         nodes: Container[str] | None = None,
         for_total: bool = False,
+        earlier: Nomination | None = None,
     ) -> Nomination | None:
         """Warn the cheapest victims whose end lets the request start, if there are any among `nodes`.
 
-        If it waits `for_total` of a group, it may start on another node than theirs.
+        If it waits `for_total` of a group, it may start on another node than theirs. In a cycle that has
+        searched enough, its `earlier` nomination stands until the next, so that nobody can get ahead of it.
         """
         snapshot, claims = self._snapshot, claims_of(request, self._snapshot)
         is_new = waiter is None or waiter.nominated_at is None
@@ -86,9 +88,9 @@ class Preemptions:
         )
         if kind in self._hopeless:
             return None
-        if is_new and self._searches >= _MOST_SEARCHES:
+        if (is_new or earlier) and self._searches >= _MOST_SEARCHES:
             self.is_unfinished = True
-            return None
+            return earlier
         asker = self._asker(request, waiter)
         near, found, found_room = self._takeable.on(nodes, asker.rights), None, False
         if is_owed or any(self._standing(one, asker) not in (None, "going") for one in near):
@@ -99,8 +101,9 @@ class Preemptions:
             if not found_room and all(a.lease.job for a in snapshot.allocations.held_by(request.person)):
                 self._hopeless.add(kind)
             return None
-        self._searches += is_new
         new = Allocation.of(request, found[1], self._now).but(attachment=None)
+        # Some search in every cycle and find the same room. They must not use up the others' turn for ever.
+        self._searches += earlier.allocation.node != new.node if earlier else is_new
         return self._nominate(new, found[0], asker)
 
     def _search(
