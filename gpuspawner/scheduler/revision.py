@@ -63,7 +63,7 @@ def revise_terms(
     # 3. The mark goes from what other capacity can cover, oldest first.
     for one in withheld:
         snapshot.add(one)
-    dealt_with = set()
+    dealt_with: set[str] = set()
     for one in ours:
         if not most:
             break

@@ -257,6 +257,31 @@ def test_waiters_who_lose_their_rooms_to_each_other_settle_alike_in_one_cycle_an
     assert day(1) == day(100)
 
 
+def test_students_who_wait_for_their_class_to_be_cleared_do_not_keep_others_from_being_warned():
+    lab = Settling({"n1": 8, "n2": 8, "n3": 4}, groups={"vision": {"guaranteed": {"A100": 4}}})
+    assert not lab.book(HOUR, count=16)
+    borrowers = [lab.ask(f"u{number}") for number in range(20)]
+    while not lab.warned:
+        lab.wait(10)
+    students = [lab.ask(f"course-{number}", profile="class") for number in range(12)]
+    assert {one.code for one in [*students, lab.ask("vision-ada", 4)]} == {"taking_back"}
+    assert lab.warned == borrowers
+
+
+def test_nobody_takes_a_free_gpu_from_a_waiter_whose_search_is_put_off():
+    lab = Settling({f"n{n}": 2 for n in range(5)}, preemption={"min_run_time": "1h"})
+    ending = [lab.ask(f"u{number}") for number in range(10)][::2]
+    lab.allocator.restoring = True  # so that one cycle finds all of the waiters, and a GPU on each node
+    large = [lab.ask(f"large{number}", 2) for number in range(5)]
+    lab.now += 1
+    small = lab.ask("small")
+    lab.now += 24 * HOUR
+    lab.end(*ending)
+    lab.allocator.restoring = False
+    lab.settle()
+    assert {one.code for one in large} == {"taking_back"} and not small.pod
+
+
 def test_a_lease_that_leaves_the_uptake_as_it_is_would_count_towards_nothing():
     lab = Department({"n1": 4, "n2": 4}, groups={"vision": {"guaranteed": {"A100": 3}}})
     for number, count in enumerate([1, 1, 2, 1, 2]):

@@ -27,7 +27,7 @@ from .entries import Hold, Placement, Waiter
 from .inadmissible import InadmissibleCache
 from .ordering import Positions, in_order
 from .own_servers import behind_own_servers
-from .preemption import Nomination, Preemptions
+from .preemption import Nomination, Preemptions, Rooms
 from .withholding import Withholding, drain
 
 
@@ -53,6 +53,7 @@ class Outcome:
     cache: InadmissibleCache | None = None
     preemptions: dict[str, Deadline] = field(default_factory=dict)  # by lease
     nominations: dict[str, Nomination] = field(default_factory=dict)  # by waiter
+    rooms: Rooms = field(default_factory=Rooms)
     withheld: list[Allocation] = field(default_factory=list)  # for reservations and maintenance
     calendar: Calendar | None = None  # under which those were chosen
     is_unfinished: bool = False  # another should follow at once, to take more back or to revise terms
@@ -81,7 +82,7 @@ def serve(
     line = in_order((waiter for waiter in waiters if not waiter.request.preemptible), queue)
     # What is being freed for a waiter must go to it, so nobody passes those.
     line.sort(key=_nominated_at)
-    preemptions = Preemptions(snapshot, before.preemptions)
+    preemptions = Preemptions(snapshot, before.preemptions, before.rooms)
     cycle = _Cycle(line, snapshot, Holds(snapshot, holds), preemptions, before)
     with snapshot.simulate():
         if not snapshot.not_ready:
@@ -98,6 +99,7 @@ def serve(
             held_room=dict(snapshot.held_room),
             held_cards=dict(snapshot.held_cards),
             preemptions=deadlines,
+            rooms=preemptions.rooms,
             calendar=snapshot.calendar,
             is_unfinished=preemptions.is_unfinished or not before.preemptions.keys() <= deadlines.keys(),
             withheld=list(snapshot.allocations.by("withheld", True)),
@@ -130,6 +132,7 @@ class _Cycle:
             InadmissibleCache(snapshot, before.cache),
         )
         self._wanted: set[frozenset[Placement]] = set()  # by those who wait for room
+        self._put_off: set[frozenset[Placement]] = set()  # of those whose search has to await the next cycle
         self._snapshot, self._now, self._holds, self._cache = snapshot, snapshot.now, holds, cache
         self._positions = Positions()
         self.outcome = Outcome(cache=cache)
@@ -196,10 +199,12 @@ class _Cycle:
         if isinstance(answer, Reason) and answer.keeps_place and snapshot.calendar.ended:
             answer = self._missed_its_reservation(waiter) or answer
 
-        # 3. Leave it in the queue if it is backing off, or if it can wait and still has time to.
-        if isinstance(answer, Assignment) and self._now < waiter.not_before:
+        # 3. Leave it in the queue if it is backing off or would overtake, or if it can wait and has time to.
+        if isinstance(answer, Assignment) and (self._now < waiter.not_before or self._would_overtake(answer)):
             for node in answer.nodes:
                 snapshot.hold(node, answer.needs)
+            if self._now >= waiter.not_before:
+                return self._wait(waiter, Reason("others_waiting"), has_room=True)
             if request.job:  # or a whole sweep would meet the same setback, each holding a GPU
                 self._stalled[waiter.user, waiter.scheduling_hash] = Reason("earlier_job_retries")
             return self._wait(waiter, waiter.setback or Reason("gpu_taken"), has_room=True)
@@ -256,6 +261,8 @@ class _Cycle:
             if nomination is None:
                 nodes = None if reason.total else _nodes_of(self._cache.placements(waiter))
                 nomination = self._preemptions.make_room(request, waiter, nodes, bool(reason.total), earlier)
+                if self._preemptions.is_unfinished:
+                    self._put_off.add(self._cache.placements(waiter))
         if nomination is None:
             return False
         self._add(nomination.allocation, request)
@@ -263,6 +270,13 @@ class _Cycle:
         self.outcome.nominations[waiter.id] = nomination
         self._wait(waiter, Reason("taking_back"), has_room=True)
         return True
+
+    def _would_overtake(self, answer: Assignment) -> bool:
+        """Whether its GPUs could be part of the room that the next cycle makes for someone further ahead."""
+        if answer.type is None or answer.terms.reservation:
+            return False
+        resource = answer.type.undivided.resource
+        return any((node, resource) in theirs for theirs in self._put_off for node in answer.nodes)
 
     def _is_wanted(self, held: Allocation) -> bool:
         """Whether someone further ahead waits for its GPUs."""

@@ -1,9 +1,11 @@
 """Take GPUs back, during a cycle, for requests that are entitled to them."""
 
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
+from ...model.cluster.objects import Key
 from ...model.times import duration_text, moment_text
 from ..admission.fit import filter_nodes, for_count, gpu_types, lacking
 from ..admission.lending import claims_of, due_time, is_lent, opened_to
@@ -19,6 +21,8 @@ from .entries import Waiter
 from .takeable import CAUSES, Rights, Standing, Takeable
 
 _MOST_SEARCHES = 4  # that find new room in one cycle, so that clearing for many does not stall the hub
+
+Rooms = Counter[tuple[Key, str | None]]  # how often a cycle has made room, by pod name and node
 
 
 class Nomination(NamedTuple):
@@ -45,13 +49,14 @@ class _Asker(NamedTuple):
 class Preemptions:
     """Those of one cycle. A warning from the cycle before stands for as long as someone needs it."""
 
-    def __init__(self, snapshot: Snapshot, earlier: Mapping[str, Deadline]) -> None:
+    def __init__(self, snapshot: Snapshot, earlier: Mapping[str, Deadline], earlier_rooms: Rooms) -> None:
         self._snapshot, self._earlier, self._now = snapshot, earlier, snapshot.now
         self._rules = snapshot.policy.preemption
         self._takeable = Takeable(snapshot)
         self._hopeless: set[object] = set()
         self._sizes: dict[str, float] = {}  # in cards, by scheduling hash
-        self._searches = 0
+        self._searches, self._earlier_rooms = 0, earlier_rooms
+        self.rooms = Rooms()
         self.deadlines: dict[str, Deadline] = {}  # by lease
         self.is_unfinished = False  # then the next cycle should follow at once
 
@@ -102,8 +107,9 @@ class Preemptions:
                 self._hopeless.add(kind)
             return None
         new = Allocation.of(request, found[1], self._now).but(attachment=None)
-        # Some search in every cycle and find the same room. They must not use up the others' turn for ever.
-        self._searches += earlier.allocation.node != new.node if earlier else is_new
+        # Some have to search in every cycle for the same room. They must not use up the others' turn for ever.
+        room = request.pod, new.node
+        self._searches += self.rooms[room] >= self._earlier_rooms[room]
         return self._nominate(new, found[0], asker)
 
     def _search(
@@ -208,6 +214,7 @@ class Preemptions:
         return dict(sorted(found.items(), key=lambda item: item[0].order))
 
     def _nominate(self, new: Allocation, victims: list[Allocation], asker: _Asker) -> Nomination:
+        self.rooms[asker.request.pod, new.node] += 1
         claim = next((one for one in asker.claims if new.lease.type in one.types), None)
         ends = [self._end(victim, claim, asker.due) for victim in victims]
         jobs = frozenset(filter(None, (one.lease.job for one in victims if not one.lease.terms.preemptible)))
