@@ -74,8 +74,8 @@ class _Allocator(Allocator):
 
     due: float | None = None
 
-    def serve(self) -> float | None:
-        self.due = super().serve()
+    def serve(self, must_answer: bool = False) -> float | None:
+        self.due = super().serve(must_answer)
         return self.due
 
 

@@ -107,7 +107,7 @@ class Preemptions:
                 self._hopeless.add(kind)
             return None
         new = Allocation.of(request, found[1], self._now).but(attachment=None)
-        # Some have to search in every cycle for the same room. They must not use up the others' turn for ever.
+        # Some search in every cycle for the same room. They must not use up the others' turn for ever.
         room = request.pod, new.node
         self._searches += self.rooms[room] >= self._earlier_rooms[room]
         return self._nominate(new, found[0], asker)
