@@ -37,7 +37,8 @@ def idle_errors(history: History, lab: Lab) -> Iterator[str]:
 
 
 def refused_for_budget(ask: Ask) -> bool:
-    return "budget" in (ask.dropped or "") and "try again" in ask.dropped
+    """Not because the ledger could not be read, which is a refusal of another kind."""
+    return "budget" in (ask.dropped or "") and "is used up" in ask.dropped
 
 
 def budget_errors(history: History, lab: Lab) -> Iterator[str]:

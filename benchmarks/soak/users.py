@@ -164,6 +164,7 @@ class Users:
         )
         order = {"command": ["sh", "-c", script], "preemptible": chance.random() < 0.3, **_options(chance)}
         order |= {"retries": chance.choice([0, 1, 2]), "request_id": f"{chance.getrandbits(64):x}"}
+        order["preemptible"] &= order["profile"] != POOL  # it would wait for someone else to start a node
         order |= _shape(chance, order)
         needs = {}
         if self._jobs[user] and chance.random() < 0.4:
@@ -190,6 +191,8 @@ class Users:
                 run.left, run.withdrawn = time.time(), True
             await self.call("DELETE", f"gpu/jobs/{ask.sweep}")
         await self.end_job(ask, cancel=True)
+        if ask.over is None:  # the hub was not ready, or the job is still stopping
+            self._jobs[ask.user].append(ask)
 
     async def read_the_queue(self) -> None:
         """Note what the hub tells its users: what is promised, who is warned, and whom GPUs are taken for."""
