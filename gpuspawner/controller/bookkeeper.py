@@ -39,6 +39,7 @@ class Bookkeeper:
         self._abandoned: set[str] = set()  # refused, though the write may yet turn out to have worked
         self._unsaved_deeds: list[Deed] = []
         self._is_restored = False
+        self._writes_begun = self._writes_done = 0  # the second is the number of the last that worked
         self._failure: Exception | None = None
         self._is_behind, self._saving = asyncio.Event(), asyncio.Lock()
         self.bookings: tuple[StoredBooking, ...] = ()  # in force, under their users' present names
@@ -161,12 +162,31 @@ class Bookkeeper:
         is_same = (books.memory, books.incidents) == (self._allocator.memory, self.incidents)
         return is_same and not self._unsaved_deeds
 
-    async def caught_up(self) -> None:
-        """Wait briefly for what is in force to be stored, so that what users are told outlasts a kill."""
+    async def caught_up(self) -> Memory:
+        """Wait briefly for what is in force to be stored, so that what users are told outlasts a kill.
+
+        Returns the scheduler's memory as it was stored, or as it is now if that could not be done in time.
+        """
+        begun = self._writes_begun
         with suppress(TimeoutError):
             async with asyncio.timeout(_BRIEF_WAIT):
                 while not (self._is_stored or self._failure):
+                    if self._writes_done > begun:  # a busy hub has changed again, and would never catch up
+                        return self._store.records.memory
                     await asyncio.sleep(0.01)
+        return self._allocator.memory
+
+    async def change_incidents(self, edit: Callable[[Incidents], Incidents], *deeds: Deed) -> None:
+        """Raises Refused while the cluster is away. A hub that may store nothing makes the change anyway."""
+        try:
+            await self._change(lambda books: replace(books, incidents=edit(books.incidents)), *deeds)
+        except Refused as refused:
+            if refused.reason.code == "record_unreachable":
+                raise
+            for deed in deeds:
+                self._log.info("GPU action: %r", deed.text)
+                self.note(deed)
+        self.set_incidents(edit(self.incidents))
 
     def note(self, deed: Deed) -> None:
         self._unsaved_deeds = [*self._unsaved_deeds, deed][-MAX_DEEDS:]
@@ -229,10 +249,13 @@ class Bookkeeper:
                 max_wait, incidents = self._admission.policy.queue.max_wait, self.incidents
 
                 def updated(books: Books) -> Books:
+                    books = replace(books, memory=memory, incidents=incidents)
                     books = edit(books.without_bookings(self._abandoned)).with_deeds(deeds)
-                    return replace(books.pruned(now, max_wait), memory=memory, incidents=incidents)
+                    return books.pruned(now, max_wait)
 
+                self._writes_begun += 1
                 await self._store.change(updated)
+                self._writes_done = self._writes_begun
         except _FAILURES as error:
             self._note_failure(error)
             raise

@@ -362,6 +362,28 @@ def test_a_booking_whose_answer_was_lost_is_refused_and_does_not_come_back(hub, 
     wait_for(lambda: "lost" not in [one.name for one in SERIES.read(SERIES.newest(secrets(hub))).bookings])
 
 
+def test_an_incident_is_dealt_with_only_once_that_is_stored_unless_nothing_may_be(hub, relay, cluster):
+    def answering(status):
+        async def answer(request, pass_on):
+            return web.Response(status=status) if request.path.endswith("/secrets") else await pass_on()
+
+        return relay.fault(answer)
+
+    cluster.set_nodes([*NODES, *(gpu_node(name, T4, 1) for name in ("one", "two"))])
+    wait_for(lambda: len(page(hub)["nodes"]) == len(NODES) + 2)
+    cluster.set_nodes(NODES)
+    wait_for(lambda: len(page(hub)["lost_nodes"]) == 2)
+    first, second = (f"gpu/lost-nodes/{one['id']}" for one in page(hub)["lost_nodes"])
+    with answering(503):
+        assert refusal(hub.api("DELETE", first)) == (503, "record_unreachable")
+    assert hub.api("DELETE", first).status_code == 204
+    stored = SERIES.read(SERIES.newest(secrets(hub))).incidents.lost_nodes
+    assert sorted(one.is_dismissed for one in stored) == [False, True]
+    with answering(403):
+        assert hub.api("DELETE", second).status_code == 204
+    assert page(hub)["lost_nodes"] == []
+
+
 def test_a_hub_that_may_not_list_secrets_grants_gpus_and_refuses_bookings(hub, relay):
     async def deny(request, pass_on):
         return web.Response(status=403) if request.path.endswith("/secrets") else await pass_on()

@@ -1,6 +1,6 @@
 """Show and dismiss lost nodes, and put a repaired card back in service."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jupyterhub.app import JupyterHub
@@ -10,10 +10,12 @@ from ....kube.books import Incidents
 from ....model.annotations import Account, Owner
 from ....model.cluster.failed_gpus import put_back
 from ....model.cluster.lost_nodes import LostNode, LostWork, dismissing
+from ....model.reasons import Refused
 from ....model.scheduling import Json
 from ....model.times import iso
 from ...accounts import account_of
 from ...bookings.names import current_names
+from ...servers.refusals import SpawnRefused
 from ..base import Handler
 from .access import MANAGE, SEE, sees_others
 
@@ -66,13 +68,12 @@ def _account(handler: Handler) -> str:
 
 
 class _IncidentHandler(Handler):
-    async def put_in_force(self, incidents: Incidents, action: str, done: str | None) -> None:
+    async def change(self, edit: Callable[[Incidents], Incidents], action: str, done: str | None) -> None:
         """`done` goes in the record of actions."""
-        bookkeeper = self.gpu.bookkeeper
-        bookkeeper.set_incidents(incidents)
-        if done:
-            self.note_deed(action, done)
-        await bookkeeper.caught_up()
+        try:
+            await self.gpu.bookkeeper.change_incidents(edit, *([self.deed(action, done)] if done else []))
+        except Refused as refused:
+            raise SpawnRefused(refused.reason, status=503) from None
         self.set_status(204)
 
 
@@ -85,10 +86,11 @@ class LostNodeHandler(_IncidentHandler):
         entry = next((one for one in lost_nodes(self, owners) if one["id"] == loss_id), None)
         if entry is None:
             raise HTTPError(404, "There is no such lost node; it may have just been dismissed.")
-        incidents, for_all = self.gpu.bookkeeper.incidents, self.has_scope(MANAGE)
-        remaining = dismissing(incidents.lost_nodes, loss_id, None if for_all else _account(self))
-        done = f"dismissed the loss of the node {entry['node']}" if for_all else None
-        await self.put_in_force(replace(incidents, lost_nodes=remaining), "dismiss", done)
+        account = None if self.has_scope(MANAGE) else _account(self)
+        done = None if account else f"dismissed the loss of the node {entry['node']}"
+        await self.change(
+            lambda now: replace(now, lost_nodes=dismissing(now.lost_nodes, loss_id, account)), "dismiss", done
+        )
 
 
 class FailedGpuHandler(_IncidentHandler):
@@ -100,5 +102,6 @@ class FailedGpuHandler(_IncidentHandler):
         if card is None:
             raise HTTPError(404, "That GPU is not out of service; it may have just been put back.")
         done = f"put GPU {card.index or card.uuid} of {card.node} back in service"
-        failed = put_back(incidents.failed_gpus, uuid)
-        await self.put_in_force(replace(incidents, failed_gpus=failed), "put_back", done)
+        await self.change(
+            lambda now: replace(now, failed_gpus=put_back(now.failed_gpus, uuid)), "put_back", done
+        )
