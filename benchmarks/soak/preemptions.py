@@ -12,6 +12,7 @@ from .lab import Lab, profile_of
 
 PHASES = ("a server warned", "a job saving", "a server just gone", "a job just gone")
 _JUST = 0.5  # seconds
+_LEAD = 5  # before maintenance, from when the hub asks for no pod on its node
 
 
 def phases_at(history: History, at: float) -> set[str]:
@@ -110,7 +111,9 @@ def mishandled_jobs(history: History) -> Iterator[str]:
 
 
 def started_in_maintenance(history: History) -> Iterator[str]:
+    """A pod or a Job that was asked for in time may still be made late, if an outage comes in between."""
     for pod in history.pods.values():
         for one in history.booked("maintenance", pod.node) if pod.cards else ():
-            if one.is_certain and one.start <= pod.created < one.earliest_end:
+            is_inside = one.is_certain and one.start <= pod.created < one.earliest_end
+            if is_inside and history.uptime(one.start - _LEAD, pod.created) >= _LEAD:
                 yield f"{pod.user}'s pod {pod.uid} started on {pod.node} during its maintenance."

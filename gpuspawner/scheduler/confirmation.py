@@ -1,18 +1,20 @@
 """A request is admitted again just before its pod is made, as hooks may have changed it since its grant."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from ..model.annotations import Terms
 from .admission.decision import decide
 from .admission.fit import filter_nodes
 from .admission.lending import with_terms
+from .calendar import lead_time
 from .request import Assignment, Request
 from .snapshot import Snapshot
 
 
 def where_granted(request: Request, granted: Assignment, snapshot: Snapshot) -> Assignment | None:
     """What it gets on the nodes that it was granted, if it still fits them."""
-    if not granted.nodes:
+    if not granted.nodes or _is_too_late_for(granted.nodes, snapshot):
         return None
     # The node's other kinds of GPU may be reserved, so the granted one comes first.
     there = sorted(
@@ -20,6 +22,15 @@ def where_granted(request: Request, granted: Assignment, snapshot: Snapshot) -> 
     )
     answer = decide(request, snapshot, there)
     return answer if isinstance(answer, Assignment) else None
+
+
+def _is_too_late_for(nodes: Container[str | None], snapshot: Snapshot) -> bool:
+    """A slow hook or an outage can carry a grant into its node's maintenance."""
+    lead = lead_time(snapshot.policy)
+    return any(
+        booking.node in nodes and booking.start - lead <= snapshot.now < booking.end
+        for booking in snapshot.calendar.maintenance
+    )
 
 
 def on_granted_terms(request: Request, answer: Assignment, granted: Terms, snapshot: Snapshot) -> Assignment:

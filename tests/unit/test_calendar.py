@@ -1,5 +1,7 @@
 """Reservations, maintenance and grants, as the scheduler keeps them."""
 
+import pytest
+
 from gpuspawner.sandbox.nodes import T4, gpu_node, mig_node
 from gpuspawner.scheduler.booking import shortfalls
 from gpuspawner.scheduler.revision import MOST_PROMISES
@@ -302,3 +304,14 @@ def test_many_borrowers_are_promised_their_gpus_in_steps_and_no_newcomer_gets_ah
     assert place.outcome.lease.terms.borrowed == "lent"
     for lab in (in_steps, asked):
         assert [lab.terms(one).borrowed for one in lab.running] == [None] * 18 + ["lent"] * 2
+
+
+@pytest.mark.parametrize(("delay", "node"), [(MINUTE, "a"), (HOUR, "b")])
+def test_a_grant_that_is_slow_to_become_a_pod_does_not_start_in_maintenance(delay, node):
+    lab = Department({"a": 1, "b": 2})
+    asked = lab.request("ada")
+    granted = lab.allocator.join(asked, lambda: None, lab.now).outcome
+    assert granted.assignment.node == "a"
+    lab.book(HOUR, node="a")
+    lab.wait(delay)
+    assert lab.allocator.confirm(asked, granted)[0].node == node

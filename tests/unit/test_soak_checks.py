@@ -279,11 +279,12 @@ def test_a_job_that_is_taken_back_runs_again_once_and_to_its_end(first, second, 
 
 
 def test_nothing_starts_on_a_node_in_maintenance():
-    def found(created, booking=MAINTENANCE):
-        past = history(replace(NEXT, node="a100-0", created=created), bookings=[booking])
+    def found(created, booking=MAINTENANCE, outages=()):
+        past = history(replace(NEXT, node="a100-0", created=created), bookings=[booking], outages=outages)
         return list(preemptions.started_in_maintenance(past))
 
-    assert found(1050)
+    outage = [(MAINTENANCE.start - 5, 1050)]
+    assert found(1050) and found(1070, outages=outage) and not found(1051, outages=outage)
     assert not (found(1100) or found(1050, replace(MAINTENANCE, cancelled=1040)))
 
 
