@@ -105,7 +105,7 @@ class Admins:
     async def _book(self, booking: Booking, order: Object) -> Object | None:
         self._history.bookings.append(booking)
         status, entry = await self._users.call("POST", _ROUTES[booking.kind], order)
-        booking.is_certain = status == 201
+        booking.is_certain, booking.answered = status == 201, time.time()
         if 400 <= status < 500 and self._users.away_at < booking.asked:
             self._history.bookings.remove(booking)
         return entry if booking.is_certain else None

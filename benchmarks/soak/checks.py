@@ -92,11 +92,11 @@ def lost_waiters(history: History) -> Iterator[str]:
 def harmed_work(history: History) -> Iterator[str]:
     """What the hub owns to having taken back, or stopped by a rule, is left to the checks of those."""
     for ask, pods in history.answers():
-        ran = [pod for pod in pods if pod.ran]
+        ran = [pod for pod in pods if history.could_begin(pod)]
         if (
             ask.dropped
             and pods
-            and pods[-1].ran
+            and history.could_begin(pods[-1])
             and not (history.was_struck(ran[-1]) or history.taken_for(ran[-1]))
             and (ask.job or history.reason_of(ran[-1]) not in BY_RULE)
         ):

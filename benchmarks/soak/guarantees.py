@@ -85,7 +85,8 @@ def waits_owed(history: History, lab: Lab) -> Iterator[tuple[Ask, float]]:
         if one.kind == "maintenance":
             losses.append((profile_of(one.subject), one.asked, one.end))
         elif one.kind == "reservation" and one.is_certain:
-            floors.append(_Floor({one.subject}, one.profile, one.cards, one.start, one.earliest_end))
+            since = max(one.start, one.answered)
+            floors.append(_Floor({one.subject}, one.profile, one.cards, since, one.earliest_end))
     pauses = [(began, ended + RECOVERY_SECONDS) for began, ended in (*history.outages, *history.delays)]
     pauses += restorations(history)
     last = max((pod.ended or pod.created for pod in history.pods.values()), default=0)

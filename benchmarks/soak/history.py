@@ -101,6 +101,7 @@ class Booking:
     profile: str = ""
     is_certain: bool = False  # if not, the hub's answer was lost
     cancelled: float = math.inf  # when the admin began to cancel it
+    answered: float = 0  # which an outage can put after its start
 
     @property
     def earliest_end(self) -> float:
@@ -150,6 +151,10 @@ class History:
     def gang_of(self, pod: PodLife) -> list[PodLife]:
         """The pods of its attempt, which is only itself unless that is on several nodes."""
         return [pod] if pod.rank is None else [one for one in self.pods.values() if one.lease == pod.lease]
+
+    def could_begin(self, pod: PodLife) -> bool:
+        """Whether its command can have begun. On several nodes, it waits until every pod is there."""
+        return pod.ran and (pod.rank is None or all(one.node for one in self.gang_of(pod)))
 
     def taken_for(self, pod: PodLife) -> str | None:
         """`preempted` or `maintenance`, if the hub owns to having taken it back."""

@@ -86,7 +86,7 @@ def taking_turns(history: History, lab: Lab) -> Iterator[str]:
 def mishandled_jobs(history: History) -> Iterator[str]:
     by_job = defaultdict(list)
     for pod in sorted(history.pods.values(), key=lambda pod: pod.created):
-        if pod.job and pod.ran:
+        if pod.job and history.could_begin(pod):
             by_job[pod.job, pod.rank].append(pod)
     for (job, _), pods in by_job.items():
         for one, later in itertools.pairwise(pods):
@@ -115,5 +115,5 @@ def started_in_maintenance(history: History) -> Iterator[str]:
     for pod in history.pods.values():
         for one in history.booked("maintenance", pod.node) if pod.cards else ():
             is_inside = one.is_certain and one.start <= pod.created < one.earliest_end
-            if is_inside and history.uptime(one.start - _LEAD, pod.created) >= _LEAD:
+            if is_inside and history.uptime(max(one.start - _LEAD, one.answered), pod.created) >= _LEAD:
                 yield f"{pod.user}'s pod {pod.uid} started on {pod.node} during its maintenance."

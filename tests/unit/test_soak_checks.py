@@ -283,6 +283,7 @@ def test_nothing_starts_on_a_node_in_maintenance():
         past = history(replace(NEXT, node="a100-0", created=created), bookings=[booking], outages=outages)
         return list(preemptions.started_in_maintenance(past))
 
+    assert not found(1050, replace(MAINTENANCE, answered=1051))
     outage = [(MAINTENANCE.start - 5, 1050)]
     assert found(1050) and found(1070, outages=outage) and not found(1051, outages=outage)
     assert not (found(1100) or found(1050, replace(MAINTENANCE, cancelled=1040)))
