@@ -368,3 +368,11 @@ RANK_1 = replace(RANK_0, uid="r", rank=1, node="m")
 def test_a_job_on_several_nodes_runs_whole_or_not_at_all(pods, finding):
     found = list(pipelines.partial_gangs(history(*pods, asks=[replace(A, nodes=2)])))
     assert [finding in sentence for sentence in found] == ([True] if finding else [])
+
+
+@pytest.mark.parametrize(("node", "ran_twice"), [(None, False), ("t4-1", True)])
+def test_a_gang_that_never_had_all_its_nodes_has_not_run(node, ran_twice):
+    first = [replace(RANK_0, exit_code=143), replace(RANK_1, node=node, exit_code=143, ran=bool(node))]
+    again = [replace(p, uid=f"next {p.rank}", lease="y", created=2000, bound=2000) for p in (RANK_0, RANK_1)]
+    past = history(*first, *again, asks=[replace(A, nodes=2, over=3000)])
+    assert bool([*checks.harmed_work(past)]) == bool([*preemptions.mishandled_jobs(past)]) == ran_twice
