@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import signal
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -64,7 +65,8 @@ def missed_retries(history: History) -> Iterator[str]:
         if ask.retries and ask.cause in ("node lost", "removed") and lost <= ask.retries:
             yield f"{ask} was lost with retries left, and was not run again."
         for one, later in itertools.pairwise(pods if ask.job else ()):
-            if one.exit_code not in (None, 0, 137, 143) and one.ran and later.ran and not one.rank:
+            is_signalled = one.exit_code in (137, 143, -signal.SIGTERM)  # the last before its runner began
+            if one.exit_code and not is_signalled and one.ran and later.ran and not one.rank:
                 yield f"{ask} was run again after its command had failed."
 
 
