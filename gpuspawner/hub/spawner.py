@@ -17,6 +17,7 @@ from ..lifecycle.workload import Phase, Workload
 from ..model.pausing import PauseMarks
 from ..model.reasons import Reason, Refused
 from ..model.scheduling import Json
+from ..model.wording import your_server
 from ..scheduler.admission.profiles import may_be_typed, options_from_fields
 from ..scheduler.deadlines import Deadline
 from .accounts import is_keeper
@@ -202,7 +203,7 @@ class GPUSpawner(PodSpawner):
             await asyncio.wait([self.spawning])
         if self.ready:
             where = f" at {self.public_url}" if self.public_url else ""
-            title = f"Your server {self.name}".strip() + " is ready"
+            title = f"{your_server(self.name)} is ready"
             self.services.notices.send(
                 self.user.name, title, f"{self.user.name}: your GPU server is running{where}."
             )

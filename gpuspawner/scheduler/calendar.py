@@ -30,9 +30,14 @@ def lead_time(policy: Policy) -> float:
     return min(30, max(5, policy.preemption.grace))
 
 
+def clearing_time(booking: Booking, policy: Policy) -> float:
+    """When the work on its GPUs is stopped."""
+    return booking.start - lead_time(policy)
+
+
 def closing_time(booking: Booking, policy: Policy) -> float:
     """When its GPUs stop being lent, which is the last moment at which a borrower can be warned."""
-    return booking.start - lead_time(policy) - policy.preemption.grace
+    return clearing_time(booking, policy) - policy.preemption.grace
 
 
 def withheld_until(booking: Booking, policy: Policy) -> float:

@@ -7,7 +7,7 @@ from ..model.annotations import Terms
 from .admission.decision import decide
 from .admission.fit import filter_nodes
 from .admission.lending import with_terms
-from .calendar import lead_time
+from .calendar import clearing_time
 from .request import Assignment, Request
 from .snapshot import Snapshot
 
@@ -26,9 +26,8 @@ def where_granted(request: Request, granted: Assignment, snapshot: Snapshot) -> 
 
 def _is_too_late_for(nodes: Container[str | None], snapshot: Snapshot) -> bool:
     """A slow hook or an outage can carry a grant into its node's maintenance."""
-    lead = lead_time(snapshot.policy)
     return any(
-        booking.node in nodes and booking.start - lead <= snapshot.now < booking.end
+        booking.node in nodes and clearing_time(booking, snapshot.policy) <= snapshot.now < booking.end
         for booking in snapshot.calendar.maintenance
     )
 

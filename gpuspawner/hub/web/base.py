@@ -1,6 +1,8 @@
 """What the API's routes share. Each is authorised by the token's scopes, never by the admin flag."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jupyterhub import orm
@@ -10,7 +12,7 @@ from tornado.web import HTTPError
 from ...kube.books import Deed
 from ...messages.for_admins import for_admin
 from ...model.annotations import Owner
-from ...model.reasons import Reason
+from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ..accounts import owner_of
 from ..compat import PolledHandler
@@ -66,6 +68,14 @@ class Handler(PolledHandler):
     @property
     def caller(self) -> str | None:
         return None if isinstance(self.current_user, orm.Service) else str(self.current_user.name)
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refused:
+            status = 503 if refused.reason.label == "unknown" else None
+            raise SpawnRefused(refused.reason, status=status) from None
 
     def require_login(self) -> None:
         if self.current_user is None:

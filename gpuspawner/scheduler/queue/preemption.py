@@ -10,7 +10,7 @@ from ...model.times import duration_text, moment_text
 from ..admission.fit import filter_nodes, for_count, gpu_types, lacking
 from ..admission.lending import claims_of, due_time, is_lent, opened_to
 from ..allocations import Allocation, leaders
-from ..calendar import Commitment, lead_time
+from ..calendar import Commitment, clearing_time
 from ..coverage import promised_until
 from ..deadlines import PREEMPTED, Deadline
 from ..quota import over_limit
@@ -229,7 +229,7 @@ class Preemptions:
             cause = f"the group {claim.name} needs its guaranteed GPUs back"
             if claim.booking:
                 cause = f"its GPUs are reserved from {moment_text(claim.booking.start)}"
-                at = claim.booking.start - lead_time(self._snapshot.policy)
+                at = clearing_time(claim.booking, self._snapshot.policy)
             if not terms.borrowed:
                 at = max(at, promised_until(victim, self._snapshot))
         else:

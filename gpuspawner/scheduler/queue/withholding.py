@@ -9,7 +9,7 @@ from ...model.times import moment_text
 from ..admission.decision import decide
 from ..admission.fit import lacking
 from ..allocations import Allocation
-from ..calendar import DRAIN, Commitment, closing_time, lead_time
+from ..calendar import DRAIN, Commitment, clearing_time, closing_time
 from ..coverage import coverage_of
 from ..deadlines import MAINTENANCE
 from ..request import Assignment
@@ -23,7 +23,7 @@ def drain(booking: Booking, snapshot: Snapshot, preemptions: Preemptions) -> Non
     cause = f"its node is down for maintenance from {moment_text(booking.start)}"
     for one in snapshot.allocations.by("node", booking.node):
         if one.lease.id and not one.is_going(snapshot.now, booking.start):
-            preemptions.warn(one, booking.start - lead_time(snapshot.policy), MAINTENANCE, cause)
+            preemptions.warn(one, clearing_time(booking, snapshot.policy), MAINTENANCE, cause)
     node = snapshot.inventory.nodes.get(booking.node or "")
     if node and snapshot.now >= min(booking.start - DRAIN, closing_time(booking, snapshot.policy)):
         for offer in node.offers:

@@ -1,8 +1,7 @@
 """What the routes for bookings share: who is asking, and how names are looked up."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from jupyterhub import orm
@@ -15,7 +14,6 @@ from ....model.scheduling import Json
 from ....model.times import iso
 from ...accounts import group_names, user_as_typed
 from ...bookings.entries import Viewer
-from ...servers.refusals import SpawnRefused
 from ..base import Handler
 from ..page.access import MANAGE, SEE
 
@@ -23,14 +21,6 @@ _SETTLING_SECONDS = 5
 
 
 class BookingHandler(Handler):
-    @contextmanager
-    def refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except Refused as refused:
-            status = 503 if refused.reason.label == "unknown" else None
-            raise SpawnRefused(refused.reason, status=status) from None
-
     def details_of(self, refusal: Reason) -> Json:
         return {"next": iso(refusal.params.get("next"))} if refusal.status == 409 else {}
 

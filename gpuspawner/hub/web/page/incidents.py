@@ -10,12 +10,10 @@ from ....kube.books import Incidents
 from ....model.annotations import Account, Owner
 from ....model.cluster.failed_gpus import put_back
 from ....model.cluster.lost_nodes import LostNode, LostWork, dismissing
-from ....model.reasons import Refused
 from ....model.scheduling import Json
 from ....model.times import iso
 from ...accounts import account_of
 from ...bookings.names import current_names
-from ...servers.refusals import SpawnRefused
 from ..base import Handler
 from .access import MANAGE, SEE, sees_others
 
@@ -70,10 +68,8 @@ def _account(handler: Handler) -> str:
 class _IncidentHandler(Handler):
     async def change(self, edit: Callable[[Incidents], Incidents], action: str, done: str | None) -> None:
         """`done` goes in the record of actions."""
-        try:
+        with self.refusing():
             await self.gpu.bookkeeper.change_incidents(edit, *([self.deed(action, done)] if done else []))
-        except Refused as refused:
-            raise SpawnRefused(refused.reason, status=503) from None
         self.set_status(204)
 
 
