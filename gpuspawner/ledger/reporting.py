@@ -1,5 +1,6 @@
 """Answer a query with a report."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -84,7 +85,9 @@ class Reporter:
         """The columns to sort by, the weightiest first."""
         query = self._query
         if query.lists_leases:
-            return [table["start"], table["id"]]
+            # Kubernetes stamps whole seconds, and one short job after another may start in the same one.
+            ends = [end or math.inf for end in table["end"]]
+            return [table["start"], ends, table["pod"], table["id"]]
         size = [] if query.demand else [[-round(hours * 1e7) for hours in table["gpu_hours"]]]
         names = ([name or "" for name in table[key]] for key in self._keys)
         return [*(table[key] for key in query.time_keys), *size, *names]

@@ -162,6 +162,14 @@ def test_late_marks_readings_and_first_prices_reach_days_that_were_summed_but_a_
     assert not sum_all(store, UTC)
 
 
+def test_leases_that_start_in_one_second_are_listed_by_their_ends_and_then_by_run(store):
+    ends = {"d": BEGAN, "c": BEGAN, "b": BEGAN + 1, "a": None}
+    runs = {"d": 2, "c": 3, "b": 1, "a": 1}
+    store.save([replace(lease(i, BEGAN, ends[i]), pod=f"ns/gpujob-abcdef-run{runs[i]}-xxxxx") for i in ends])
+    rows = store.report(read_query({"by": "lease"}, UTC), NOW).rows
+    assert [(row["job"][-1], row["end"]) for row in rows] == [(str(runs[i]), ends[i]) for i in ends]
+
+
 def test_amounts_in_two_currencies_are_never_added_up(store):
     changes = [(0, None), (1, "DEM"), (2, "EUR")]
     lists = [PriceList(str(n), BEGAN + n * DAY, currency, {"A100": 1}, BEGAN) for n, currency in changes]
