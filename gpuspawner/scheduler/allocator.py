@@ -198,6 +198,9 @@ class Allocator(Holdings):
         One that is `returning` has waited before, so it is refused only for what would remove a waiter.
         """
         snapshot = self.snapshot(request.person, request.pod)
+        if returning:  # they come back in any order, and it is a user's later server that must go
+            later = {i for i, place in self.places.items() if place.waiter.arrived > arrived}
+            snapshot.waiting = self._waiting_servers(later | self._nominations().keys(), request.pod)
         answer = decide(snapshot.follow_home(request), snapshot)
         returning &= snapshot.policy.queue.enabled or request.job is not None
         if isinstance(answer, Reason) and not answer.retryable and not (returning and answer.keeps_place):

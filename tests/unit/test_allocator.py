@@ -5,6 +5,7 @@ and more than once, as a watch's do.
 """
 
 from collections import Counter, deque
+from contextlib import suppress
 from fractions import Fraction
 
 import pytest
@@ -240,6 +241,19 @@ def test_a_grant_whose_pod_may_still_appear_is_not_handed_on_until_it_cannot():
     clock[0] = due
     allocator.serve()
     assert isinstance(second.outcome, Assumption)
+
+
+@pytest.mark.parametrize("order", [("early", "late"), ("late", "early")])
+def test_of_two_servers_that_come_back_and_pass_a_limit_the_later_is_refused(order):
+    allocator, _ = lone_gpu()
+    allocator.restoring, places = True, {}
+    for name in order:
+        asked, arrived = request(person("ada", server=name)), -2 if name == "early" else -1
+        with suppress(Refused):
+            places[name] = allocator.join(asked, lambda: None, arrived, returning=True)
+    allocator.restoring = False
+    allocator.serve()
+    assert isinstance(places["early"].outcome, Assumption) and not allocator.places
 
 
 @pytest.mark.parametrize("flag", ["restoring", "restoring_jobs"])
