@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from ..model.annotations import HubIdentity, Lease, Owner, Terms
 from ..model.cluster.inventory import Inventory
+from ..model.cluster.karpenter import Pool
 from ..model.cluster.leases import Outpost, lease_of
 from ..model.cluster.objects import Key, Pod, slot_of
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
-from .admission.pools import destination
+from .admission.pools import destination, pool_of
 from .allocations import Allocation, Allocations, link
 from .attachments import Attachment
 from .calendar_source import CalendarSource
@@ -32,6 +33,7 @@ class Assumption:
     lease: Lease
     request: Request
     assignment: Assignment
+    pool: Pool | None = None  # that its node belongs to
     in_flight: bool = False  # its pod may exist without the watch having shown it
     lapses_at: float | None = None
     seen: dict[str, str | None] = field(default_factory=dict)  # its pods so far, by uid, with their nodes
@@ -166,9 +168,9 @@ class Holdings:
         """Returns what it has added for each gang, which is only for the nodes that have no pod yet."""
         gangs: dict[str, list[Allocation]] = {}
         # Those with a node come first, so that one which waits for a new node is not put in their room.
-        for held in sorted(assumptions, key=lambda held: held.assignment.pool is not None):
+        for held in sorted(assumptions, key=lambda held: self._as_it_stands(held).pool is not None):
             new = Allocation.of(held.request, held.assignment, self._clock(), self._current(held.lease))
-            new.node = destination(held.request, held.assignment, snapshot)
+            new.node = destination(held.request, self._as_it_stands(held), snapshot)
             new.attachment = new.attachment if held.lapses_at is None else None
             for one in new.members:
                 one.pod = held.request.pod
@@ -178,6 +180,12 @@ class Holdings:
                     snapshot.add(one)
                     gangs.setdefault(held.lease.id, []).append(one)
         return gangs
+
+    def _as_it_stands(self, held: Assumption) -> Assignment:
+        """An idle node may be scaled down just as it is granted. The pod then makes its pool grow again."""
+        if held.pool and held.assignment.node not in self._inventory.nodes:
+            return replace(held.assignment, pool=held.pool)
+        return held.assignment
 
     def _assume(
         self, request: Request, assignment: Assignment, policy: Policy, displaced: tuple[str, ...]
@@ -193,7 +201,9 @@ class Holdings:
         )
         if request.pod[0] != self._hub.namespace and person.owner.account:
             self.outposts.add((request.pod[0], person.owner.account.id))
-        self._assumptions[lease.id] = assumption = Assumption(lease, request, assignment)
+        node = self._inventory.nodes.get(assignment.node or "") if request.nodes == 1 else None
+        pool = node and pool_of(node, policy, self._inventory)
+        self._assumptions[lease.id] = assumption = Assumption(lease, request, assignment, pool)
         return assumption
 
     def expect_pod(self, assumption: Assumption, expected: bool) -> None:

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from gpuspawner.cli import main
 from gpuspawner.model.cluster.inventory import Inventory
+from gpuspawner.model.cluster.objects import key_of
 from gpuspawner.model.reasons import Reason
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from gpuspawner.scheduler.admission.availability import availability
@@ -195,3 +196,13 @@ def test_a_home_in_another_zone_gets_a_new_node_and_takes_no_room_on_the_held_on
 def test_no_node_is_started_for_a_pod_that_the_scheduler_would_put_on_a_held_one():
     _, small = held_for_four(pools_own_node(), ceiling=6)
     assert small.outcome is None and small.status.reason.code == "pool_held"
+
+
+def test_a_grant_whose_node_is_scaled_down_still_counts_towards_the_ceiling():
+    idle = pools_own_node()
+    idle["status"]["allocatable"][GPU] = idle["metadata"]["labels"]["nvidia.com/gpu.count"] = "1"
+    inventory = Inventory.of([idle, node_pool("gpu", gpus=1)])
+    allocator = Allocator(inventory, HUB, lambda: (ROOMY, None), lambda: 100)
+    assert allocator.join(request(person("first")), lambda: None, 0).outcome.assignment.node == "held"
+    inventory.set_node(key_of(idle), None)
+    assert allocator.join(request(person("second")), lambda: None, 1).outcome is None

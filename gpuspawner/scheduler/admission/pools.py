@@ -227,8 +227,13 @@ def would_take_failed_gpu(request: Request, assignment: Assignment, snapshot: Sn
     return any(_takes(node, request, assignment, inventory.free_on(node, {})) for node in nodes)
 
 
+def pool_of(node: Node, policy: Policy, inventory: Inventory) -> Pool | None:
+    pools = all_pools(policy, inventory)
+    return next((pool for pool in pools if pool.members.items() <= node.labels.items()), None)
+
+
 def is_autoscaled(node: Node, policy: Policy, inventory: Inventory) -> bool:
-    in_a_pool = any(pool.members.items() <= node.labels.items() for pool in all_pools(policy, inventory))
+    in_a_pool = pool_of(node, policy, inventory) is not None
     is_scaled_down = any(taint["key"] == "ToBeDeletedByClusterAutoscaler" for taint in node.taints)
     return node.in_cloud or in_a_pool or is_scaled_down or POOL_LABEL in node.labels
 
