@@ -13,6 +13,7 @@ from ..messages.endings import ending_of
 from ..model.annotations import parse_time
 from ..model.cluster.objects import Key, Pod
 from ..model.usage.records import Record, record_of
+from ..pacing import paced
 from .admission import Admission
 from .workloads import Workloads
 
@@ -102,14 +103,12 @@ class Accountant:
         loaded_span = 0.0
         while True:
             if (span := self._history.span) > loaded_span:
-                for count, record in enumerate(await self._ledger.recent(time.time() - span)):
+                async for record in paced(await self._ledger.recent(time.time() - span)):
                     known = self.usage.records.get(record.id)
                     if known is None:
                         self.usage.put(record)
                     elif known.end and record.end and known != record and not self._history.loaded.is_set():
                         self._put(record)  # a finished pod was seen again; the first account is better
-                    if count % 2000 == 1999:
-                        await asyncio.sleep(0)
                 await self._close_unseen()
                 loaded_span = span
                 self._history.loaded.set()

@@ -23,6 +23,7 @@ from ..model.usage.idleness import idle_rule, shortest_wait
 from ..model.usage.quiet import Answer, follow_quiet
 from ..model.usage.records import Record
 from ..model.usage.stretches import Stretch, extended
+from ..pacing import paced
 from ..scheduler.deadlines import IDLE, PAUSED_IDLE
 from .accounting import Accountant
 from .sources import Sources, expects_gpus
@@ -170,7 +171,7 @@ class Activity:
             on_node[reading.node].append(reading)
         self._recall()
         working, running = {}, self._accountant.running()
-        for count, (key, pod, record) in enumerate(running):
+        async for key, pod, record in paced(running):
             threshold, gpu = idle_rule(record, policy).threshold, self._type_of(pod)
             own = own_readings(record, named[key], self._inventory.nodes)
             before = self._tracks.get(record.id, _UNKNOWN)
@@ -184,8 +185,6 @@ class Activity:
                 works = may_be_working(own, on_node[record.node], threshold)
             if self._is_at_work(record.id, works):
                 working[record.id] = key, pod
-            if count % 100 == 99:
-                await asyncio.sleep(0)
         live, oldest = {record.id for _, _, record in running}, time.time() - _LONGEST_OUTAGE
         self._tallies = {
             lease: one for lease, one in self._tallies.items() if lease in live or one.at > oldest

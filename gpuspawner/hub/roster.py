@@ -11,6 +11,7 @@ from ..controller.tasks import wait_for
 from ..ledger.writer import Ledger, Unavailable
 from ..model.annotations import Account
 from ..model.usage.holders import Holder
+from ..pacing import paced
 from .accounts import account_of
 
 _AT_ONCE = 200
@@ -43,9 +44,8 @@ class Roster:
         async with self._lock:
             checked = self._checked
             due = [one for one in await self._ledger.holders() if one.id not in checked]
-            for first in range(0, len(due) if self._db else 0, _AT_ONCE):
+            async for first in paced(range(0, len(due) if self._db else 0, _AT_ONCE)):
                 self._check(due[first : first + _AT_ONCE])
-                await asyncio.sleep(0)
             checked.update(one.id for one in due)
 
     def _check(self, holders: list[Holder]) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from ..controller.notices import warn_once
 from ..messages.reasons import sentence
 from ..model.annotations import Owner
+from ..pacing import paced
 from ..scheduler.admission.availability import unusable_because
 from ..scheduler.admission.pools import pool_warnings
 from ..scheduler.quota import Person
@@ -78,8 +79,7 @@ async def _report_unusable(spawner: GPUSpawner) -> None:
     await catalogue.catch_up()
     for request in catalogue.gpu_requests():
         by_slug[request.profile.slug].append(request)
-    for requests in by_slug.values():
+    async for requests in paced(by_slug.values()):
         smallest = min(requests, key=lambda request: request.count)
         if reason := unusable_because(smallest, admission.policy, admission.inventory):
             spawner.log.warning("%s", sentence(reason))
-        await asyncio.sleep(0)

@@ -1,6 +1,5 @@
 """A job's objects: the ConfigMap that records it and, from its grant, the Job and its pod."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
@@ -9,6 +8,7 @@ from aiohttp import ClientResponse
 from ..model.annotations import JOB, job_name
 from ..model.jobs.logs import Page, PageReader, as_shown
 from ..model.scheduling import Json
+from ..pacing import Pace
 from .api import Api, ApiError, path_of
 
 _CHUNK_BYTES = 65536
@@ -100,20 +100,21 @@ class JobObjects:
         return [event async for page in pages for event in page]
 
     async def log_end(self, pod: str, size: int) -> bytes:
-        end = b""
+        end, pace = b"", Pace()
         async with self._log(pod, {"tailLines": LAST_LINES}) as response:
             async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
                 end = as_shown(end + chunk)[-size:]
-                await asyncio.sleep(0)
+                await pace.give_way()
         return end
 
     async def log_after(self, pod: str, reader: PageReader) -> Page:
+        pace = Pace()
         async with self._log(pod, {"timestamps": "true", "sinceTime": reader.since_time}) as response:
             async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
                 reader.feed(chunk)
                 if reader.is_full:
                     break
-                await asyncio.sleep(0)  # buffered chunks would otherwise never yield the loop
+                await pace.give_way()  # buffered chunks would otherwise never yield the loop
         return reader.page()
 
     @asynccontextmanager

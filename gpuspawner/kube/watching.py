@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from ..model.cluster.objects import Key, key_of
 from ..model.cluster.packed import PackedTable
 from ..model.scheduling import Json
+from ..pacing import Pace
 from .api import Api, ApiError, decode
 from .retries import repeat
 
@@ -18,7 +19,6 @@ T = TypeVar("T")
 WATCH_SECONDS = 20
 STALE_SECONDS = 10
 RIGHTS_RETRY_SECONDS = 30
-_TURN_SECONDS = 0.004
 
 
 class Watch(Generic[T]):
@@ -36,7 +36,7 @@ class Watch(Generic[T]):
         self._api, self._paths, self._read, self._store, self._log = api, paths, read, store, log
         self._on_rights = on_rights
         self._keys = PackedTable()
-        self._turn_ends = 0.0
+        self._pace = Pace()  # or objects that have already arrived would all be read in one turn
         self._version: str | None = None
         self._lost_at: float | None = float("-inf")
         self._rights_checked_at, self._made_at = 0.0, time.monotonic()
@@ -106,11 +106,11 @@ class Watch(Generic[T]):
                 version = page.metadata["resourceVersion"]
                 for manifest in page:
                     unseen.pop(self._put(manifest))
-                    await self._share_the_loop()
+                    await self._pace.give_way()
         for key in unseen:
             self._remove(key)
             if path == self.path:  # otherwise they may be only out of sight, which must be known at once
-                await self._share_the_loop()
+                await self._pace.give_way()
         self._version, self.path, self._lost_at = version, path, None
         self.settled.set()
         self._on_rights()
@@ -134,13 +134,7 @@ class Watch(Generic[T]):
                 elif event["type"] != "BOOKMARK":
                     self._put(manifest)
                 self._version = manifest["metadata"]["resourceVersion"]
-                await self._share_the_loop()
-
-    async def _share_the_loop(self) -> None:
-        """Objects that have already arrived would otherwise all be read in one turn."""
-        if time.monotonic() > self._turn_ends:
-            await asyncio.sleep(0)
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+                await self._pace.give_way()
 
     def _put(self, manifest: Json) -> Key:
         key = key_of(manifest)

@@ -13,6 +13,7 @@ from ...controller.workloads import Workloads
 from ...model.usage.idleness import idle_rule, is_enforced, is_spared, quiet_that_matters
 from ...model.usage.quiet import Answer
 from ...model.usage.records import Record
+from ...pacing import paced
 from ...scheduler.deadlines import IDLE
 from ..pausing.server_api import ServerApi
 from ..state import Spawner
@@ -48,13 +49,11 @@ class Asker:
         running, due = self._accountant.running(), []
         places = self._admission.allocator.places.values()
         is_wanted = any(not place.waiter.request.preemptible for place in places)
-        for count, (key, pod, record) in enumerate(running):
+        async for key, pod, record in paced(running):
             if self._is_due(record, is_wanted) and (spawner := server_of(key, pod, users)):
                 rule = idle_rule(record, self._admission.policy)
                 if not is_spared(rule, groups_of(spawner, rule), spawner.idle_marks, time.time()):
                     due.append((record, spawner))
-            if count % 100 == 99:
-                await asyncio.sleep(0)
         slots = asyncio.Semaphore(_AT_ONCE)
         await asyncio.gather(*(self._ask(record, spawner, slots) for record, spawner in due))
         leases = {record.id for _, _, record in running}

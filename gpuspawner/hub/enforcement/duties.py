@@ -23,6 +23,7 @@ from ...lifecycle.workload import Workload
 from ...model.cluster.objects import Key, Pod
 from ...model.scheduling import Json
 from ...model.wording import your_server
+from ...pacing import paced
 from ...scheduler.admission.budgets import group_budget, personal_budget
 from ...scheduler.deadlines import IDLE, TAKEN_BACK, Deadline, deadline_for
 from ..accounts import has_server, holder_of, plain_person
@@ -141,8 +142,7 @@ class Duties:
         limits = (policy.limits.default, *policy.limits.groups.values(), *policy.limits.users.values())
         has_personal_budgets = any(limit.gpu_hours is not None for limit in limits)
         of_group = cache(lambda group: group_budget(group, policy, usage, now))
-        for key, pod, record in self._accountant.running():
-            await asyncio.sleep(0)
+        async for key, pod, record in paced(self._accountant.running()):
             notebook = pod.notebook
             if (
                 not notebook

@@ -1,6 +1,5 @@
 """The hub's own `last_activity`, which the idle culler goes by."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from sqlalchemy.orm import Session
 from ...model.cluster.objects import Key, Pod
 from ...model.policy.schema import Idle
 from ...model.usage.idleness import Marks
+from ...pacing import paced
 from ..state import Spawner
 
 # A server that has just started, and its new route, both report activity that is nobody's.
@@ -41,12 +41,11 @@ def touch(spawner: Spawner) -> None:
 
 
 async def note_activity(pods: Sequence[tuple[Key, Pod]], users: UserDict) -> None:
-    for first in range(0, len(pods), 50):
+    async for first in paced(range(0, len(pods), 50)):
         for key, pod in pods[first : first + 50]:
             if spawner := server_of(key, pod, users):
                 touch(spawner)
         users.db.commit()
-        await asyncio.sleep(0)
 
 
 def marks_at_start(spawner: Spawner, has_waited: bool) -> Marks:

@@ -1,6 +1,5 @@
 """Decide which idle servers are to go, or would be if that were enforced."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Container
@@ -16,6 +15,7 @@ from ...controller.workloads import Workloads
 from ...model.cluster.objects import Key, Pod
 from ...model.usage.idleness import Verdict, cause_of, idle_rule, is_spared, may_pause, shortest_wait, verdict
 from ...model.usage.records import Record
+from ...pacing import paced
 from ...scheduler.allocations import STUCK_SECONDS
 from ...scheduler.deadlines import IDLE, MAINTENANCE, Deadline
 from ...scheduler.idle_plan import Plan
@@ -83,11 +83,9 @@ class Reclaimer:
             return
         self._reviewed = state
         found: dict[str, _Choice] = {}
-        for count, (key, pod, record) in enumerate(accountant.running()):
+        async for key, pod, record in paced(accountant.running()):
             if choice := self._judge(key, pod, record, users):
                 found[record.id] = choice
-            if count % 100 == 99:
-                await asyncio.sleep(0)
         self._pauses.keep_only({record.id for _, _, record in accountant.running()})
         wanted = await self._wanted(found, users.db)
         self._chosen = {
@@ -134,11 +132,10 @@ class Reclaimer:
             return []
         allocator = self._admission.allocator
         plan = Plan(allocator.withholding(allocator.granted()), leaving, candidates)
-        for place in list(allocator.places.values()):
+        async for place in paced(list(allocator.places.values())):
             if place.outcome is None:  # some start meanwhile
                 hold = place.status and place.status.hold
                 plan.serve(place.waiter, [node for node, _ in hold.placements] if hold else ())
-                await asyncio.sleep(0)
         return plan.groups
 
     def _sorted_out(

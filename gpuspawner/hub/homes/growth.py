@@ -1,6 +1,5 @@
 """Grow each home to the size that the policy gives its owner."""
 
-import asyncio
 import logging
 import time
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from ...model.cluster.objects import Claim
 from ...model.homes.sizes import must_grow, size_for, why_fixed
 from ...model.quantities import size_text
 from ...model.wording import listing, one_line
+from ...pacing import paced
 from ..accounts import account_of
 from ..compat import until_the_hub_is_up
 from .register import Register
@@ -68,11 +68,10 @@ class Growth:
                 homes = [one for one in self._register.homes() if one[1].volume and not one[1].kept]
             present = {claim.uid for _, claim in homes}
             self._failures = {uid: one for uid, one in self._failures.items() if uid in present}
-            for first in range(0, len(homes), _BATCH):
+            async for first in paced(range(0, len(homes), _BATCH)):
                 for namespace, claim, size in self._sized(homes[first : first + _BATCH], db):
                     if source.policy.homes is rule:  # a mistake that is put right at once costs less
                         await self.grow(namespace, claim, size)
-                await asyncio.sleep(0)
             await wait_for(changed, _ROUND_SECONDS)
 
     def _sized(self, homes: list[tuple[str, Claim]], db: Session) -> list[tuple[str, Claim, int | None]]:

@@ -18,6 +18,7 @@ from ...model.cluster.objects import Claim, Key
 from ...model.homes.marks import Kept, has_expired
 from ...model.homes.records import HomeRecords
 from ...model.wording import listing
+from ...pacing import paced
 from ..accounts import user_of
 from ..compat import until_the_hub_is_up
 from ..state import state_mentions
@@ -68,9 +69,8 @@ class KeptHomes:
             marks = self._store.records.kept
             kept = [(key, c) for key, c in admission.inventory.claims.items() if c.kept or c.uid in marks]
             self._pauses = {c.uid: self._pauses[c.uid] for _, c in kept if c.uid in self._pauses}
-            for key, claim in kept:
+            async for key, claim in paced(kept):
                 pause, ends = self._pauses.get(claim.uid, (1, 0))
-                await asyncio.sleep(0)
                 if time.monotonic() < ends or not self._has_expired(claim):
                     continue
                 self._pauses[claim.uid] = (min(2 * pause, _LONGEST_PAUSE), time.monotonic() + pause)

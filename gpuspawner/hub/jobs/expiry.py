@@ -1,10 +1,10 @@
 """Removes the pods of ended jobs, and in the end their records."""
 
-import asyncio
 import time
 from collections import Counter, defaultdict
 
 from ...lifecycle.workload import Phase
+from ...pacing import paced
 from .driver import Job
 from .index import JobIndex
 from .sweep import Sweep
@@ -18,7 +18,7 @@ async def clear_ended(index: JobIndex, keep: float) -> None:
     """`keep` is the longest that an ended job or sweep stays listed."""
     now, expired = time.time(), _expired(index, keep)
     runs: dict[Sweep, list[Job]] = defaultdict(list)
-    for job in [job for job in index.stored() if job.workload.phase is Phase.FINISHED]:
+    async for job in paced([job for job in index.stored() if job.workload.phase is Phase.FINISHED]):
         sweep = index.sweeps.get(job.record.sweep or "")
         has_expired = job in expired or sweep in expired
         async with job.tidying:
@@ -32,8 +32,6 @@ async def clear_ended(index: JobIndex, keep: float) -> None:
             elif has_expired and job.record.id not in _awaited(index):
                 await job.remove_record()
                 index.forget(job)
-        if has_expired:
-            await asyncio.sleep(0)
     for sweep, jobs in runs.items():
         await sweep.release(jobs)
     for sweep in [sweep for sweep in index.sweeps.values() if sweep in expired]:

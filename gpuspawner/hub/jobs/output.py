@@ -11,6 +11,7 @@ from ...kube.api import NETWORK_ERRORS, ApiError
 from ...kube.jobs import LAST_LINES, JobObjects
 from ...model.jobs.logs import END, START, Chunk, Cursor, Page, PageReader, Tail, as_shown
 from ...model.jobs.records import JobRecord
+from ...pacing import Pace
 
 _REMEMBERED_OFFSETS = 32  # for each job
 _SHOWN_BYTES = 64 * 1024
@@ -101,7 +102,7 @@ class Output:
             following.cancel()
 
     async def _read_tail(self, follow_for: float, opened: asyncio.Event) -> None:
-        tail = Tail(self._record().kept_output)
+        tail, pace = Tail(self._record().kept_output), Pace()
         if pod := self._pod():
             with suppress(*_UNREADABLE):
                 async with self._objects.last_lines(pod, follow_for) as log:
@@ -110,7 +111,7 @@ class Output:
                         tail.feed(data)
                         if _reach(tail) >= _reach(self._tail):  # a second reading has caught up
                             self._tail = tail
-                        await asyncio.sleep(0)
+                        await pace.give_way()
         opened.set()
 
 

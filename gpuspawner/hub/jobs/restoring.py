@@ -15,6 +15,7 @@ from ...model.jobs.records import read_record
 from ...model.jobs.sweeps import number_of, read_sweep
 from ...model.reasons import Reason
 from ...model.scheduling import Json
+from ...pacing import Pace, paced
 from ..compat import until_the_hub_is_up
 from .gates import Gates
 from .index import JobIndex
@@ -73,21 +74,19 @@ class Restorer:
             await asyncio.sleep(2 if self.problem else 0.5)
 
     async def _read(self) -> tuple[list[Json], set[str], list[Sweep]]:
-        sweeps = []
+        sweeps, pace = [], Pace()
         async for config_map in SweepObjects(self._objects).records():
             try:
                 sweeps.append(Sweep(*read_sweep(config_map), self._registry, self._tasks))
             except ValueError as error:
                 self._log.warning("Ignoring the sweep %s: %s", config_map["metadata"]["name"], error)
-            await asyncio.sleep(0)
+            await pace.give_way()
         return [found async for found in self._objects.records()], await self._objects.ids_of_jobs(), sweeps
 
     async def _replay(self, config_maps: list[Json], with_job_object: set[str], sweeps: list[Sweep]) -> None:
         """Returns once each is back in line, or has a pod that counts against its owner's limit."""
         found = []
-        for count, config_map in enumerate(config_maps, 1):
-            if count % 100 == 0:
-                await asyncio.sleep(0)
+        async for config_map in paced(config_maps):
             try:
                 found.append((*read_record(config_map), config_map["metadata"]["uid"]))
             except ValueError as error:

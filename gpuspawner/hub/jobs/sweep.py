@@ -31,6 +31,7 @@ from ...model.jobs.sweeps import (
 )
 from ...model.jobs.usage import of_sweep
 from ...model.reasons import Reason
+from ...pacing import paced
 from .driver import Job
 from .output import Output
 from .storing import store_new
@@ -38,7 +39,6 @@ from .storing import store_new
 T = TypeVar("T")
 _Step = Callable[[], Awaitable[None]]
 
-_AT_A_TIME = 100  # runs that are gone through before the hub's other work gets a turn
 _REFUSED_SECONDS = 2  # before the cluster is asked again for a run's record
 
 
@@ -325,10 +325,8 @@ class Sweep:
 
     async def _outcomes_of(self, jobs: Iterable[Job]) -> dict[int, RunOutcome]:
         outcomes = {}
-        for count, job in enumerate(list(jobs), 1):
+        async for job in paced(list(jobs)):
             outcomes[number_of(job.record.id) or 0] = RunOutcome.of(job.record)
-            if count % _AT_A_TIME == 0:
-                await asyncio.sleep(0)
         return outcomes
 
     async def _save(

@@ -1,6 +1,5 @@
 """What one user can choose for one server, and the request that each selection amounts to."""
 
-import asyncio
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from ...model.homes.ownership import Home
 from ...model.policy.schema import Image, Profile
 from ...model.reasons import Refused
 from ...model.scheduling import Json, claim_names, pod_requests
+from ...pacing import Pace
 from ...scheduler.admission import allowed_groups, asked_size, profiles
 from ...scheduler.admission.images import is_stock_image, public_images_before
 from ...scheduler.admission.node_classes import classify_in_steps
@@ -331,9 +331,10 @@ class Catalogue:
         """After a quiet hour on a large cluster, looking at all that has changed would stall the hub."""
         admission, inventory = self.admission, self.admission.inventory
         if (changes := inventory.changes) - admission.caught_up_with > _FEW_CHANGES:
+            pace = Pace()
             for request in self.gpu_requests():
                 for _ in classify_in_steps(request, Snapshot(admission.policy, inventory)):
-                    await asyncio.sleep(0)
+                    await pace.give_way()
             admission.caught_up_with = changes
 
     def variants(self, profile: Profile) -> list[Json]:

@@ -1,6 +1,5 @@
 """The routes that list homes, take a server's measurement of its own, and give one away."""
 
-import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
@@ -16,6 +15,7 @@ from ...model.cluster.objects import Claim
 from ...model.homes.fullness import Measurement
 from ...model.homes.gifts import Gift, checked_path, default_path, former_user
 from ...model.reasons import Reason, Refused
+from ...pacing import paced
 from ..accounts import owner_of
 from ..homes.register import living_owner
 from ..servers.refusals import SpawnRefused
@@ -62,9 +62,7 @@ class HomesHandler(_Handler):
         began, register = time.thread_time(), storage.register
         homes = list(register.homes()) if owners is None else register.of_any(owners)
         visible, rows = {owner.user for owner in owners or ()}, []
-        for count, (namespace, home) in enumerate(homes):
-            if count % 20 == 0:
-                await asyncio.sleep(0)
+        async for namespace, home in paced(homes):
             holder = living_owner(self.db, home)
             if not home.deleting and (owners is None or (holder and holder.name in visible)):
                 rows.append(row(namespace, home, holder, storage, admission, self.db))

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +17,7 @@ from ...model.jobs.orders import read_order
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
 from ...model.wording import listing, quoted
+from ...pacing import Pace
 from ..accounts import holder_of
 from ..jobs.driver import Job
 from ..jobs.registry import Jobs
@@ -28,7 +28,6 @@ from .base import Handler
 
 _AWAY = "The hub cannot reach the cluster, and keeps trying; look again shortly."
 _PATIENCE = 20  # seconds, which is less than the client's
-_SLICE_SECONDS = 0.005  # of describing, before the hub's other work gets a turn
 
 
 class JobsHandler(Handler):
@@ -80,16 +79,15 @@ class JobsHandler(Handler):
     async def finish_with_rows(self, fields: Json, key: str, rows: Iterable[Json]) -> None:
         """`rows` go under `key`. Each is made and sent in its turn, so a long list never stalls the hub."""
         self.write(json.dumps({**fields, key: []}).removesuffix("]}"))
-        began = time.monotonic()
+        pace = Pace()
         for count, row in enumerate(rows):
             self.write(", " * bool(count) + json.dumps(row))
-            if time.monotonic() - began > _SLICE_SECONDS:
+            if pace.is_due:
                 try:
                     await self.flush()
                 except StreamClosedError:
                     return
-                await asyncio.sleep(0)
-                began = time.monotonic()
+                await pace.give_way()
         self.finish("]}")
 
 

@@ -17,6 +17,7 @@ from ....messages.reasons import sentence
 from ....model.annotations import Owner
 from ....model.scheduling import Json
 from ....model.times import iso
+from ....pacing import paced
 from ....scheduler.admission.pools import pool_warnings
 from ....scheduler.quota import Person
 from ...bookings.names import AT_ONCE
@@ -108,9 +109,7 @@ async def _nodes(admission: Admission, visible: list[Json], manages: bool) -> li
         maintenance=snapshot.calendar.maintenance,
     )
     pods, nodes = pods_by_node(inventory), []
-    for count, node in enumerate(sorted(filter(has_gpus, inventory.nodes.values()), key=lambda n: n.name)):
-        if count % 200 == 0:
-            await asyncio.sleep(0)
+    async for node in paced(sorted(filter(has_gpus, inventory.nodes.values()), key=lambda n: n.name)):
         nodes.append(painter.node(node, pods.get(node.name, ())))
     return nodes
 
