@@ -44,7 +44,8 @@ def waits(ask: Ask, pods: list[PodLife], history: History) -> Iterator[tuple[flo
 def _waits_at_last(ask: Ask, pods: list[PodLife], history: History) -> bool:
     if not (pods and ask.job):
         return ask.in_line and not pods
-    return bool(history.taken_for(pods[-1]) or (ask.retries and history.was_struck(pods[-1])))
+    is_retried = history.was_struck(pods[-1]) and sum(map(history.was_struck, pods)) <= ask.retries
+    return bool(history.taken_for(pods[-1]) or is_retried)
 
 
 def _demands(history: History) -> dict[str, list[_Demand]]:

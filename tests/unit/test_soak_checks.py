@@ -212,6 +212,12 @@ def test_a_guarantee_is_missed_after_the_grace_and_a_spawn(ask, starts, fields, 
     assert bool(list(guarantees.missed(guarantees.waits_owed(past, LAB), LAB))) == is_missed
 
 
+@pytest.mark.parametrize(("retries", "waits"), [(1, 2), (2, 3)])
+def test_a_lost_job_waits_again_only_if_it_has_a_retry_left(retries, waits):
+    past = history(POD, NEXT, struck={"p", "q"})
+    assert len(list(guarantees.waits(replace(ASK, job="j", retries=retries), [POD, NEXT], past))) == waits
+
+
 LARGER = Ask("bob", "", 900, in_line=True, cards=Fraction(4))
 
 
