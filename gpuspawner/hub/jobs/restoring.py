@@ -119,8 +119,9 @@ class Restorer:
         self.problem = None
         self.loaded.set()
         self._gates.is_open = True
-        for job in jobs:
+        unfinished = [job for job in jobs if job.workload.phase is not Phase.FINISHED]
+        for job in unfinished:
             job.submit()
-            await asyncio.sleep(0)
-        for job in jobs:
+            await asyncio.sleep(0)  # its work is done in a task, which no pace would count
+        for job in unfinished:
             await job.until(_is_restored, _LONGEST_PAUSE)
