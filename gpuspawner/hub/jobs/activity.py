@@ -45,11 +45,18 @@ class JobActivity:
         )
         if servers is None:
             servers = [row for row in flagged if HAS_JOBS_KEY in (row.state or {})]
-        self._flagged = {row.id for row in servers}
-        for row in {*flagged, *servers}:
-            row.state = with_values(row.state or {}, {HAS_JOBS_KEY: row.id in self._flagged})
+        self._flagged = set()
+        for row in {*flagged} - {*servers}:
+            row.state = with_values(row.state or {}, {HAS_JOBS_KEY: False})
         if flagged or servers:
-            self._touch(servers)
+            self.add(servers)
+
+    def add(self, servers: Sequence[orm.Spawner]) -> None:
+        """These have jobs. The others are left as they are."""
+        for row in servers:
+            self._flagged.add(row.id)
+            row.state = with_values(row.state or {}, {HAS_JOBS_KEY: True})
+        self._touch(servers)
 
     def _touch(self, servers: Sequence[orm.Spawner]) -> None:
         now = datetime.now(UTC).replace(tzinfo=None)

@@ -125,7 +125,7 @@ class Jobs(JobIndex):
             asked |= {"interactive": True, "requeue": False}
         record = JobRecord(id=job_id, submitted=time.time(), **asked)
         entry = await (self._submit_sweep if order.each else self._submit_job)(record, owner, order)
-        self._note_activity()
+        self._note_activity(owner)
         self._log.info("%r submitted the %s %s", user.name, "sweep" if order.each else "job", job_id)
         return entry
 
@@ -209,7 +209,7 @@ class Jobs(JobIndex):
                 await self._retry_job(entry)
         except Refused as refused:
             return refused.reason
-        self._note_activity()
+        self._note_activity(entry.owner)
         return None
 
     def _check_retry(self, entry: Entry, sweep: Sweep | None) -> None:
@@ -304,12 +304,14 @@ class Jobs(JobIndex):
             await asyncio.sleep(self._interval)
             self._note_activity()
 
-    def _note_activity(self) -> None:
+    def _note_activity(self, only: Owner | None = None) -> None:
         admission, db = self._admission, JupyterHub.instance().db
         # A hub that has turned jobs off will never read them.
         is_known = self._restorer.loaded.is_set() or not (admission.jobs_are_on or admission.source.not_ready)
         try:
-            if self._activity:
+            if self._activity and only:
+                self._activity.add(servers_of(db, [only]))
+            elif self._activity:
                 owners = {entry.owner for entry in self.entries() if not entry.record.ending}
                 self._activity.note(servers_of(db, owners) if is_known else None)
         except Exception:
