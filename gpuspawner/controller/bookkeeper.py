@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -39,7 +39,6 @@ class Bookkeeper:
         self._abandoned: set[str] = set()  # refused, though the write may yet turn out to have worked
         self._unsaved_deeds: list[Deed] = []
         self._is_restored = False
-        self._writes_begun = self._writes_done = 0  # the second is the number of the last that worked
         self._failure: Exception | None = None
         self._is_behind, self._saving = asyncio.Event(), asyncio.Lock()
         self.bookings: tuple[StoredBooking, ...] = ()  # in force, under their users' present names
@@ -156,25 +155,31 @@ class Bookkeeper:
         if incidents != before:
             self._is_behind.set()
 
-    @property
-    def _is_stored(self) -> bool:
-        books = self._store.records
-        is_same = (books.memory, books.incidents) == (self._allocator.memory, self.incidents)
-        return is_same and not self._unsaved_deeds
+    async def stored_preemptions(self) -> Container[str]:
+        """The leases whose holders may be warned, since a restarted hub would keep to their deadlines.
 
-    async def caught_up(self) -> Memory:
-        """Wait briefly for what is in force to be stored, so that what users are told outlasts a kill.
-
-        Returns the scheduler's memory as it was stored, or as it is now if that could not be done in time.
+        If the record cannot be written in time, they all may.
         """
-        begun = self._writes_begun
+        due = self._allocator.memory.preemptions.items()
+
+        def are_stored() -> bool:
+            stored, in_force = self._store.records.memory.preemptions, self._allocator.memory.preemptions
+            return all(stored.get(lease) == one or in_force.get(lease) != one for lease, one in due)
+
+        is_in_time = await self._wait_briefly(are_stored)
+        return (self._store.records.memory if is_in_time else self._allocator.memory).preemptions
+
+    async def deeds_stored(self) -> None:
+        """Wait briefly for those noted so far, so that what an admin is told outlasts a kill."""
+        noted = self._unsaved_deeds
+        await self._wait_briefly(lambda: not any(deed in self._unsaved_deeds for deed in noted))
+
+    async def _wait_briefly(self, is_stored: Callable[[], bool]) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(_BRIEF_WAIT):
-                while not (self._is_stored or self._failure):
-                    if self._writes_done > begun:  # a busy hub has changed again, and would never catch up
-                        return self._store.records.memory
+                while not (is_stored() or self._failure):
                     await asyncio.sleep(0.01)
-        return self._allocator.memory
+        return is_stored()
 
     async def change_incidents(self, edit: Callable[[Incidents], Incidents], *deeds: Deed) -> None:
         """Raises Refused while the cluster is away. A hub that may store nothing makes the change anyway."""
@@ -253,9 +258,7 @@ class Bookkeeper:
                     books = edit(books.without_bookings(self._abandoned)).with_deeds(deeds)
                     return books.pruned(now, max_wait)
 
-                self._writes_begun += 1
                 await self._store.change(updated)
-                self._writes_done = self._writes_begun
         except _FAILURES as error:
             self._note_failure(error)
             raise

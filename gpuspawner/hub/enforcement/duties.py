@@ -126,7 +126,7 @@ class Duties:
 
     async def _warn(self, users: UserDict) -> None:
         async with self._warning:
-            self._stored = (await self._bookkeeper.caught_up()).preemptions
+            self._stored = await self._bookkeeper.stored_preemptions()
             await self._give_warnings(users)
         warned = self._servers(users, lambda workload: workload.deadline is not None)
         self._countdown.follow(warned.items(), lambda: self._is_in_doubt)

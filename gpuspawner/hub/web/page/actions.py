@@ -45,7 +45,7 @@ class ActionsHandler(Handler):
         self._skipped: dict[str, HTTPError] = {}
         targets = self._targets()
         more = await self._move(targets) if action.is_move else await self._end_all(targets)
-        await self.gpu.bookkeeper.caught_up()
+        await self.gpu.bookkeeper.deeds_stored()
         if len(self._skipped) == len(set(action.ids) or {""}):
             raise next(iter(self._skipped.values()))
         spawners = (target.spawner for target in targets.values() if action.action == "stop")
