@@ -16,6 +16,13 @@ def test_text_that_is_not_unicode_spoils_only_itself(odd):
         assert (note[:1], note[-1:], one) == (b"a", b"z", {"name": "😀 é", "size": 10**40})
 
 
+def test_an_object_that_is_nested_thousands_deep_loses_only_its_depths():
+    item = b'{"name": "a [\\" {", "deep": %s, "after": [1]}' % (b'[{"]":' * 4000 + b"0" + b"}]" * 4000)
+    listed, after = decode(b'{"metadata": {}, "items": [%s, {}]}' % item, Page)
+    for one in (listed, decode(item)):
+        assert (one["name"], one["after"], after) == ('a [" {', [1], {})
+
+
 @pytest.mark.parametrize("items", [b"", b', "items": null', b', "items": []'])
 def test_an_empty_list_has_no_objects(items):
     assert list(decode(b'{"metadata": {}%s}' % items, Page)) == []
