@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 NO_TRACE = "The hub has no trace of it."
+NOT_BEGUN = 125  # the runner's code for a command that it does not start, as in a repeated attempt
 RECOVERY_SECONDS = 5  # after an outage, for the hub to list the cluster again
 IDLE, PAUSED_IDLE, BUDGET = BY_RULE = ("idle", "paused when idle", "budget")  # reasons in the ledger
 
@@ -42,6 +43,12 @@ class PodLife:
     @property
     def stopped(self) -> float:
         return self.deleted or self.ended or math.inf
+
+
+def held_at_once(pods: Sequence[PodLife]) -> bool:
+    """Whether there was a moment at which all of them had a node."""
+    last_bound = max(math.inf if pod.bound is None else pod.bound for pod in pods)
+    return last_bound < min(pod.ended or math.inf for pod in pods)
 
 
 @dataclass(eq=False)
@@ -154,7 +161,9 @@ class History:
 
     def could_begin(self, pod: PodLife) -> bool:
         """Whether its command can have begun. On several nodes, it waits until every pod is there."""
-        return pod.ran and (pod.rank is None or all(one.node for one in self.gang_of(pod)))
+        if not pod.ran or pod.exit_code == NOT_BEGUN:
+            return False
+        return pod.rank is None or pod.exit_code == 0 or held_at_once(self.gang_of(pod))
 
     def taken_for(self, pod: PodLife) -> str | None:
         """`preempted` or `maintenance`, if the hub owns to having taken it back."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .checks import LEAK_SECONDS
-from .history import History, PodLife
+from .history import History, PodLife, held_at_once
 
 _WATCH_SECONDS = 1  # after an outage the observer lists the pods again, in no useful order
 
@@ -78,7 +78,9 @@ def partial_gangs(history: History) -> Iterator[str]:
             attempts[pod.job, pod.lease].append(pod)
     for (job, _), pods in attempts.items():
         ask, bound = asks[job], [pod for pod in pods if pod.bound is not None]
-        if len({pod.node for pod in bound}) < len(bound):
+        if any(
+            pair[0].node == pair[1].node and held_at_once(pair) for pair in itertools.combinations(bound, 2)
+        ):
             yield f"{ask} had two pods on one node."
         if any(pod.exit_code == 0 for pod in pods) and sum(pod.ran for pod in pods) < ask.nodes:
             yield f"{ask} ran its command on only some of its nodes."

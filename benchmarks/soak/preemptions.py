@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .checks import has_lapsed
 from .guarantees import SPAWN_SECONDS, waits
-from .history import Ask, History, PodLife
+from .history import NOT_BEGUN, Ask, History, PodLife
 from .lab import Lab, profile_of
 
 PHASES = ("a server warned", "a job saving", "a server just gone", "a job just gone")
@@ -99,6 +99,9 @@ def mishandled_jobs(history: History) -> Iterator[str]:
             if all(peer.exit_code == 0 for peer in history.gang_of(one)) and not is_reported:
                 yield f"The job {job} ran again after it had succeeded."
     for ask, pods in history.answers():
+        # The hub makes an attempt again if its pod came and went unseen, and the runner then refuses it.
+        if len(pods) > 1 and pods[-1].exit_code == NOT_BEGUN and history.was_struck(pods[-2]):
+            continue
         if (
             ask.job
             and pods

@@ -358,6 +358,13 @@ RANK_1 = replace(RANK_0, uid="r", rank=1, node="m")
         ([RANK_0, RANK_1], None),
         ([replace(RANK_0, exit_code=143), replace(RANK_1, exit_code=143, ended=1000)], None),
         ([RANK_0, replace(RANK_1, node="n")], "two pods on one node"),
+        (
+            [
+                replace(RANK_0, exit_code=143),
+                replace(RANK_1, node="n", bound=1011, ended=1012, exit_code=None),
+            ],
+            None,
+        ),
         ([RANK_0, replace(RANK_1, ran=False, exit_code=None)], "ran its command on only some"),
         ([replace(RANK_0, exit_code=143)], "held the GPUs of only some"),
         ([RANK_0, replace(RANK_1, exit_code=143, ended=100)], "held the GPUs of only some"),
@@ -376,9 +383,23 @@ def test_a_job_on_several_nodes_runs_whole_or_not_at_all(pods, finding):
     assert [finding in sentence for sentence in found] == ([True] if finding else [])
 
 
-@pytest.mark.parametrize(("node", "ran_twice"), [(None, False), ("t4-1", True)])
-def test_a_gang_that_never_had_all_its_nodes_has_not_run(node, ran_twice):
-    first = [replace(RANK_0, exit_code=143), replace(RANK_1, node=node, exit_code=143, ran=bool(node))]
+@pytest.mark.parametrize(("struck", "code", "is_wrong"), [("p", 125, False), ("", 125, True), ("p", 0, True)])
+def test_an_attempt_may_be_made_again_after_a_loss_if_its_runner_then_refuses_it(struck, code, is_wrong):
+    pods = replace(FIRST, exit_code=143), replace(SECOND, job="a", exit_code=code)
+    past = history(*pods, asks=[replace(A, over=3000, dropped="removed")], struck={struck})
+    assert bool([*checks.harmed_work(past), *preemptions.mishandled_jobs(past)]) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("second", "ran_twice"),
+    [
+        ({"node": None, "bound": None, "ran": False}, False),
+        ({"bound": 1011, "ended": 1012}, False),
+        ({}, True),
+    ],
+)
+def test_a_gang_that_never_had_all_its_nodes_has_not_run(second, ran_twice):
+    first = [replace(RANK_0, exit_code=143), replace(RANK_1, exit_code=143, **second)]
     again = [replace(p, uid=f"next {p.rank}", lease="y", created=2000, bound=2000) for p in (RANK_0, RANK_1)]
     past = history(*first, *again, asks=[replace(A, nodes=2, over=3000)])
     assert bool([*checks.harmed_work(past)]) == bool([*preemptions.mishandled_jobs(past)]) == ran_twice
