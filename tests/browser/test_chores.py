@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from gpuspawner.sandbox.nodes import A100, gpu_node, mig_node
 from tests.support import wait_for
+from tests.support.books import stored_books
 from tests.support.gpus import exporter_down, running, unhealthy, until_state
 from tests.support.jobs import cancel_all, submit, until
 from tests.support.manifests import card
@@ -208,6 +209,7 @@ def test_a_failed_card_takes_no_work_until_an_admin_puts_it_back(hub, visit):
         expect(leader.get_by_role("button", name="Put GPU")).to_have_count(0)
         with exporter_down(hub):
             assert join(hub, "s2", SLICE)["code"] == "nodes_closed"
+            wait_for(lambda: stored_books(hub).incidents.failed_gpus)
             hub.kill()
             hub.start()
             wait_for(lambda: [row["code"] for row in queue(hub)["waiting"]] == ["nodes_closed"])
@@ -246,6 +248,7 @@ def test_a_lost_node_is_named_with_its_work_until_it_is_dismissed(hub, visit, cl
     lost = part(page, "Lost nodes").locator(".alert")
     expect(lost).to_have_text([re.compile("^a100 left the cluster on")])
     wait_for(lambda: not hub.server("s1") and not hub.server("outsider"))
+    wait_for(lambda: stored_books(hub).incidents.lost_nodes)
 
     hub.kill()
     cluster.core.delete_node("t4")

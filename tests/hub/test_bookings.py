@@ -11,13 +11,11 @@ import icalendar
 import pytest
 from aiohttp import web
 
-from gpuspawner.hub.delivery.manifests import hub_label
-from gpuspawner.kube.books import books_of
 from gpuspawner.model.times import DAY, HOUR, iso, moment_text
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from tests.support import wait_for
+from tests.support.books import SERIES, secrets, stored_books
 from tests.support.client import TIMEOUT, new_session
-from tests.support.cluster import plain_items
 from tests.support.queueing import cli, queue
 
 NODES = [gpu_node("a100", A100, 4), gpu_node("t4", T4, 2)]
@@ -49,7 +47,6 @@ c.JupyterHub.load_roles.append({
     "scopes": ["read:users:activity!group=course", "admin:servers!group=course"],
 })
 """
-SERIES = books_of(hub_label("jupyterhub"))
 MIDNIGHT = (time.time() // DAY + 2) * DAY
 
 
@@ -104,11 +101,6 @@ def page(hub):
     return hub.api("GET", "gpu/cluster").json()
 
 
-def secrets(hub):
-    found = plain_items(hub.core.list_namespaced_secret, hub.namespace)
-    return [one for one in found if one["type"] == "gpuspawner/bookings"]
-
-
 def test_a_hub_with_nothing_to_remember_stores_nothing(hub):
     assert hub.spawn("ada", {"profile": "a100"}).ready
     hub.stop("ada")
@@ -145,7 +137,7 @@ def test_of_many_who_book_the_same_gpus_at_once_only_those_who_fit_succeed(hub):
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda _: reserve(hub, users=["ada"], count=2).status_code, range(6)))
     assert sorted(answers) == [201, 201, 409, 409, 409, 409]
-    assert len(SERIES.read(SERIES.newest(secrets(hub))).bookings) == 2
+    assert len(stored_books(hub).bookings) == 2
 
 
 def test_force_passes_promised_work_and_stops_none(hub):
@@ -310,7 +302,7 @@ def test_a_grant_raises_a_limit_until_it_is_ended(hub, inbox):
     assert ask(hub, "admin", "DELETE", "grants/bob").status_code == 204
     wait_for(lambda: [row["borrowed"] for row in queue(hub)["running"]] == [True])
     assert "The grant has ended" in cli(hub, hub.tokens["bob"], "status").stdout
-    wait_for(lambda: SERIES.read(SERIES.newest(secrets(hub))).memory.terms)
+    wait_for(lambda: stored_books(hub).memory.terms)
     hub.stop("bob")
 
 
@@ -359,7 +351,7 @@ def test_a_booking_whose_answer_was_lost_is_refused_and_does_not_come_back(hub, 
     with relay.fault(lose_the_answer):
         assert refusal(reserve(hub, "ada", name="lost")) == (503, "record_unreachable")
     assert lost == [201] and singles(hub) == []
-    wait_for(lambda: "lost" not in [one.name for one in SERIES.read(SERIES.newest(secrets(hub))).bookings])
+    wait_for(lambda: "lost" not in [one.name for one in stored_books(hub).bookings])
 
 
 def test_an_incident_is_dealt_with_only_once_that_is_stored_unless_nothing_may_be(hub, relay, cluster):
@@ -377,7 +369,7 @@ def test_an_incident_is_dealt_with_only_once_that_is_stored_unless_nothing_may_b
     with answering(503):
         assert refusal(hub.api("DELETE", first)) == (503, "record_unreachable")
     assert hub.api("DELETE", first).status_code == 204
-    stored = SERIES.read(SERIES.newest(secrets(hub))).incidents.lost_nodes
+    stored = stored_books(hub).incidents.lost_nodes
     assert sorted(one.is_dismissed for one in stored) == [False, True]
     with answering(403):
         assert hub.api("DELETE", second).status_code == 204
@@ -413,7 +405,7 @@ def test_all_of_it_outlasts_a_kill_and_a_damaged_record_takes_nothing(hub):
     assert (actions[1]["user"], actions[1]["reason"], actions[1]["by"]) == ("student", "Sorry", admin)
 
     hub.kill()
-    damaged = SERIES.next_secret(SERIES.read(SERIES.newest(secrets(hub))))
+    damaged = SERIES.next_secret(stored_books(hub))
     name, damaged["data"] = damaged["metadata"]["name"], {"records.json.gz": "AAAA"}
     hub.core.create_namespaced_secret(hub.namespace, damaged)
     hub.start()
