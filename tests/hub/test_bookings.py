@@ -178,7 +178,7 @@ def test_a_user_books_for_themselves_within_the_policy(hub):
 
 
 def test_one_that_is_cancelled_under_way_ends_then(hub):
-    body = {"profile": "a100", "count": 1, "start": iso(time.time() - 30), "end": at(-24), "users": ["ada"]}
+    body = {"profile": "a100", "count": 1, "start": iso(time.time() - 30), "end": at(0), "users": ["ada"]}
     before = iso(time.time())
     one = made(ask(hub, "admin", "POST", "reservations", body))
     assert before <= one["start"] <= iso(time.time())
