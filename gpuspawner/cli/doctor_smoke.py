@@ -15,11 +15,10 @@ from kubernetes.client import ApiException, CustomObjectsApi
 
 from gpuspawner_client.tables import printable
 
-from ..diagnostics import smoke
+from ..diagnostics import scale_up, smoke
 from ..diagnostics.evidence import Evidence, dig, name_of, namespace_of
 from ..diagnostics.findings import Finding, NotChecked
 from ..diagnostics.notebooks import without_limits
-from ..messages import scale_up
 from ..messages.reasons import fact
 from ..model.policy.schema import Policy
 from ..scheduler.admission.pools import destination

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from operator import is_not
 
+from ..diagnostics import scale_up
 from ..kube.api import Api
 from ..lifecycle import events, retries
 from ..lifecycle.workload import Workload
-from ..messages import scale_up
 from ..messages.endings import not_started, removed
 from ..messages.reasons import fact
 from ..model.cluster import failures

@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from ..diagnostics import scale_up
 from ..kube.api import NETWORK_ERRORS, Api, ApiError, path_of
-from ..messages import scale_up
 from ..messages.reasons import fact
 from ..model.cluster.karpenter import Pool
 from ..model.reasons import Reason

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuspawner.messages import scale_up
+from gpuspawner.diagnostics import scale_up
 from gpuspawner.messages.reasons import sentence
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.karpenter import Pool, read_pool

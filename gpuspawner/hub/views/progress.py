@@ -7,8 +7,8 @@ from jupyterhub.utils import url_path_join
 
 from ...controller.queue_reports import QueueReports
 from ...controller.tasks import wait_for
+from ...diagnostics.scale_up import in_order
 from ...lifecycle.workload import Phase
-from ...messages.scale_up import in_order
 from ...messages.terms import terms_text
 from ...model.cluster.failures import event_text
 from ...model.scheduling import Json

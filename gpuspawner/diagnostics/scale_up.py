@@ -1,4 +1,4 @@
-"""What autoscalers say about a node that was asked for, in plain words."""
+"""Read from autoscalers' events whether a node that was asked for is coming, and if not, why."""
 
 import re
 from collections.abc import Iterable, Sequence
