@@ -10,6 +10,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
+from ..model.cluster.decoding import decode
 from ..model.scheduling import Json
 
 _TIMEOUT = (5, 60)
@@ -57,7 +58,7 @@ def call(method: Callable[..., Any], *args: Any, **options: Any) -> Json:
         error = client.ApiException(status=response.status, reason=response.reason)
         error.body = response.data
         raise error
-    return dict(json.loads(response.data))
+    return dict(decode(response.data))
 
 
 def listed(method: Callable[..., Any], *args: str) -> Iterator[Json]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from kubernetes_asyncio.client import ApiException
 
-from ..kube.api import Page, decode
+from ..kube.api import Page
+from ..model.cluster.decoding import decode
 from ..model.cluster.objects import key_of
 from ..model.scheduling import Json
 

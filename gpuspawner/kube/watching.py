@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from ..model.cluster.decoding import decode
 from ..model.cluster.objects import Key, key_of
 from ..model.cluster.packed import PackedTable
 from ..model.scheduling import Json
 from ..pacing import Pace
-from .api import Api, ApiError, decode
+from .api import Api, ApiError
 from .retries import repeat
 
 T = TypeVar("T")

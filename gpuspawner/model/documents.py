@@ -148,7 +148,7 @@ def _documents(text: str) -> list[Any]:
     except yaml.YAMLError as error:
         raise yaml_error(error, text) from None
     except RecursionError:
-        raise Unreadable("values are nested too deeply; save it again") from None
+        raise Unreadable("values are nested too deeply; leave out the object that has them") from None
     except Unreadable:
         raise
     except ValueError as error:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuspawner.kube.api import Page, decode
+from gpuspawner.kube.api import Page
+from gpuspawner.model.cluster.decoding import decode
 
 
 @pytest.mark.parametrize("odd", [rb"\ud800", rb"\udc00", rb"\ud800\u0041", b"\xed\xa0\x80", b"\xff"])
