@@ -130,6 +130,13 @@ def test_time_limits_give_a_figure_however_long_the_line(history):
     assert estimate([SimulatedNode(0, (lease,))], [lease] * 150, history)[-1] == (0, 150 * HOUR)
 
 
+@pytest.mark.parametrize("history", [[], [8 * HOUR] * 20])
+def test_every_node_counts_for_a_long_line(history):
+    nodes = [SimulatedNode(0, (SimulatedLease(1, 0, HOUR),))] * 60
+    found = estimate(nodes, [SimulatedLease(1, 0, 2 * HOUR)] * 61, history)
+    assert [high for _, high in found] == [HOUR] * 60 + [3 * HOUR]
+
+
 def test_gpus_of_other_tenants_give_no_estimate():
     assert estimate([SimulatedNode(0, (SimulatedLease(1),))], [SimulatedLease(2)], [1.0] * 20) == [None]
 

@@ -4,8 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from heapq import nsmallest
-from operator import itemgetter
+from heapq import heappop, heappush, heappushpop
 from random import Random
 from statistics import NormalDist
 
@@ -19,7 +18,6 @@ _TRIALS, _CUT = 29, 2
 # five at between a third and three times the recorded one. benchmarks/replay checks this spread.
 _PACES = [math.exp(NormalDist(0, 0.9).inv_cdf((trial + 0.5) / _TRIALS)) for trial in range(_TRIALS)]
 _LEAST_HISTORY = 10
-_MOST_NODES = 20
 _MOST_WAITERS = 100
 
 
@@ -83,17 +81,24 @@ def _play(
 
     sizes = {waiter.units for waiter in line}
     nodes = [frees(load) for load in loads or [SimulatedNode(0, ())]]
-    most = max([_MOST_NODES, *(waiter.nodes for waiter in line)])
-    soonest = {id(n): n for size in sizes for n in sorted(nodes, key=itemgetter(size - 1))[:most]}
+    # For each size, the nodes by when they have that many GPUs. A time only gets later, so it may be stale.
+    heaps = {size: sorted((node[size - 1], index) for index, node in enumerate(nodes)) for size in sizes}
+
+    def soonest(size: int) -> tuple[float, int]:
+        time, index = heappop(heaps[size])
+        while time != nodes[index][size - 1]:
+            time, index = heappushpop(heaps[size], (nodes[index][size - 1], index))
+        return time, index
+
     waits = []
     for waiter in line:
-        chosen = nsmallest(waiter.nodes, soonest.values(), key=itemgetter(waiter.units - 1))
-        waits.append(start := chosen[-1][waiter.units - 1] if len(chosen) == waiter.nodes else math.inf)
-        if start < math.inf:
-            end = start + remaining(waiter)
-            for node in chosen:
-                node[: waiter.units] = [end] * waiter.units
-                node.sort()
+        chosen = [soonest(waiter.units) for _ in range(min(waiter.nodes, len(nodes)))]
+        waits.append(start := chosen[-1][0] if len(chosen) == waiter.nodes else math.inf)
+        end = start + remaining(waiter) if start < math.inf else None
+        for time, index in chosen:
+            heappush(heaps[waiter.units], (time, index))
+            if end is not None:
+                nodes[index] = sorted([end] * waiter.units + nodes[index][waiter.units :])
     return waits
 
 
