@@ -160,11 +160,12 @@ class Bookkeeper:
 
         If the record cannot be written in time, they all may.
         """
-        due = self._allocator.memory.preemptions.items()
+        due = self._allocator.memory.preemptions
+        leases = {*due, *self._store.records.memory.preemptions}  # those that are called off too
 
         def are_stored() -> bool:
             stored, in_force = self._store.records.memory.preemptions, self._allocator.memory.preemptions
-            return all(stored.get(lease) == one or in_force.get(lease) != one for lease, one in due)
+            return all(due.get(one) == stored.get(one) or due.get(one) != in_force.get(one) for one in leases)
 
         is_in_time = await self._wait_briefly(are_stored)
         return (self._store.records.memory if is_in_time else self._allocator.memory).preemptions

@@ -32,8 +32,7 @@ def test_a_warning_waits_for_its_own_deadline_to_be_stored_and_for_nothing_else(
         keeper = Bookkeeper(admission, None, store, lambda accounts: {}, logging.getLogger("hub"))
         running = asyncio.create_task(keeper.run())
         await admission.knows_bookings.wait()
-        for at in (100, 200):
-            due = {"lease": Deadline(at, "preempted")}
+        for due in ({"lease": Deadline(100, "preempted")}, {"lease": Deadline(200, "preempted")}, {}):
             allocator.memory = replace(allocator.memory, preemptions=due)
             assert await keeper.stored_preemptions() == due == store.records.memory.preemptions
             writes = store.writes
