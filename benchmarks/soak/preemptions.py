@@ -83,6 +83,14 @@ def taking_turns(history: History, lab: Lab) -> Iterator[str]:
                 pairs.add((ask, victim))
 
 
+def _ended_as_a_repeat(ask: Ask, pods: list[PodLife], history: History) -> bool:
+    """With no retry left, the hub repeats an attempt whose pod went unseen. The runner refuses it."""
+    if len(pods) < 2 or ask.over is None or sum(map(history.was_struck, pods)) <= ask.retries:
+        return False
+    lost, last = pods[-2:]
+    return history.was_struck(lost) and (last.attempt, last.exit_code) == (lost.attempt, NOT_BEGUN)
+
+
 def mishandled_jobs(history: History) -> Iterator[str]:
     by_job = defaultdict(list)
     for pod in sorted(history.pods.values(), key=lambda pod: pod.created):
@@ -99,8 +107,7 @@ def mishandled_jobs(history: History) -> Iterator[str]:
             if all(peer.exit_code == 0 for peer in history.gang_of(one)) and not is_reported:
                 yield f"The job {job} ran again after it had succeeded."
     for ask, pods in history.answers():
-        # The hub makes an attempt again if its pod came and went unseen, and the runner then refuses it.
-        if len(pods) > 1 and pods[-1].exit_code == NOT_BEGUN and history.was_struck(pods[-2]):
+        if _ended_as_a_repeat(ask, pods, history):
             continue
         if (
             ask.job

@@ -383,10 +383,20 @@ def test_a_job_on_several_nodes_runs_whole_or_not_at_all(pods, finding):
     assert [finding in sentence for sentence in found] == ([True] if finding else [])
 
 
-@pytest.mark.parametrize(("struck", "code", "is_wrong"), [("p", 125, False), ("", 125, True), ("p", 0, True)])
-def test_an_attempt_may_be_made_again_after_a_loss_if_its_runner_then_refuses_it(struck, code, is_wrong):
-    pods = replace(FIRST, exit_code=143), replace(SECOND, job="a", exit_code=code)
-    past = history(*pods, asks=[replace(A, over=3000, dropped="removed")], struck={struck})
+@pytest.mark.parametrize(
+    ("struck", "again", "ask", "is_wrong"),
+    [
+        ("p", {}, {}, False),
+        ("", {}, {}, True),
+        ("p", {"exit_code": 0}, {}, True),
+        ("p", {"attempt": 2}, {}, True),
+        ("p", {}, {"retries": 1}, True),
+        ("p", {}, {"over": None}, True),
+    ],
+)
+def test_a_last_attempt_may_be_made_again_after_a_loss_if_its_runner_refuses_it(struck, again, ask, is_wrong):
+    pods = replace(FIRST, exit_code=143), replace(SECOND, job="a", **{"exit_code": 125} | again)
+    past = history(*pods, asks=[replace(A, dropped="removed", **{"over": 3000} | ask)], struck={struck})
     assert bool([*checks.harmed_work(past), *preemptions.mishandled_jobs(past)]) == is_wrong
 
 
