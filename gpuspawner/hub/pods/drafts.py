@@ -13,7 +13,7 @@ from kubespawner.utils import recursive_format, recursive_update
 
 from ...model.reasons import Reason, Refused
 from ...model.scheduling import Json
-from ...scheduler.pods.placement import gpus_in
+from ...model.sources.asking import gpus_in
 from ..state import Spawner
 
 Overrides = Mapping[str, Any]

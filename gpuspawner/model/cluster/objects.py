@@ -64,7 +64,7 @@ class Node:
         return self.closed or ("out of service, as a GPU has failed" if has_failed else None)
 
     def offer(self, resource: str) -> Offer | None:
-        if self.cards and (share := hami.share_of(self.offers[0].type, resource)):
+        if self.cards and (share := self.offers[0].type.share_named(resource)):
             return self.offers[0].divided(share)
         return next((offer for offer in self.offers if offer.type.resource == resource), None)
 

@@ -21,6 +21,7 @@ IMPLICIT = "deviceclass.resource.kubernetes.io/"  # with a DeviceClass's name, a
 CLAIMED = "nvidia.com/gpu.claimed"  # whatever a site's own ResourceClaim gets
 MODEL_MARK = "--"  # between a resource and a model, on a node that has several
 _SHARE = re.compile(r"nvidia\.com/gpu\.([1-9][0-9]{0,20})mib")
+_IN_PERCENT = re.compile(r"nvidia\.com/gpu\.([1-9][0-9]?)percent")
 
 _GPU_RESOURCE = re.compile(
     r"nvidia\.com/(gpu([.-](?!mem|core)[\w.-]+)?|mig-[\w.-]+)"
@@ -103,6 +104,12 @@ class GpuType:
         return replace(
             self, resource=share_resource(mib), memory_mib=mib, sharing="memory", card_mib=self.memory_mib
         )
+
+    def share_named(self, resource: str) -> "GpuType | None":
+        """The share of this card that a resource stands for, in MiB or per cent, if it has one."""
+        if percent := _IN_PERCENT.fullmatch(resource):
+            return self.share((self.memory_mib or 0) * int(percent[1]) // 100)
+        return self.share(share_mib(resource) or 0)
 
     @property
     def undivided(self) -> "GpuType":

@@ -21,7 +21,6 @@ ALLOCATED = "hami.io/vgpu-devices-allocated"
 PACKING = "hami.io/gpu-scheduler-policy"
 MEMORY, PERCENTAGE, CORES = CARD_PARTS
 
-_IN_PERCENT = re.compile(r"nvidia\.com/gpu\.([1-9][0-9]?)percent")
 _UNREADABLE = f"Its annotation {REGISTER} cannot be read, so its GPUs are unknown; see HAMi's device plugin."
 
 
@@ -121,13 +120,6 @@ def _share_in(container: Json) -> str | None:
     return f"{NVIDIA_GPU}.{asked[PERCENTAGE]}percent" if 0 < asked.get(PERCENTAGE, 0) < 100 else None
 
 
-def share_of(card: GpuType, resource: str) -> GpuType | None:
-    """The share of this type of card that a resource from `asked_shares` stands for, if it has one."""
-    if percent := _IN_PERCENT.fullmatch(resource):
-        return card.share((card.memory_mib or 0) * int(percent[1]) // 100)
-    return card.share(share_mib(resource) or 0)
-
-
 def held_shares(notes: Mapping[str, str], spec: Json, granted: GpuType | None) -> dict[str, int] | None:
     """A pod's GPUs as HAMi's scheduler has placed them, or else as it asks. None without HAMi.
 
@@ -149,13 +141,6 @@ def held_shares(notes: Mapping[str, str], spec: Json, granted: GpuType | None) -
                 resource = granted.resource if granted else share_resource(int(mib))
                 held.update([resource, on_card(resource, uuid, int(mib))])
     return dict(held) or asked
-
-
-def limits_for(gpu: GpuType, count: int) -> dict[str, str]:
-    """The limits by which a container asks for these GPUs, as a site's hooks expect to find them."""
-    if mib := share_mib(gpu.resource):
-        return {NVIDIA_GPU: str(count), MEMORY: str(mib)}
-    return {gpu.plain_resource: str(count)}
 
 
 def ask_scheduler(pod: Json) -> None:

@@ -7,15 +7,15 @@ from functools import lru_cache
 from typing import Any
 
 from ...model.cluster.inventory import Inventory
-from ...model.devices.gpu_types import GpuType, asks_for_gpus, is_gpu, share_resource
+from ...model.devices.gpu_types import GpuType, asks_for_gpus, share_resource
 from ...model.devices.labels import MODEL_LABELS
 from ...model.policy.image_patterns import is_allowed
 from ...model.policy.schema import GpuMatch, Image, Profile
 from ...model.policy.values import MAX_COUNT
 from ...model.quantities import GIB, MIB
 from ...model.reasons import Reason, Refused
-from ...model.scheduling import Json, all_containers, pod_requests
-from ...model.sources import hami
+from ...model.scheduling import Json, all_containers
+from ...model.sources.asking import gpus_of_pod
 from ..quota import Person, is_among
 
 
@@ -64,7 +64,7 @@ def _default_profile(slug: str, name: str, largest: int) -> Profile:
 
 def asked_gpus(spec: Json) -> tuple[str | None, int]:
     """The GPU resource that a pod asks for, and how many."""
-    gpus = hami.asked_shares(spec) or {name: n for name, n in pod_requests(spec).items() if is_gpu(name)}
+    gpus = gpus_of_pod(spec)
     if len(gpus) > 1:
         raise Refused(Reason("several_gpu_kinds", resources=sorted(gpus)))
     return next(iter(gpus.items()), (None, 0))
@@ -98,7 +98,7 @@ def matching_types(profile: Profile, inventory: Inventory) -> list[GpuType]:
         return []
     offered: Iterable[GpuType] = inventory.offers
     if resource := resource_of(match):
-        shares = [share for gpu in offered if gpu.max_shares and (share := hami.share_of(gpu, resource))]
+        shares = [share for gpu in offered if gpu.max_shares and (share := gpu.share_named(resource))]
         offered = shares or offered
     types = [gpu for gpu in offered if matches(profile, gpu)]
     if match.model and match.sharing is None:
@@ -122,7 +122,7 @@ def matches(profile: Profile, gpu: GpuType) -> bool:
         and (match.min_memory is None or (gpu.undivided.memory_gb or 0) * GIB >= match.min_memory)
         and match.sharing in (None, "any", gpu.sharing or "none")
         and match.mig_profile in (None, gpu.mig_profile)
-        and (resource in (None, gpu.plain_resource) or gpu == hami.share_of(gpu.undivided, resource or ""))
+        and (resource in (None, gpu.plain_resource) or gpu == gpu.undivided.share_named(resource or ""))
     )
 
 

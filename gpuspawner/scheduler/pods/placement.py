@@ -5,11 +5,7 @@ from typing import Any
 
 from ...model.cluster.inventory import Inventory
 from ...model.devices.gpu_types import (
-    CARD_PARTS,
-    NVIDIA_GPU,
     VISIBLE,
-    asks_for_gpus,
-    is_gpu,
     is_unknown_gpu,
     vendor,
 )
@@ -27,7 +23,7 @@ from ...model.scheduling import (
     matches_any,
     required_terms,
 )
-from ...model.sources import hami
+from ...model.sources.asking import gpus_in, limits_for, without_gpus
 from ...model.wording import listing
 from ..admission.fit import gpu_tolerations
 from ..admission.images import cannot_run
@@ -43,12 +39,6 @@ PROTECTION = {
 _MOST_NAMES = 200
 
 
-def gpus_in(resources: Mapping[str, Any] | None) -> dict[str, int]:
-    asked = container_requests({"resources": resources})
-    gpus = {name: units for name, units in asked.items() if is_gpu(name) and units}
-    return gpus if gpus or asked.keys().isdisjoint(CARD_PARTS) else {NVIDIA_GPU: 1}  # which HAMi adds
-
-
 def sized(
     resources: Mapping[str, Any] | None, assignment: Assignment, foreseen: Mapping[str, int] | None = None
 ) -> Json:
@@ -58,13 +48,12 @@ def sized(
     """
     result, own = dict(resources or {}), gpus_in(resources)
     keeps_own = foreseen is not None and own != foreseen and sum(own.values()) > assignment.count
-    kept = hami.CORES if assignment.type and assignment.type.sharing == "memory" else None  # a site's cap
     for kind in ("requests", "limits"):
-        given = (result.get(kind) or {}).items()
-        result[kind] = {n: value for n, value in given if keeps_own or n == kept or not asks_for_gpus(n)}
+        given = result.get(kind) or {}
+        result[kind] = dict(given) if keeps_own else without_gpus(given, assignment.type)
     result = with_size(result, assignment.size)
     if assignment.type and not keeps_own:
-        result["limits"] |= hami.limits_for(assignment.type, assignment.count)
+        result["limits"] |= limits_for(assignment.type, assignment.count)
     return result
 
 
