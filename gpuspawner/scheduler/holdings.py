@@ -202,7 +202,7 @@ class Holdings:
         if request.pod[0] != self._hub.namespace and person.owner.account:
             self.outposts.add((request.pod[0], person.owner.account.id))
         node = self._inventory.nodes.get(assignment.node or "") if request.nodes == 1 else None
-        pool = node and pool_of(node, policy, self._inventory)
+        pool = pool_of(node, policy, self._inventory) if node else None
         self._assumptions[lease.id] = assumption = Assumption(lease, request, assignment, pool)
         return assumption
 
