@@ -87,6 +87,11 @@ class Driver(ABC):
     def save(self) -> None:
         """Store what a restarted hub needs."""
 
+    def submit(self) -> None:
+        """Set it going. After a restart its pod may have done that already, and no step is taken twice."""
+        if not self._steps:
+            self.handle(events.Submitted())
+
     def handle(self, event: events.Event) -> None:
         """A step that has been aborted, and has yet to notice, gets CancelledError and changes nothing."""
         if self._aborted and not self._depth and asyncio.current_task() in self._aborted:

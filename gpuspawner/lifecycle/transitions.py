@@ -106,7 +106,7 @@ def _take_back_if_due(w: Workload, event: events.Event, now: float) -> Step:
 
 def _signal_again(w: Workload, event: events.Submitted, now: float) -> Step:
     """After a restart, which may have come before the signal or after the pod's end."""
-    return w, [Do.ABORT, Do.SIGNAL]
+    return w, [Do.SIGNAL]
 
 
 def _see_saving_pod(w: Workload, event: events.PodSeen, now: float) -> Step:
@@ -137,7 +137,7 @@ def _requeue(w: Workload, event: events.Requeued, now: float) -> Step:
 
 def _requeue_again(w: Workload, event: events.Submitted, now: float) -> Step:
     """After a restart."""
-    return w, [Do.ABORT, Do.REQUEUE]
+    return w, [Do.REQUEUE]
 
 
 def _note_pod(w: Workload, event: events.PodSeen, now: float) -> Step:

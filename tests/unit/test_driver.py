@@ -13,6 +13,7 @@ from gpuspawner.controller.driver import Driver
 from gpuspawner.controller.following import Follower, departure
 from gpuspawner.lifecycle import events
 from gpuspawner.lifecycle.workload import Phase, Workload
+from gpuspawner.messages.endings import removed
 from gpuspawner.sandbox.nodes import A100, gpu_node
 from gpuspawner.scheduler.deadlines import Deadline
 
@@ -192,3 +193,30 @@ def test_an_attempt_is_over_only_if_its_node_could_have_said_so(node, states, no
     workload, _ = play("job", *map(seen, states), phase=Phase.SAVING)
     found = departure(workload, "n1", offline_hub([manifest], policy()).view.inventory, now)
     assert (found and type(found)) is event
+
+
+@scenario
+async def test_a_restored_job_whose_loss_is_noticed_before_its_turn_is_requeued_once(hub):
+    class Restored(Scripted):
+        requeues = 0
+
+        def __init__(self):
+            Driver.__init__(
+                self, Workload("j", "job", 0, retries=2, bound_at=1), "ada", hub.admission, hub.tasks
+            )
+            self.answers = defaultdict(asyncio.get_running_loop().create_future)
+
+        async def requeue(self):
+            self.requeues += 1
+            self.announce()
+            await self.answers["stored"]
+            return events.Requeued()
+
+    job = Restored()
+    job.handle(events.CreateSent())
+    job.handle(events.Stop("job: removed", removed(None)))
+    await job.until(lambda _: job.requeues)
+    job.submit()
+    job.answers["stored"].set_result(None)
+    await job.reaches(Phase.ADMITTED)
+    assert (job.requeues, job.workload.retries) == (1, 1)

@@ -224,7 +224,8 @@ class Attempts(RuleBasedStateMachine):
         if self.has_job or record.started:
             self.send(events.CreateSent())
         self.the_watch_catches_up()
-        self.send(events.Submitted())
+        if not self.steps:
+            self.send(events.Submitted())
 
     def send(self, event):
         self.workload, effects = step(self.workload, event, self.now)

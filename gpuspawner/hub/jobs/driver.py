@@ -113,9 +113,6 @@ class Job(StoredJob):
         """Whether its command may still be saving, for a job that has ended."""
         return self.workload.has_live_pod
 
-    def submit(self) -> None:
-        self.handle(events.Submitted())
-
     async def until_ended(self, seconds: float | None) -> None:
         await self.until(lambda workload: workload.phase is Phase.FINISHED, seconds)
 
