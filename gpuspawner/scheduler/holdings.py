@@ -12,7 +12,7 @@ from ..model.cluster.leases import Outpost, lease_of
 from ..model.cluster.objects import Key, Pod, slot_of
 from ..model.policy.schema import Policy
 from ..model.reasons import Reason
-from .admission.pools import destination, pool_of
+from .admission.pools import destination, has_lost_its_room, pool_of
 from .allocations import Allocation, Allocations, link
 from .attachments import Attachment
 from .calendar_source import CalendarSource
@@ -37,6 +37,22 @@ class Assumption:
     in_flight: bool = False  # its pod may exist without the watch having shown it
     lapses_at: float | None = None
     seen: dict[str, str | None] = field(default_factory=dict)  # its pods so far, by uid, with their nodes
+
+
+def _as_they_stand(
+    assumptions: Iterable[Assumption], snapshot: Snapshot
+) -> Iterator[tuple[Assumption, Assignment]]:
+    """Those with a node come first, so that one which waits for a new node is not put in their room.
+
+    A pool's node may be scaled down or filled after a grant. That pod then makes the pool grow too.
+    """
+    later = []
+    for held in assumptions:
+        if held.assignment.pool or (held.pool and has_lost_its_room(held.request, held.assignment, snapshot)):
+            later.append((held, replace(held.assignment, pool=held.assignment.pool or held.pool)))
+        else:
+            yield held, held.assignment
+    yield from later
 
 
 class Holdings:
@@ -167,11 +183,13 @@ class Holdings:
     ) -> dict[str, list[Allocation]]:
         """Returns what it has added for each gang, which is only for the nodes that have no pod yet."""
         gangs: dict[str, list[Allocation]] = {}
-        # Those with a node come first, so that one which waits for a new node is not put in their room.
-        for held in sorted(assumptions, key=lambda held: self._as_it_stands(held).pool is not None):
+        for held, assignment in _as_they_stand(assumptions, snapshot):
             new = Allocation.of(held.request, held.assignment, self._clock(), self._current(held.lease))
-            new.node = destination(held.request, self._as_it_stands(held), snapshot)
+            new.node = destination(held.request, assignment, snapshot)
             new.attachment = new.attachment if held.lapses_at is None else None
+            if not held.request.job and (same := snapshot.replaced_by(held.request.pod, held.request.person)):
+                # Two pods of one name never run at once, so limits count them as they do a switch.
+                new.lease = replace(new.lease, replaces=same[0].lease.replaces or same[0].lease.id)
             for one in new.members:
                 one.pod = held.request.pod
                 if not new.gang:
@@ -180,12 +198,6 @@ class Holdings:
                     snapshot.add(one)
                     gangs.setdefault(held.lease.id, []).append(one)
         return gangs
-
-    def _as_it_stands(self, held: Assumption) -> Assignment:
-        """An idle node may be scaled down just as it is granted. The pod then makes its pool grow again."""
-        if held.pool and held.assignment.node not in self._inventory.nodes:
-            return replace(held.assignment, pool=held.pool)
-        return held.assignment
 
     def _assume(
         self, request: Request, assignment: Assignment, policy: Policy, displaced: tuple[str, ...]

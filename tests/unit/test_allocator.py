@@ -243,6 +243,18 @@ def test_a_grant_whose_pod_may_still_appear_is_not_handed_on_until_it_cannot():
     assert isinstance(second.outcome, Assumption)
 
 
+def test_a_second_try_at_a_pod_does_not_cost_its_owners_other_server_its_place():
+    inventory = Inventory.of([gpu_node("a1", A100, 2), gpu_node("t4", T4, 1), pod("other", "t4", {GPU: 1})])
+    allocator = Allocator(inventory, HUB, lambda: (policy(limits={"default": {"gpus": 2}}), None), lambda: 0)
+    waiting = allocator.join(request(person("ada", server="x"), model="T4"), lambda: None, 0)
+    asked = request(person("ada"), model="A100")
+    first = allocator.join(asked, lambda: None, 0).outcome
+    allocator.expect_pod(first, True)  # and the answer is lost
+    allocator.confirm(asked, first)
+    allocator.serve()
+    assert waiting.outcome is None and len(allocator.granted().leases) == 2
+
+
 @pytest.mark.parametrize("order", [("early", "late"), ("late", "early")])
 def test_of_two_servers_that_come_back_and_pass_a_limit_the_later_is_refused(order):
     allocator, _ = lone_gpu()

@@ -198,11 +198,15 @@ def test_no_node_is_started_for_a_pod_that_the_scheduler_would_put_on_a_held_one
     assert small.outcome is None and small.status.reason.code == "pool_held"
 
 
-def test_a_grant_whose_node_is_scaled_down_still_counts_towards_the_ceiling():
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_a_grant_whose_node_is_scaled_down_or_filled_still_counts_towards_the_ceiling(is_filled):
     idle = pools_own_node()
     idle["status"]["allocatable"][GPU] = idle["metadata"]["labels"]["nvidia.com/gpu.count"] = "1"
-    inventory = Inventory.of([idle, node_pool("gpu", gpus=1)])
+    inventory = Inventory.of([idle, node_pool("gpu", gpus=1 + is_filled)])
     allocator = Allocator(inventory, HUB, lambda: (ROOMY, None), lambda: 100)
     assert allocator.join(request(person("first")), lambda: None, 0).outcome.assignment.node == "held"
-    inventory.set_node(key_of(idle), None)
+    if is_filled:
+        inventory.add(pod("other", "held", {GPU: 1}))
+    else:
+        inventory.set_node(key_of(idle), None)
     assert allocator.join(request(person("second")), lambda: None, 1).outcome is None

@@ -206,6 +206,14 @@ def destination(request: Request, assignment: Assignment, snapshot: Snapshot) ->
     return assignment.pool.key
 
 
+def has_lost_its_room(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
+    """Whether the granted node has gone, or is too full and not because of the pod that it replaces."""
+    if (node := snapshot.inventory.nodes.get(assignment.node or "")) is None:
+        return True
+    is_full = lacking(assignment.needs, snapshot.free_on(node))
+    return bool(is_full) and not snapshot.replaced_by(request.pod, request.person)
+
+
 def would_take_held_room(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
     """Whether the pod would land on a held node, which one that is to start a node cannot avoid."""
     withheld = list(snapshot.allocations.by("withheld", True))
