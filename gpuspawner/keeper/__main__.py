@@ -52,12 +52,14 @@ def main() -> None:
                 failures += 1
                 if failures == 5:
                     log.warning("%s", error)
+                time.sleep(interval)
             else:
                 failures, interval = 0, duties["interval"]
+                next_round = time.monotonic() + interval
                 # All are sent before asking again, so that none arrives after its user has cancelled.
                 for method, key in (("POST", "resume"), ("DELETE", "stop")):
                     wait([pool.submit(_act, hub, method, server) for server in duties[key]])
-            time.sleep(interval)
+                time.sleep(max(0, next_round - time.monotonic()))
 
 
 if __name__ == "__main__":

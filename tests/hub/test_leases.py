@@ -5,7 +5,7 @@ import pytest
 from tests.support import wait_for
 from tests.support.cluster import let_hub_use, plain_items
 from tests.support.manifests import offered, pod_of, remove_pod, stop_all, wait_for_card
-from tests.support.queueing import backdate, queue, usage
+from tests.support.queueing import backdate, queue, until_the_keeper_has_asked, usage
 
 SHORT, CPU = {"profile": "short"}, {"profile": "cpu"}
 POLICY = {
@@ -22,6 +22,15 @@ def hook(spawner):
         spawner.pod_name = "one-name-for-all"
 c.Spawner.pre_spawn_hook = hook
 c.JupyterHub.service_tokens = {{{KEEPERS_TOKEN!r}: "gpuspawner-keeper"}}
+
+import asyncio, os
+from jupyterhub.proxy import ConfigurableHTTPProxy
+class SlowProxy(ConfigurableHTTPProxy):
+    async def delete_user(self, user, server_name=""):
+        while user.name == "slow" and not os.path.exists("proxy-answers"):
+            await asyncio.sleep(0.05)
+        await super().delete_user(user, server_name)
+c.JupyterHub.proxy_class = SlowProxy
 """
 
 
@@ -88,6 +97,19 @@ def test_a_stop_that_arrives_late_leaves_the_next_server_alone(hub):
     assert hub.spawn("quick", SHORT).ready
     assert hub.api("DELETE", route, KEEPERS_TOKEN).status_code == 409
     assert hub.server("quick")["ready"]
+
+
+def test_a_stop_keeps_its_cause_although_that_ends_while_the_proxy_is_slow(hub):
+    assert hub.spawn("slow", SHORT).ready
+    backdate(hub, "slow", 61)
+    wait_for(lambda: hub.server("slow")["pending"] == "stop")
+    loads = hub.log().count("Loaded the GPU policy")
+    hub.set_policy({**POLICY, "profiles": [{"slug": "short", "gpu": {"model": "A100"}}]})
+    wait_for(lambda: hub.log().count("Loaded the GPU policy") > loads)
+    until_the_keeper_has_asked(hub, 2)
+    (hub.folder / "proxy-answers").touch()
+    wait_for(lambda: not hub.server("slow"))
+    assert wait_for(lambda: usage(hub, by="lease", user="slow")[0]["reason"]) == "time limit"
 
 
 def test_an_admins_stop_of_a_waiter_leaves_the_time_limit_of_the_pod_that_has_its_name(hub):

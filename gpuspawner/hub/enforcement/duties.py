@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Container
 from dataclasses import replace
@@ -125,8 +126,8 @@ class Duties:
         )
 
     async def _warn(self, users: UserDict) -> None:
+        self._stored = await self._bookkeeper.stored_preemptions()
         async with self._warning:
-            self._stored = await self._bookkeeper.stored_preemptions()
             await self._give_warnings(users)
         warned = self._servers(users, lambda workload: workload.deadline is not None)
         self._countdown.follow(warned.items(), lambda: self._is_in_doubt)
@@ -185,6 +186,23 @@ class Duties:
     def servers_to_stop(self, users: UserDict) -> dict[str, Spawner]:
         """The servers that are saved for a stop, past their deadline or on a lost node, by pod uid."""
         return self._saver.to_stop() | self._servers(users, self._is_due)
+
+    def begin_stop(self, lease: str, users: UserDict) -> Spawner | None:
+        """The server, if it is still to be stopped.
+
+        Its cause is settled now. That may end before the hub gets to the pod, which would then go unsaved.
+        """
+        spawner, workload = self.servers_to_stop(users).get(lease), self._workloads.of(lease)
+        if spawner and workload and self._is_due(workload):
+            self._workloads.stop(lease, "stopped")
+        return spawner
+
+    @property
+    def next_deadline(self) -> float:
+        """When the next server that has been warned is to be stopped."""
+        now = time.time()
+        deadlines = (one.deadline.at for one in self._workloads if one.deadline and one.kind == "server")
+        return min((at for at in deadlines if at > now), default=math.inf)
 
     def _servers(self, users: UserDict, wanted: Callable[[Workload], bool]) -> dict[str, Spawner]:
         return {

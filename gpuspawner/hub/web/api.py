@@ -87,6 +87,7 @@ class DutiesHandler(_KeepersHandler):
         self.gpu.keeper.seen_at = time.time()
         await note_activity(self.gpu.activity.presumed_at_work(), self.users)
         duties, interval = await self.gpu.duties.due(self.users), self.gpu.keeper.interval
+        interval = min(interval, max(self.gpu.duties.next_deadline - time.time(), _HURRIED_SECONDS))
         if self.gpu.switches.is_any_moving:  # its user is watching
             interval = min(interval, _HURRIED_SECONDS)
         self.finish(json.dumps(duties | {"interval": interval}))
@@ -97,7 +98,7 @@ class LeaseHandler(_KeepersHandler):
         """Stop the server that holds this lease, if that is still due, and no later server of its name."""
         if not self.has_scope("delete:servers"):
             raise HTTPError(403, "The keeper's role lacks the delete:servers scope.")
-        if (spawner := self.gpu.duties.servers_to_stop(self.users).get(lease)) is None:
+        if (spawner := self.gpu.duties.begin_stop(lease, self.users)) is None:
             raise HTTPError(409, "That lease has ended, or is no longer due to be stopped.")
         await self.stop_single_user(spawner.user, spawner.name)
         self.set_status(202 if spawner.pending else 204)
