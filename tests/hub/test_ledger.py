@@ -358,7 +358,7 @@ def test_borrowed_hours_follow_the_marks_and_a_lease_is_taken_back_on_one_day(ur
 
     assert report() == [("ada", 24, 0, 1), ("bob", 24, 24, 0), ("eve", 0, 0, 1)]
     assert report(by="group") == [(None, 48, 24, 2)]
-    assert report(by="lease", user="ada") == [("ada", 0, 0, 0), ("ada", 24, 0, 1)]
+    assert report(by="lease", user="ada") == [("ada", 24, 0, 1), ("ada", 0, 0, 0)]
     assert report(by="day", user="ada") == [("2024-10-04", 8, 0, 0), ("2024-10-05", 16, 0, 1)]
     assert report(user="ada", since="2024-10-04T13:00Z", until="2024-10-04T23:00Z") == [("ada", 4, 0, 0)]
 
