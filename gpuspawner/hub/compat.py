@@ -32,6 +32,7 @@ class KubeSpawnerAdapter(_Base):
     """KubeSpawner, with a public method for each private one that gpuspawner calls or replaces."""
 
     cluster: Api  # set by a subclass
+    _stop_future: "asyncio.Future[None] | None" = None  # the hub's handlers set it, with no default
 
     # Steps of KubeSpawner's that a subclass replaces.
 
@@ -120,6 +121,11 @@ class KubeSpawnerAdapter(_Base):
         """The hub's own task for the spawn that is under way."""
         future: asyncio.Future[None] | None = self._this._spawn_future
         return future
+
+    @property
+    def stopping(self) -> "asyncio.Future[None] | None":
+        """The hub's task for a stop that is under way."""
+        return self._stop_future
 
     async def start_pod(self) -> str:
         """All of KubeSpawner's own start."""

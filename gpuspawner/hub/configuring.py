@@ -73,7 +73,10 @@ def _wrap_the_hub() -> None:
 
     @wraps(stop_single_user)
     async def stop_and_say_who(handler: BaseHandler, user: User, server_name: str = "") -> Any:
-        if isinstance(spawner := user.spawners.get(server_name), GPUSpawner) and not spawner.pending:
+        spawner = user.spawners.get(server_name)
+        if isinstance(spawner, GPUSpawner) and spawner.stopping:
+            return spawner.stopping  # it began while the hub polled for this request, which would get a 500
+        if isinstance(spawner, GPUSpawner) and not spawner.pending:
             if handler.current_user is user or isinstance(handler, UserAPIHandler):  # which deletes the user
                 spawner.outside_stop = None
             elif not spawner.outside_stop:

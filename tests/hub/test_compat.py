@@ -43,7 +43,7 @@ METHODS = {
     BaseHandler: {"_record_activity": "obj timestamp"},
     User: {"_new_spawner": "server_name"},
 }
-OTHERS = {"_last_event", "_mock", "_pvc_exists", "_spawn_future"}
+OTHERS = {"_last_event", "_mock", "_pvc_exists", "_spawn_future", "_stop_future"}
 
 
 def private_names(path):
@@ -56,7 +56,7 @@ def private_names(path):
 
 
 def upstream_sources():
-    return "".join(inspect.getsource(cls) for cls in (*KubeSpawner.__mro__[:2], User, ResourceReflector))
+    return "".join(map(inspect.getsource, (KubeSpawner.__mro__[1], *METHODS)))
 
 
 @pytest.mark.parametrize(("cls", "name"), [(cls, name) for cls, names in METHODS.items() for name in names])

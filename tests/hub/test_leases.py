@@ -1,5 +1,7 @@
 """Only the hub's own pods are leases, and a stop reaches only the lease that it names."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support import wait_for
@@ -20,6 +22,12 @@ def hook(spawner):
         spawner.namespace = "annex"
     if spawner.user.name == "single":
         spawner.pod_name = "one-name-for-all"
+    if spawner.user.name == "slow":
+        async def poll_until_it_is_being_stopped():
+            open("polled", "w").close()
+            while spawner.pending != "stop":
+                await asyncio.sleep(0.05)
+        spawner.poll_and_notify = poll_until_it_is_being_stopped
 c.Spawner.pre_spawn_hook = hook
 c.JupyterHub.service_tokens = {{{KEEPERS_TOKEN!r}: "gpuspawner-keeper"}}
 
@@ -99,10 +107,13 @@ def test_a_stop_that_arrives_late_leaves_the_next_server_alone(hub):
     assert hub.server("quick")["ready"]
 
 
-def test_a_stop_keeps_its_cause_although_that_ends_while_the_proxy_is_slow(hub):
+def test_a_slow_stop_takes_in_a_second_one_and_keeps_its_cause_although_that_ends(hub):
     assert hub.spawn("slow", SHORT).ready
-    backdate(hub, "slow", 61)
-    wait_for(lambda: hub.server("slow")["pending"] == "stop")
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(hub.api, "DELETE", "users/slow/server")
+        wait_for((hub.folder / "polled").exists)
+        backdate(hub, "slow", 61)
+    assert second.result().status_code == 202
     loads = hub.log().count("Loaded the GPU policy")
     hub.set_policy({**POLICY, "profiles": [{"slug": "short", "gpu": {"model": "A100"}}]})
     wait_for(lambda: hub.log().count("Loaded the GPU policy") > loads)
