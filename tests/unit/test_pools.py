@@ -12,7 +12,8 @@ from gpuspawner.model.reasons import Reason
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from gpuspawner.scheduler.admission.availability import availability
 from gpuspawner.scheduler.admission.decision import decide
-from gpuspawner.scheduler.admission.pools import pool_types
+from gpuspawner.scheduler.admission.pools import has_lost_its_room, pool_types
+from gpuspawner.scheduler.allocations import Allocation
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.request import Assignment, VolumeAffinity
 from gpuspawner.scheduler.snapshot import Snapshot
@@ -210,3 +211,13 @@ def test_a_grant_whose_node_is_scaled_down_or_filled_still_counts_towards_the_ce
     else:
         inventory.set_node(key_of(idle), None)
     assert allocator.join(request(person("second")), lambda: None, 1).outcome is None
+
+
+def test_a_pod_that_is_replaced_on_another_node_does_not_hide_that_a_grants_node_is_full():
+    full, asked = pools_own_node(), request(count=4)
+    snapshot = Snapshot(ROOMY, Inventory.of([full]))
+    granted = decide(asked, snapshot)
+    snapshot.inventory.add(pod("other", "held", {GPU: 1}))
+    for node, has_lost in [("elsewhere", True), ("held", False)]:
+        snapshot.add(replace(Allocation.of(asked, granted), node=node, pod=asked.pod))
+        assert has_lost_its_room(asked, granted, snapshot) == has_lost

@@ -210,8 +210,8 @@ def has_lost_its_room(request: Request, assignment: Assignment, snapshot: Snapsh
     """Whether the granted node has gone, or is too full and not because of the pod that it replaces."""
     if (node := snapshot.inventory.nodes.get(assignment.node or "")) is None:
         return True
-    is_full = lacking(assignment.needs, snapshot.free_on(node))
-    return bool(is_full) and not snapshot.replaced_by(request.pod, request.person)
+    has_its_pod = any(one.node == node.name for one in snapshot.replaced_by(request.pod, request.person))
+    return bool(lacking(assignment.needs, snapshot.free_on(node))) and not has_its_pod
 
 
 def would_take_held_room(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
