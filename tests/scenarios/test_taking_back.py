@@ -1,6 +1,7 @@
 """Owners get their GPUs back, a class gets its GPUs on time, and a node is cleared for maintenance."""
 
 import math
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -132,7 +133,7 @@ def test_maintenance_requeues_a_job_stops_a_server_and_keeps_its_node_empty(hub,
     assert hub.spawn("eve", ON_T4).ready
     has_begun(hub, cluster, job_id)
     start, booking = book(hub, "maintenance", LEAD + 2, node="t4")
-    assert "down for maintenance" in wait_for(lambda: running(hub, "eve")["warning"])
+    wait_for(lambda: re.search("To '' of 'eve': .*down for maintenance", hub.log()))
     assert join(hub, "fay", ON_T4)["code"] == "node_in_maintenance"
     wait_for(lambda: reasons(hub, "eve") == reasons(hub, "di") == ["maintenance"])
 
