@@ -37,6 +37,9 @@ class SlowProxy(ConfigurableHTTPProxy):
     async def delete_user(self, user, server_name=""):
         while user.name == "slow" and not os.path.exists("proxy-answers"):
             await asyncio.sleep(0.05)
+        if user.name == "unlucky" and not os.path.exists("proxy-failed"):
+            open("proxy-failed", "w").close()
+            raise OSError("The proxy is away.")
         await super().delete_user(user, server_name)
 c.JupyterHub.proxy_class = SlowProxy
 """
@@ -121,6 +124,14 @@ def test_a_slow_stop_takes_in_a_second_one_and_keeps_its_cause_although_that_end
     (hub.folder / "proxy-answers").touch()
     wait_for(lambda: not hub.server("slow"))
     assert wait_for(lambda: usage(hub, by="lease", user="slow")[0]["reason"]) == "time limit"
+
+
+def test_the_keeper_finishes_a_stop_that_the_proxy_made_fail(hub):
+    assert hub.spawn("unlucky", SHORT).ready
+    assert hub.api("POST", "gpu/actions", json={"action": "stop", "user": "unlucky"}).ok
+    wait_for(lambda: not hub.server("unlucky"))
+    assert (hub.folder / "proxy-failed").exists()
+    assert wait_for(lambda: usage(hub, by="lease", user="unlucky")[0]["reason"]) == "stopped by an admin"
 
 
 def test_an_admins_stop_of_a_waiter_leaves_the_time_limit_of_the_pod_that_has_its_name(hub):

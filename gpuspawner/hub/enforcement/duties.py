@@ -221,6 +221,8 @@ class Duties:
 
     def _is_due(self, workload: Workload) -> bool:
         assert workload.pod and workload.pod.notebook and workload.pod_key
+        if workload.is_ending:  # its stop has failed, and no deadline would reach it any more
+            return True
         if workload.pod_is_gone or self._workloads.is_stranded(workload.pod_key):
             return workload.interrupted or not workload.pod_is_gone
         if not (deadline := self._workloads.deadline(workload.pod.uid)) or workload.pod.notebook.terminating:

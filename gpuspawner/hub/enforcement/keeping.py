@@ -19,7 +19,7 @@ def keep(spawner: Spawner | None, admission: Admission, workloads: Workloads) ->
         spawner and spawner.ready and admission.inventory.notebooks.get((spawner.namespace, spawner.pod_name))
     )
     record = admission.history.usage.records.get(pod.uid) if pod else None
-    if spawner is None or record is None:
+    if spawner is None or record is None or workloads.is_going(record.id):
         raise Refused(Reason("keep_not_running"))
     deadline, marks = workloads.deadline(record.id), spawner.idle_marks
     rule = idle_rule(record, admission.policy)
