@@ -37,7 +37,8 @@ class Admission:
         self.node_start_seconds: dict[str, float] = {}  # by pool, how long the last start on a new node took
         self.on_template: Callable[[Key, str], None] = lambda key, lease_id: None  # about to be made
         self.caught_up_with = 0  # of the inventory's changes
-        self.turns = Turns()  # for work on requests for GPUs
+        # Apart, or after a policy edit a newcomer would wait until every waiter had been checked again.
+        self.arrivals, self.rechecks = Turns(), Turns()
         self._may_have_room = asyncio.Event()
         self.knows_bookings = asyncio.Event()  # a bookkeeper clears it until it has read its record
         self.knows_bookings.set()

@@ -147,7 +147,7 @@ class PodBuilder:
         while True:
             if source.policy is self._chosen_under:
                 await wait_for(source.changed, _RECHECK_SECONDS)
-            await self.admission.turns.take()
+            await self.admission.rechecks.take()
             self._chosen_under = source.policy
             if request := await self._current_request():
                 self.driver.handle(events.Changed(request))

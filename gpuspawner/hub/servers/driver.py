@@ -77,7 +77,7 @@ class ServerDriver(Driver):
     async def prepare(self) -> Request:
         request = await self.builder.prepare()
         if request.count:
-            await self.admission.turns.take()  # all who waited come back at once after a restart
+            await self.admission.arrivals.take()  # all who waited come back at once after a restart
         if not request.count or self.workload.resumed:
             return request
         await self._resumption.until_jobs_are_back()  # or it would count as having waited for a GPU
