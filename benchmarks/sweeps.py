@@ -46,8 +46,11 @@ def _round(hub: RunningHub, stalls: dict[str, list[float]]) -> float:
         until_it_runs()
     hub.kill()
     hub.start()
-    wait_for(lambda: job(hub, f"{sweep}-2").get("place"))
-    stalls["restored"].append(float(hub.api("GET", "probe").json()))  # the whole start of the hub
+    # Either may be the one that runs, as a retry passes a run whose earlier pod is still there.
+    wait_for(lambda: any(job(hub, f"{sweep}-{number}").get("place") for number in (1, 2)))
+    whole, own = hub.api("GET", "probe?both=1").json()  # the whole start of the hub
+    stalls["restored"].append(whole)
+    stalls["restored, without full garbage collections"].append(own)
     assert hub.api("DELETE", f"gpu/jobs/{sweep}").ok
     return accepted
 
