@@ -44,7 +44,7 @@ def waits(ask: Ask, pods: list[PodLife], history: History) -> Iterator[tuple[flo
 def _waits_at_last(ask: Ask, pods: list[PodLife], history: History) -> bool:
     if not (pods and ask.job):
         return ask.in_line and not pods
-    is_retried = history.was_struck(pods[-1]) and sum(map(history.was_struck, pods)) <= ask.retries
+    is_retried = history.was_struck(pods[-1]) and history.retries_cover(ask, pods)
     return bool(history.taken_for(pods[-1]) or is_retried)
 
 

@@ -155,6 +155,10 @@ class History:
     def was_struck(self, pod: PodLife) -> bool:
         return any(one.uid in self.struck for one in self.gang_of(pod))
 
+    def retries_cover(self, ask: Ask, pods: Sequence[PodLife]) -> bool:
+        """Whether the job asked for as many retries as it has lost attempts."""
+        return sum(map(self.was_struck, pods)) <= ask.retries
+
     def gang_of(self, pod: PodLife) -> list[PodLife]:
         """The pods of its attempt, which is only itself unless that is on several nodes."""
         return [pod] if pod.rank is None else [one for one in self.pods.values() if one.lease == pod.lease]

@@ -61,8 +61,7 @@ def throttles_passed(history: History) -> Iterator[str]:
 
 def missed_retries(history: History) -> Iterator[str]:
     for ask, pods in history.answers():
-        lost = sum(map(history.was_struck, pods))
-        if ask.retries and ask.cause in ("node lost", "removed") and lost <= ask.retries:
+        if ask.retries and ask.cause in ("node lost", "removed") and history.retries_cover(ask, pods):
             yield f"{ask} was lost with retries left, and was not run again."
         for one, later in itertools.pairwise(pods if ask.job else ()):
             is_signalled = one.exit_code in (137, 143, -signal.SIGTERM)  # the last before its runner began

@@ -85,7 +85,7 @@ def taking_turns(history: History, lab: Lab) -> Iterator[str]:
 
 def _ended_as_a_repeat(ask: Ask, pods: list[PodLife], history: History) -> bool:
     """With no retry left, the hub repeats an attempt whose pod went unseen. The runner refuses it."""
-    if len(pods) < 2 or ask.over is None or sum(map(history.was_struck, pods)) <= ask.retries:
+    if len(pods) < 2 or ask.over is None or history.retries_cover(ask, pods):
         return False
     lost, last = pods[-2:]
     return history.was_struck(lost) and (last.attempt, last.exit_code) == (lost.attempt, NOT_BEGUN)
