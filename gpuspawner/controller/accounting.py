@@ -87,7 +87,7 @@ class Accountant:
                 self.usage.put(entry)
         async with asyncio.TaskGroup() as tasks:
             recalled = tasks.create_task(self._recall())
-            await self._view.settled(None, "nodes", "pods")
+            await self._view.knows_lost_nodes.wait()
             self._workloads.on_pod = self._saw
             self._workloads.replay()
             await self._close_unseen()  # those of the spool, which must not wait for the database

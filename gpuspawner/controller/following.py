@@ -13,7 +13,7 @@ from ..lifecycle.workload import Workload
 from ..messages.endings import not_started, removed
 from ..messages.reasons import fact
 from ..model.cluster import failures
-from ..model.cluster.interruptions import interruption, is_stranded
+from ..model.cluster.interruptions import interruption, is_stranded, node_loss
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Notebook, Pod
 from ..model.jobs.endings import Ending
@@ -39,10 +39,12 @@ def departure(
     """
     pod, is_gone = workload.pod, workload.pod_is_gone or not workload.pod
     node_name = pod.node if pod else node_name
-    if node_name and inventory.knows_nodes and (pod is None or pod.requests):
-        node, due = inventory.nodes.get(node_name), pod and pod.notebook and pod.notebook.ended
+    if pod is None or pod.requests:
+        if node_name in inventory.doubted_nodes:
+            return None
+        loss, due = node_loss(node_name, inventory), pod and pod.notebook and pod.notebook.ended
         # A silent node has until the end of the grace to come back.
-        if node is None or (node.closed == "not ready" and (is_gone or (due and due < now))):
+        if loss == "deleted" or (loss and (is_gone or (due and due < now))):
             return events.Stop("node lost", removed("node lost"))
     return events.Vacated() if is_gone else None
 

@@ -14,6 +14,7 @@ from ..model.reasons import Reason
 from ..model.sources import dra
 from ..model.wording import listing
 from .api import Api, path_of
+from .node_doubts import NodeDoubts
 from .watching import Watch
 
 _LOST = {
@@ -39,10 +40,12 @@ class View:
         self.on_node_gone: Callable[[Node], None] = lambda node: None
         self.on_room: Callable[[], None] = lambda: None  # something changed that may let a waiter start
         self.missing_rights: str | None = None
+        self.knows_lost_nodes = asyncio.Event()  # set once nodes and pods have been listed and compared
         self._log = log
         self._tasks: list[asyncio.Task[None]] = []
         self._has_begun = asyncio.Event()
         self._watches: dict[str, Watch[Any]] = {}
+        self._doubts = NodeDoubts(api, inventory, log)
         self._feed = feed = DraFeed(self._set_node, self._set_pod)
         kinds: list[tuple[str, list[str | None], Any, Any]] = [
             ("nodes", [None], objects.read_node, feed.set_node),
@@ -61,12 +64,19 @@ class View:
 
     def start(self) -> None:
         self._tasks = [asyncio.create_task(watch.run()) for watch in self._watches.values()]
-        self._tasks.append(asyncio.create_task(self._begin()))
+        self._tasks += map(asyncio.create_task, (self._begin(), self._check_nodes()))
 
     async def _begin(self) -> None:
+        await self.knows_lost_nodes.wait()
         await self.settled(None, *_ESSENTIAL)
         await self.settled(OPTIONAL_SECONDS, *self._watches)
         self._has_begun.set()
+
+    async def _check_nodes(self) -> None:
+        await self.settled(None, "nodes", "pods")
+        await self._doubts.check()
+        self.knows_lost_nodes.set()
+        await self._doubts.run()
 
     async def settled(self, timeout: float | None, *plurals: str) -> bool:
         """Wait until these kinds, or else all available ones, have been listed. False if time ran out."""
@@ -104,6 +114,7 @@ class View:
         old = self.inventory.nodes.get(key[1])
         if (node and self.inventory.with_quarantine(node)) != old:  # most updates are heartbeats
             self.inventory.set_node(key, node)
+            self._doubts.saw_node(key[1])
             if old and node is None:
                 self.on_node_gone(old)
             self.on_room()
@@ -122,6 +133,8 @@ class View:
                 self.on_room()
         if _attachment(old) != _attachment(pod):
             self.on_room()  # a job may be waiting to see where its home goes
+        if pod and pod.notebook and pod.node and (not old or (old.uid, old.node) != (pod.uid, pod.node)):
+            self._doubts.saw_pod_on(pod.node)
         was_notebook = key in self.inventory.notebooks
         self.inventory.set_pod(key, pod)
         if was_notebook or (pod and pod.notebook):

@@ -15,6 +15,9 @@ from kubespawner.reflector import ResourceReflector
 from gpuspawner.hub.compat import _patient
 from gpuspawner.kube import view, watching
 from gpuspawner.kube.api import Api, path_of
+from gpuspawner.model.cluster.interruptions import interruption, is_stranded
+from gpuspawner.sandbox.nodes import gpu_node
+from tests.unit.builders import person
 
 
 class CountingApi(Api):
@@ -150,6 +153,54 @@ def test_an_optional_kind_that_keeps_failing_is_not_waited_for(cluster, monkeypa
             seen.start()
             assert await seen.settled(30) and not await seen.settled(0, "nodepools")
             assert seen.inventory.nodes and seen.not_ready is None
+
+    asyncio.run(scenario())
+
+
+class LateWithNodes(Api):
+    """Lists the nodes, and then hears no more of them, as when that one connection is broken."""
+
+    def __init__(self, client):
+        super().__init__(client)
+        self.reads = []
+
+    @contextlib.asynccontextmanager
+    async def open(self, method, path, **options):
+        query = options.get("query") or {}
+        if path == path_of("nodes") and "timeoutSeconds" in query:
+            await asyncio.Future()
+        async with super().open(method, path, **options) as response:
+            yield response
+        self.reads.append(query.get("fieldSelector"))
+
+
+def test_a_pod_that_is_seen_before_its_node_is_not_lost_with_it_until_the_node_is_deleted(cluster):
+    cluster.add_namespace("early")
+    key = "early", "notebook"
+    pod = {
+        "metadata": {"name": key[1], "annotations": person().owner.annotations()},
+        "spec": {"nodeName": "joining", "containers": [{"name": "notebook", "image": "none"}]},
+    }
+
+    async def scenario():
+        async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+            api = LateWithNodes(client)
+            seen = view.View(api, "early", logging.getLogger())
+            inventory = seen.inventory
+            seen.start()
+            assert await seen.settled(30)
+            await api.call("POST", path_of("nodes"), body=gpu_node("joining"))
+            try:
+                await api.call("POST", path_of("pods", "early"), body=pod)
+                await until(lambda: api.reads.count("metadata.name=joining") > 1)
+                early = inventory.notebooks[key]
+                assert "joining" not in inventory.nodes and seen.not_ready is None
+                assert (is_stranded(early, inventory), interruption(early, inventory)) == (False, None)
+            finally:
+                await api.call("DELETE", path_of("nodes", name="joining"))
+            await until(lambda: is_stranded(early, inventory))
+            assert interruption(early, inventory) == "node lost"
+            await api.call("DELETE", path_of("pods", *key), body={"gracePeriodSeconds": 0})
 
     asyncio.run(scenario())
 

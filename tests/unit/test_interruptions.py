@@ -2,7 +2,9 @@
 
 import pytest
 
-from gpuspawner.model.cluster.interruptions import interruption, is_stranded
+from gpuspawner.controller.following import departure
+from gpuspawner.lifecycle.workload import Workload
+from gpuspawner.model.cluster.interruptions import interruption, is_silent, is_stranded
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.sandbox.nodes import gpu_node
 
@@ -47,3 +49,13 @@ def test_a_hub_that_may_not_see_nodes_takes_none_for_lost():
     running, inventory = seen([], False)
     inventory.knows_nodes = False
     assert (interruption(running, inventory), is_stranded(running, inventory)) == (None, False)
+
+
+@pytest.mark.parametrize("nodes", [[], [silent()]])
+def test_nothing_is_given_up_or_started_again_while_the_news_of_its_node_may_be_old(nodes):
+    going, inventory = seen(nodes, True)
+    job = Workload("job", "job", 0, pod=going, pod_is_gone=True)
+    assert departure(job, None, inventory, 0).cause == "node lost"
+    inventory.doubted_nodes.add("n")
+    assert (interruption(going, inventory), is_stranded(going, inventory)) == ("evicted", False)
+    assert departure(job, None, inventory, 0) is None and is_silent("n", inventory)

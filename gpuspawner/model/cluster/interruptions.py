@@ -1,5 +1,7 @@
 """Why a running pod went away, when nobody at the hub stopped it."""
 
+from typing import Literal
+
 from ..devices.spot import is_spot
 from .inventory import Inventory
 from .objects import Pod
@@ -12,11 +14,20 @@ CAUSES = {
 }
 
 
+def node_loss(node_name: str | None, inventory: Inventory) -> Literal["deleted", "not ready"] | None:
+    """How a node that had a pod is known to be down, if it is."""
+    if not (node_name and inventory.knows_nodes) or node_name in inventory.doubted_nodes:
+        return None
+    if (node := inventory.nodes.get(node_name)) is None:
+        return "deleted"
+    return "not ready" if node.closed == "not ready" else None
+
+
 def interruption(pod: Pod, inventory: Inventory) -> str | None:
     """A key of CAUSES, for a pod that is going or gone."""
-    node = inventory.nodes.get(pod.node or "")
-    if inventory.knows_nodes and node is None:
+    if node_loss(pod.node, inventory) == "deleted":
         return "node lost"
+    node = None if pod.node in inventory.doubted_nodes else inventory.nodes.get(pod.node or "")
     if node and (
         node.closed or any(t["key"].startswith(("karpenter.sh/disr", "ToBeDeleted")) for t in node.taints)
     ):
@@ -30,11 +41,10 @@ def is_silent(node_name: str | None, inventory: Inventory) -> bool:
     """Whether a node may be running its pods unseen. Deleting it, or this taint, says that it is off."""
     node = inventory.nodes.get(node_name or "")
     is_off = node and any(taint["key"] == "node.kubernetes.io/out-of-service" for taint in node.taints)
-    return bool(node and node.closed == "not ready" and not is_off)
+    return node_name in inventory.doubted_nodes or bool(node and node.closed == "not ready" and not is_off)
 
 
 def is_stranded(pod: Pod, inventory: Inventory) -> bool:
     """Whether the pod's node is deleted or Kubernetes has given up on it, and not just silent."""
-    node = inventory.nodes.get(pod.node or "")
-    given_up = bool(node and node.closed == "not ready" and pod.notebook and pod.notebook.terminating)
-    return inventory.knows_nodes and pod.node is not None and (node is None or given_up)
+    loss = node_loss(pod.node, inventory)
+    return loss == "deleted" or bool(loss and pod.notebook and pod.notebook.terminating)

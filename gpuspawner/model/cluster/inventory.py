@@ -47,6 +47,7 @@ class Inventory:
     knows_nodes: bool = True
     knows_all_pods: bool = True  # if not, only the hub's own: what looks free may be taken
     nodes: dict[str, Node] = field(default_factory=dict)
+    doubted_nodes: set[str] = field(default_factory=set)  # they look down, but their pods may be newer news
     pods: dict[Key, Pod] = field(default_factory=dict)  # but for the plain ones
     _plain_pods: PlainPods = field(default_factory=PlainPods)
     notebooks: dict[Key, Pod] = field(default_factory=dict)

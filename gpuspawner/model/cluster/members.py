@@ -6,7 +6,7 @@ has no node yet, one that is still starting, or the one that made the others sto
 
 from dataclasses import dataclass, replace
 
-from .interruptions import is_stranded
+from .interruptions import is_stranded, node_loss
 from .inventory import Inventory
 from .objects import Failure, Key, Notebook, Pod
 
@@ -141,5 +141,4 @@ def _progress(one: Member) -> tuple[bool, bool, bool, bool]:
 
 
 def _is_cut_off(one: Member, inventory: Inventory) -> bool:
-    node = inventory.nodes.get(one.pod.node or "")
-    return bool(inventory.knows_nodes and one.pod.node and (node is None or node.closed == "not ready"))
+    return node_loss(one.pod.node, inventory) is not None
