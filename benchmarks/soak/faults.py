@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import signal
 import sqlite3
@@ -84,9 +85,14 @@ class Faults:
 
     @contextmanager
     def _outage(self) -> Iterator[None]:
-        began = time.time()
-        yield
-        self._history.outages.append((began, time.time()))
+        """It is on record from its start, since some checks watch the clock as the run goes."""
+        outages, began = self._history.outages, time.time()
+        number = len(outages)
+        outages.append((began, math.inf))
+        try:
+            yield
+        finally:
+            outages[number] = began, time.time()
 
     async def _kill_hub(self, chance: random.Random, seconds: float) -> None:
         async with self._turns["hub"]:
