@@ -170,7 +170,7 @@ class GPUSpawner(PodSpawner):
         if self.job:
             raise SettingsAreReady
         driver = self.driver or self._begin()
-        driver.handle(events.Submitted())
+        driver.submit()
         try:
             with self._start_timeout.paused():  # each attempt is timed instead
                 await driver.until(lambda workload: workload.has_run or workload.phase is Phase.FINISHED)

@@ -1,6 +1,8 @@
 """A job that waits or runs is activity of its owner's."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from jupyterhub import orm
@@ -11,7 +13,7 @@ from ..accounts import holder_of
 from ..state import HAS_JOBS_KEY, TICKET_KEY, state_mentions, with_values
 
 
-def servers_of(db: Session, owners: Iterable[Owner]) -> list[orm.Spawner]:
+def _servers_of(db: Session, owners: Iterable[Owner]) -> list[orm.Spawner]:
     """The rows of the servers whose activity these owners' jobs count as."""
     users = ((holder_of(db, owner), owner.server) for owner in owners)
     # A running job outlasts its named server.
@@ -26,8 +28,8 @@ class JobActivity:
     may come before the hub has read its jobs.
     """
 
-    def __init__(self, db: Session) -> None:
-        self._db = db
+    def __init__(self, db: Session, log: logging.Logger) -> None:
+        self._db, self._log = db, log
         self._flagged = {
             row_id for (row_id,) in db.query(orm.Spawner.id).filter(state_mentions(HAS_JOBS_KEY))
         }
@@ -36,23 +38,35 @@ class JobActivity:
             db.query(orm.Spawner).filter(state_mentions(HAS_JOBS_KEY) | state_mentions(TICKET_KEY)).all()
         )
 
-    def note(self, servers: Sequence[orm.Spawner] | None) -> None:
-        """`servers` are the rows of those that have jobs, or None while that is unknown."""
-        flagged = (
-            self._db.query(orm.Spawner).filter(orm.Spawner.id.in_(self._flagged)).all()
-            if self._flagged
-            else []
-        )
-        if servers is None:
-            servers = [row for row in flagged if HAS_JOBS_KEY in (row.state or {})]
-        self._flagged = set()
-        for row in {*flagged} - {*servers}:
-            row.state = with_values(row.state or {}, {HAS_JOBS_KEY: False})
-        if flagged or servers:
-            self.add(servers)
+    def note(self, owners: Iterable[Owner] | None) -> None:
+        """`owners` are all who have jobs, or None while that is unknown."""
+        with self._saving():
+            rows = self._db.query(orm.Spawner).filter(orm.Spawner.id.in_(self._flagged))
+            flagged = rows.all() if self._flagged else []
+            if owners is None:
+                servers = [row for row in flagged if HAS_JOBS_KEY in (row.state or {})]
+            else:
+                servers = _servers_of(self._db, owners)
+            self._flagged = set()
+            for row in {*flagged} - {*servers}:
+                row.state = with_values(row.state or {}, {HAS_JOBS_KEY: False})
+            if flagged or servers:
+                self._flag(servers)
 
-    def add(self, servers: Sequence[orm.Spawner]) -> None:
-        """These have jobs. The others are left as they are."""
+    def add(self, owner: Owner) -> None:
+        """This one has a job. The others are left as they are."""
+        with self._saving():
+            self._flag(_servers_of(self._db, [owner]))
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._db.rollback()
+            self._log.exception("The activity of jobs could not be saved")
+
+    def _flag(self, servers: Sequence[orm.Spawner]) -> None:
         for row in servers:
             self._flagged.add(row.id)
             row.state = with_values(row.state or {}, {HAS_JOBS_KEY: True})

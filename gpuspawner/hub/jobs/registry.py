@@ -29,7 +29,7 @@ from ...model.reasons import Reason, Refused
 from ..accounts import holder_of, owner_of
 from ..compat import until_the_hub_is_up
 from ..delivery.supply import ClientSupply
-from .activity import JobActivity, servers_of
+from .activity import JobActivity
 from .driver import Job
 from .expiry import clear_ended
 from .gang import Gang
@@ -299,24 +299,20 @@ class Jobs(JobIndex):
             self._notices.send(user.name, f"Your {kind} {label(record)}: {ending.cause}", body)
 
     async def _report_activity(self) -> None:
-        self._activity = JobActivity((await until_the_hub_is_up()).db)
+        self._activity = activity = JobActivity((await until_the_hub_is_up()).db, self._log)
+        admission = self._admission
         while True:
             await asyncio.sleep(self._interval)
-            self._note_activity()
+            # A hub that has turned jobs off will never read them.
+            is_known = self._restorer.loaded.is_set() or not (
+                admission.jobs_are_on or admission.source.not_ready
+            )
+            owners = {entry.owner for entry in self.entries() if not entry.record.ending}
+            activity.note(owners if is_known else None)
 
-    def _note_activity(self, only: Owner | None = None) -> None:
-        admission, db = self._admission, JupyterHub.instance().db
-        # A hub that has turned jobs off will never read them.
-        is_known = self._restorer.loaded.is_set() or not (admission.jobs_are_on or admission.source.not_ready)
-        try:
-            if self._activity and only:
-                self._activity.add(servers_of(db, [only]))
-            elif self._activity:
-                owners = {entry.owner for entry in self.entries() if not entry.record.ending}
-                self._activity.note(servers_of(db, owners) if is_known else None)
-        except Exception:
-            db.rollback()
-            self._log.exception("The activity of jobs could not be saved")
+    def _note_activity(self, owner: Owner) -> None:
+        if self._activity:
+            self._activity.add(owner)
 
     async def _keep_tidy(self) -> None:
         while True:

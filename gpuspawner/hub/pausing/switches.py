@@ -63,7 +63,7 @@ class Switches:
         self._require_idle(spawner)
         switch = self._make(SwitchOrder(options=options, arrived=time.time()), spawner)
         try:
-            switch.handle(events.Submitted())
+            switch.submit()
             await switch.until(lambda workload: workload.phase is not Phase.PREPARING)
             _raise_if_ended(switch.workload)
             await self._check(switch, force)
@@ -167,7 +167,7 @@ class Switches:
                 order.keeps_place = False
                 self._resumption.wait_for(server)
                 self._adopt(switch := self._make(order, spawner, resumed=True))
-                switch.handle(events.Submitted())
+                switch.submit()
 
 
 def _raise_if_ended(workload: Workload) -> None:
