@@ -79,6 +79,10 @@ class Driver(ABC):
         """Remove what is left of a job's attempt, and store the next."""
         raise NotImplementedError
 
+    async def has_news_coming(self) -> bool:
+        """Whether a job's pod has ended unseen. The watch of nodes can be ahead of that of pods."""
+        return False
+
     @abstractmethod
     async def clean_up(self) -> None:
         """Record the outcome, and remove what is left."""

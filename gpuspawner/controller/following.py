@@ -93,7 +93,8 @@ class Follower:
         if is_job and (ending := self._ending(pod, pod.notebook, patience)):
             inventory = self._admission.inventory
             cause = interruption(pod, inventory) if is_stranded(pod, inventory) else None
-            driver.handle(events.Stop(f"job: {ending.cause}", ending, cause))
+            if not (cause and await driver.has_news_coming()):
+                driver.handle(events.Stop(f"job: {ending.cause}", ending, cause))
         elif pod.notebook.started is None and (reason := await self.unscheduled(self.age > patience)):
             driver.deny(reason)
 

@@ -213,8 +213,10 @@ class GPUSpawner(PodSpawner):
         return await self.driver.create_pod(pod, timeout)
 
     def is_pod_running(self, pod: Json | None) -> bool:
-        if self.driver and self.driver.workload.pod_uid:
+        if self.driver and (uid := self.driver.workload.pod_uid):
             self.driver.awaited.set()
+            if pod and pod["metadata"]["uid"] != uid:  # the reflector still shows an earlier pod of that name
+                return False
         return super().is_pod_running(pod)
 
     async def poll(self) -> int | None:
@@ -279,7 +281,8 @@ class GPUSpawner(PodSpawner):
         self._has_driver.clear()
         if driver:
             driver.drop_ticket()
-            if not driver.workload.has_run:
+            # Only the watch ends the grant of one that has run, and a broken watch can miss its pod.
+            if not (driver.workload.has_run and driver.workload.pod):
                 await driver.stop()
         elif self.ticket:  # this is the clean-up after a restart, which leaves the ticket alone
             self.discount_failure()  # the keeper may try again and again, say with an expired login

@@ -6,12 +6,13 @@ while the hub's record of that node is still missing or not ready.
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
 
 from ..model.cluster.inventory import Inventory
-from ..model.cluster.objects import read_node
+from ..model.cluster.objects import Key, is_ready
 from .api import Api, path_of
-from .retries import repeat
+from .retries import retry
 
 _AGAIN_SECONDS = 1
 
@@ -19,21 +20,29 @@ _AGAIN_SECONDS = 1
 class NodeDoubts:
     """Keeps a node in `doubted_nodes` until it is seen to be up, or a new read agrees that it is not."""
 
-    def __init__(self, api: Api, inventory: Inventory, log: logging.Logger) -> None:
-        self._api, self._inventory, self._log = api, inventory, log
+    def __init__(
+        self, api: Api, inventory: Inventory, show_again: Callable[[Key], None], log: logging.Logger
+    ) -> None:
+        """`show_again` is given each notebook that was seen during a doubt, once that is over."""
+        self._api, self._inventory, self._show_again, self._log = api, inventory, show_again, log
         self._doubted, self._has_doubts = inventory.doubted_nodes, asyncio.Event()
 
-    def saw_pod_on(self, name: str) -> None:
-        if not self._is_up(name):
-            self._doubted.add(name)
+    def saw_pod_on(self, name: str, pod: Key) -> None:
+        if not self._readiness(name):
+            self._doubted.setdefault(name, set()).add(pod)
             self._has_doubts.set()
 
     def saw_node(self, name: str) -> None:
-        if self._is_up(name):
-            self._doubted.discard(name)
+        if self._readiness(name):
+            self._settle(name)
 
-    def _is_up(self, name: str) -> bool:
-        return (node := self._inventory.nodes.get(name)) is not None and node.closed != "not ready"
+    def _readiness(self, name: str) -> bool | None:
+        node = self._inventory.nodes.get(name)
+        return node.closed != "not ready" if node else None
+
+    def _settle(self, name: str) -> None:
+        for pod in self._doubted.pop(name, ()):
+            self._show_again(pod)
 
     async def run(self) -> None:
         while True:
@@ -46,19 +55,14 @@ class NodeDoubts:
 
     async def check(self) -> None:
         for name in list(self._doubted):
-            await repeat(
-                partial(self._check, name),
-                lambda error: isinstance(error, Exception),
-                f"read the node {name}",
-                self._log,
-            )
+            check = partial(self._check, name)
+            await retry(self._api, check, f"read the node {name}", self._log, until_it_works=True)
 
     async def _check(self, name: str) -> None:
         if self._inventory.knows_nodes and name in self._doubted:
             # A list, since the hub has no right to get a node.
             pages = self._api.pages(path_of("nodes"), fields=f"metadata.name={name}")
-            read = [read_node(manifest) async for page in pages for manifest in page]
-            known = self._inventory.nodes.get(name)
-            if [node.closed for node in read] != ([known.closed] if known else []):
+            read = [is_ready(node) async for page in pages for node in page]
+            if next(iter(read), None) != self._readiness(name):
                 return
-        self._doubted.discard(name)
+        self._settle(name)

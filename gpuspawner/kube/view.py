@@ -45,7 +45,7 @@ class View:
         self._tasks: list[asyncio.Task[None]] = []
         self._has_begun = asyncio.Event()
         self._watches: dict[str, Watch[Any]] = {}
-        self._doubts = NodeDoubts(api, inventory, log)
+        self._doubts = NodeDoubts(api, inventory, self._show_again, log)
         self._feed = feed = DraFeed(self._set_node, self._set_pod)
         kinds: list[tuple[str, list[str | None], Any, Any]] = [
             ("nodes", [None], objects.read_node, feed.set_node),
@@ -134,10 +134,14 @@ class View:
         if _attachment(old) != _attachment(pod):
             self.on_room()  # a job may be waiting to see where its home goes
         if pod and pod.notebook and pod.node and (not old or (old.uid, old.node) != (pod.uid, pod.node)):
-            self._doubts.saw_pod_on(pod.node)
+            self._doubts.saw_pod_on(pod.node, key)
         was_notebook = key in self.inventory.notebooks
         self.inventory.set_pod(key, pod)
         if was_notebook or (pod and pod.notebook):
+            self.on_notebook(key, pod)
+
+    def _show_again(self, key: Key) -> None:
+        if pod := self.inventory.notebooks.get(key):
             self.on_notebook(key, pod)
 
     def _note_rights(self) -> None:

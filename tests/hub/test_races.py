@@ -5,11 +5,13 @@ import json
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from kubernetes_asyncio import config
 
 from benchmarks.scrape import offline_hub
+from gpuspawner import GPUSpawner
 from gpuspawner.hub.jobs.driver import Job
 from gpuspawner.kube import api, watching
 from gpuspawner.kube.jobs import JobObjects
@@ -19,7 +21,7 @@ from gpuspawner.model.annotations import JOB, job_name
 from gpuspawner.model.jobs.records import JobRecord
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node
 from tests.support import wait_for
-from tests.support.jobs import cancel_all, finish, has_begun, runs, submit
+from tests.support.jobs import cancel_all, ended, finish, has_begun, home, job_pod, runs, submit, until
 from tests.support.manifests import card, pod_of, stop_all, wait_for_card
 from tests.support.queueing import entry, join, until_ready
 from tests.unit.builders import person, policy
@@ -65,6 +67,19 @@ async def until_the_newer_request_is_read(spawner):
             return
         await asyncio.sleep(0.05)
 c.Spawner.pre_spawn_hook = until_the_newer_request_is_read
+
+from gpuspawner.kube.watching import Watch
+from gpuspawner.scheduler import holdings
+follow, put = Watch._follow, Watch._put
+async def follow_with_pauses(watch, path):
+    watch._pace.give_way = lambda: pause("watch-" + path.split("/")[-1])
+    await follow(watch, path)
+def put_but_one(watch, manifest):
+    name = manifest["metadata"]["name"]
+    if name.startswith("jupyter-"):
+        holdings.IN_FLIGHT_SECONDS = 1 if name == "jupyter-missed" else 90
+    return None if name == "jupyter-missed" else put(watch, manifest)
+Watch._follow, Watch._put = follow_with_pauses, put_but_one
 """
 
 
@@ -207,6 +222,41 @@ def with_api(kubeconfig, scenario):
             await scenario(api.Api(client))
 
     asyncio.run(run())
+
+
+def test_a_job_that_has_succeeded_is_not_lost_with_a_node_that_is_seen_to_go_first(hub, cluster):
+    job_id = submit(hub, "quick", retries=1, **ONE)
+    has_begun(hub, cluster, job_id)
+    until(hub, job_id, "running")
+    pause(hub, "watch-pods")
+    name = job_pod(hub, job_id)["metadata"]["name"]
+    hub.core.patch_namespaced_pod(name, hub.namespace, {"metadata": {"labels": {"last": "news"}}})
+    until_paused(hub, "watch-pods")
+    (home(hub, cluster, "quick") / job_id).touch()
+    wait_for(lambda: job_pod(hub, job_id)["status"]["phase"] == "Succeeded")
+    cluster.core.delete_node("t4")
+    try:
+        wait_for(lambda: f"The pod {name} has ended" in hub.log(), what="the hub to read the pod")
+        go_on(hub, "watch-pods")
+        assert ended(hub, job_id)["cause"] == "succeeded"
+    finally:
+        cluster.set_nodes(NODES)
+    assert runs(hub, cluster, "quick") == [job_id]
+
+
+def test_a_server_whose_pod_the_watch_never_shows_gives_its_gpu_back(hub):
+    assert hub.spawn("missed", ONE).ready
+    assert card(hub, "probe", "t4")["free"] == 0
+    hub.stop("missed")
+    wait_for_card(hub, "probe", "t4", free=1)
+
+
+def test_a_new_server_is_not_sent_to_an_earlier_pod_of_its_name_that_the_reflector_still_shows(hub):
+    assert hub.spawn("namesake", ONE).ready
+    running, spawner = pod_of(hub, "namesake"), GPUSpawner.__new__(GPUSpawner)
+    for uid, is_its_own in [(running["metadata"]["uid"], True), ("newer", False)]:
+        spawner.driver = SimpleNamespace(workload=SimpleNamespace(pod_uid=uid), awaited=asyncio.Event())
+        assert spawner.is_pod_running(running) == is_its_own
 
 
 def test_a_refusal_of_a_starting_api_server_is_doubted_however_late_it_is_read(shared_hub, monkeypatch):

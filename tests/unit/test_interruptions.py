@@ -4,7 +4,7 @@ import pytest
 
 from gpuspawner.controller.following import departure
 from gpuspawner.lifecycle.workload import Workload
-from gpuspawner.model.cluster.interruptions import interruption, is_silent, is_stranded
+from gpuspawner.model.cluster.interruptions import interruption, is_stranded
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.sandbox.nodes import gpu_node
 
@@ -56,6 +56,6 @@ def test_nothing_is_given_up_or_started_again_while_the_news_of_its_node_may_be_
     going, inventory = seen(nodes, True)
     job = Workload("job", "job", 0, pod=going, pod_is_gone=True)
     assert departure(job, None, inventory, 0).cause == "node lost"
-    inventory.doubted_nodes.add("n")
-    assert (interruption(going, inventory), is_stranded(going, inventory)) == ("evicted", False)
-    assert departure(job, None, inventory, 0) is None and is_silent("n", inventory)
+    inventory.doubted_nodes["n"] = set()
+    assert (interruption(going, inventory), is_stranded(going, inventory)) == (None, False)
+    assert departure(job, None, inventory, 0) is None

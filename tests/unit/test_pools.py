@@ -9,7 +9,7 @@ from gpuspawner.cli import main
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import key_of
 from gpuspawner.model.reasons import Reason
-from gpuspawner.sandbox.nodes import T4, gpu_node
+from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from gpuspawner.scheduler.admission.availability import availability
 from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.pools import has_lost_its_room, pool_types
@@ -218,6 +218,19 @@ def test_a_pod_that_is_replaced_on_another_node_does_not_hide_that_a_grants_node
     snapshot = Snapshot(ROOMY, Inventory.of([full]))
     granted = decide(asked, snapshot)
     snapshot.inventory.add(pod("other", "held", {GPU: 1}))
-    for node, has_lost in [("elsewhere", True), ("held", False)]:
-        snapshot.add(replace(Allocation.of(asked, granted), node=node, pod=asked.pod))
+    for name, has_lost in [("elsewhere", True), ("held", False)]:
+        snapshot.add(replace(Allocation.of(asked, granted), node=name, pod=asked.pod))
         assert has_lost_its_room(asked, granted, snapshot) == has_lost
+
+
+@pytest.mark.parametrize("node_is_seen", [False, True])
+def test_a_pod_that_is_seen_before_its_new_nodes_gpus_counts_towards_the_ceiling(node_is_seen):
+    rules = policy(pools=[{"name": "gpu", "model": "T4", "labels": {"pool": "gpu"}, "max_gpus": 1}])
+    bare = node("new")
+    bare["metadata"]["labels"]["pool"] = "gpu"
+    inventory = Inventory.of([bare] * node_is_seen)
+    snapshot, first = Snapshot(rules, inventory), request(person("first"))
+    on_the_new_node = replace(Allocation.of(first, decide(first, snapshot)), node="new")
+    snapshot.allocations.add(on_the_new_node)
+    inventory.doubted_nodes = {} if node_is_seen else {"new": {first.pod}}
+    assert decide(request(person("second")), snapshot).code == "pool_full"

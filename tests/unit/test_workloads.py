@@ -1,6 +1,7 @@
 """Which workload a pod belongs to, on the real controller with no cluster."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -116,3 +117,11 @@ def test_an_interrupted_server_that_the_hub_stops_first_is_dropped_with_its_pod(
     assert scene.workloads.at(KEY).interrupted
     scene.show(KEY, None)
     assert not list(scene.workloads)
+
+
+def test_a_pod_that_is_listed_before_its_dead_node_is_lost_with_it_and_not_just_evicted(scene):
+    view, going = scene.hub.view, pod_that_is("terminating")
+    view._set_pod(KEY, replace(going, notebook=replace(going.notebook, disrupted=True)))
+    assert scene.workloads.at(KEY).stop is None
+    view._doubts._settle("n1")
+    assert scene.workloads.at(KEY).stop.reason == "node lost"

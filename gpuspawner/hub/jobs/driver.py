@@ -13,7 +13,7 @@ from tornado.web import HTTPError
 from ...controller.admission import Admission
 from ...controller.following import LOST_PLACE, Follower, departure
 from ...controller.tasks import Supervisor
-from ...kube.api import ApiError
+from ...kube.api import ApiError, path_of
 from ...kube.job_manifests import job_manifest
 from ...kube.jobs import JobObjects
 from ...lifecycle import events, retries
@@ -22,7 +22,7 @@ from ...messages.endings import not_started, read_with, removed
 from ...model.annotations import Owner
 from ...model.cluster import failures
 from ...model.cluster.interruptions import is_silent, is_stranded
-from ...model.cluster.objects import Pod
+from ...model.cluster.objects import Pod, read_pod
 from ...model.jobs.blocking import label
 from ...model.jobs.endings import SUCCEEDED, Ending
 from ...model.jobs.orders import Order
@@ -220,6 +220,17 @@ class Job(StoredJob):
         else:
             self.deny(LOST_PLACE)
 
+    async def has_news_coming(self) -> bool:
+        key, pod = self.workload.pod_key, self.workload.pod
+        if not (key and pod and self.workload.has_live_pod):
+            return False
+        found = await self._insist(partial(self.objects.api.get, path_of("pods", *key)))
+        now = read_pod(found) if found else None
+        if now and now.uid == pod.uid and not now.requests:
+            self.log.info("The pod %s has ended, which the watch has yet to show", key[1])
+            return True
+        return self.workload.pod != pod
+
     async def _until_created(self) -> None:
         if self.creating:
             await asyncio.wait([self.creating])
@@ -264,7 +275,7 @@ class Job(StoredJob):
         while True:
             workload, pod = self.workload, self.workload.pod
             event = departure(workload, self.record.node, view.inventory, time.time())
-            if event and not view.not_ready:
+            if event and not (view.not_ready or await self.has_news_coming()):
                 return event
             # It is known to have ended, but no kubelet is left to remove it.
             if workload.pod_key and pod and not pod.requests and is_stranded(pod, view.inventory):

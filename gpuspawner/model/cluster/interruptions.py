@@ -25,9 +25,11 @@ def node_loss(node_name: str | None, inventory: Inventory) -> Literal["deleted",
 
 def interruption(pod: Pod, inventory: Inventory) -> str | None:
     """A key of CAUSES, for a pod that is going or gone."""
+    if pod.node in inventory.doubted_nodes:  # the first cause would stand, and the pod is shown again
+        return None
     if node_loss(pod.node, inventory) == "deleted":
         return "node lost"
-    node = None if pod.node in inventory.doubted_nodes else inventory.nodes.get(pod.node or "")
+    node = inventory.nodes.get(pod.node or "")
     if node and (
         node.closed or any(t["key"].startswith(("karpenter.sh/disr", "ToBeDeleted")) for t in node.taints)
     ):
@@ -41,7 +43,7 @@ def is_silent(node_name: str | None, inventory: Inventory) -> bool:
     """Whether a node may be running its pods unseen. Deleting it, or this taint, says that it is off."""
     node = inventory.nodes.get(node_name or "")
     is_off = node and any(taint["key"] == "node.kubernetes.io/out-of-service" for taint in node.taints)
-    return node_name in inventory.doubted_nodes or bool(node and node.closed == "not ready" and not is_off)
+    return bool(node and node.closed == "not ready" and not is_off)
 
 
 def is_stranded(pod: Pod, inventory: Inventory) -> bool:

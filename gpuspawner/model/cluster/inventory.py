@@ -47,7 +47,8 @@ class Inventory:
     knows_nodes: bool = True
     knows_all_pods: bool = True  # if not, only the hub's own: what looks free may be taken
     nodes: dict[str, Node] = field(default_factory=dict)
-    doubted_nodes: set[str] = field(default_factory=set)  # they look down, but their pods may be newer news
+    # The nodes that look down, with the notebooks that have since been seen on them; see node_doubts.py.
+    doubted_nodes: dict[str, set[Key]] = field(default_factory=dict)
     pods: dict[Key, Pod] = field(default_factory=dict)  # but for the plain ones
     _plain_pods: PlainPods = field(default_factory=PlainPods)
     notebooks: dict[Key, Pod] = field(default_factory=dict)

@@ -85,6 +85,11 @@ class Node:
         return total
 
 
+def is_ready(node: Json) -> bool:
+    conditions = (node.get("status") or {}).get("conditions") or ()
+    return any((one["type"], str(one["status"])) == ("Ready", "True") for one in conditions)
+
+
 def read_node(manifest: Json) -> Node:
     spec, status = manifest.get("spec") or {}, manifest.get("status") or {}
     labels = {
@@ -103,9 +108,8 @@ def read_node(manifest: Json) -> Node:
         others = {name: value for name, value in allocatable.items() if not asks_for_gpus(name)}
         whole = others | {NVIDIA_GPU: len(cards)}
         allocatable = Room(cards, whole) if cards else whole
-    conditions = {condition["type"]: str(condition["status"]) for condition in status.get("conditions") or ()}
     closed = None
-    if conditions.get("Ready") != "True":
+    if not is_ready(manifest):
         closed = "not ready"
     elif spec.get("unschedulable"):
         closed = "cordoned"

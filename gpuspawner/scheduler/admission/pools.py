@@ -178,9 +178,14 @@ def under_ceiling(template: NodeTemplate, count: int, snapshot: Snapshot) -> boo
     claims = [
         c for c in inventory.node_claims.values() if c.pool == pool.name and c.gpus and c.node not in working
     ]
-    unclaimed = len({n.name for n in nodes if awaits_gpu(pool, n)} - {claim.node for claim in claims})
+    awaited = {node.name for node in nodes if awaits_gpu(pool, node)}
+    unclaimed = len(awaited - {claim.node for claim in claims})
     coming = sum(claim.gpus for claim in claims) + unclaimed * machine.gpus
     ours = snapshot.reserved.get(pool.key, {}).get(pool.resource, 0)
+    # A pod can be seen on its new node before the node, or its GPUs, can.
+    for name in awaited | (inventory.doubted_nodes.keys() - inventory.nodes.keys()):
+        there = snapshot.allocations.by("node", name)
+        ours += sum(one.units for one in there if one.lease.type.model == template.candidate.offer.type.model)
     wanted = max(ours, sum(claim.requested for claim in claims)) + count
     more = max(0, math.ceil((wanted - coming) / machine.gpus))
     if not more and claims and all(claim.gpus < count for claim in claims):
