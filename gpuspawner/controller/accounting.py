@@ -12,6 +12,7 @@ from ..ledger.writer import Ledger
 from ..messages.endings import ending_of
 from ..model.annotations import parse_time
 from ..model.cluster.objects import Key, Pod
+from ..model.times import DAY
 from ..model.usage.records import Record, record_of
 from ..pacing import paced
 from .admission import Admission
@@ -131,8 +132,10 @@ class Accountant:
         ]
         now = time.time()
         for record in list(self.usage.records.values()):
-            if record.end and record.end > now and record.id not in live:  # it did not need its whole grace
-                self._put(replace(record, end=now))
+            # It was last seen stopping, and may not have needed its grace. Older bills are left as they are.
+            if record.end and max(record.seen, now - DAY) < record.end and record.id not in live:
+                end = max(record.start, record.seen)
+                self._put(replace(record, end=end, seen=end))
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in gone:

@@ -61,19 +61,23 @@ class Agent:
 
     async def _end(self, pod: Object, life: asyncio.Task[None] | None) -> None:
         uid = pod["metadata"]["uid"]
-        if life and (command := self._commands.get(uid)):
-            # A later deletion may shorten the grace. The exit is reported before the pod is removed.
+        is_running = life and not life.done()
+        if command := self._commands.get(uid):
             command.terminate()
-            signalled = time.monotonic()
+        elif life:
+            life.cancel()
+        signalled = time.monotonic()
+        if is_running:  # a kubelet says this as it begins, and never of a pod that has ended by itself
+            with contextlib.suppress(ApiError):
+                await self._event(pod, "Killing", "Stopping the containers")
+        if life and command:
+            # A later deletion may shorten the grace. The exit is reported before the pod is removed.
             while not life.done() and time.monotonic() - signalled < self._graces.get(uid, 0):
                 await asyncio.wait([life], timeout=0.1)
             command.kill()
-        elif life:
-            life.cancel()
         if life:
             await asyncio.wait([life])
         try:
-            await self._event(pod, "Killing", "Stopping the containers")
             await self._api.remove_pod(pod)  # a finalizer keeps it Terminating
         except ApiError as error:
             log.warning("Pod %s was not removed: %s", pod["metadata"]["name"], error)
@@ -195,7 +199,8 @@ class Agent:
         stack.callback(self._commands.pop, metadata["uid"])
 
         async def exited() -> tuple[int, str]:
-            return await command.exited(), ""
+            code = await command.exited()
+            return code if code >= 0 else 128 - code, ""  # as a container runtime reports a signal
 
         return exited
 

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpuspawner.cli import main
+from gpuspawner.model.calendar.records import Booking
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import key_of
 from gpuspawner.model.reasons import Reason
@@ -15,6 +16,7 @@ from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.pools import has_lost_its_room, pool_types
 from gpuspawner.scheduler.allocations import Allocation
 from gpuspawner.scheduler.allocator import Allocator
+from gpuspawner.scheduler.queue.withholding import drain
 from gpuspawner.scheduler.request import Assignment, VolumeAffinity
 from gpuspawner.scheduler.snapshot import Snapshot
 from tests.support.autoscaling import node_pool
@@ -234,3 +236,16 @@ def test_a_pod_that_is_seen_before_its_new_nodes_gpus_counts_towards_the_ceiling
     snapshot.allocations.add(on_the_new_node)
     inventory.doubted_nodes = {} if node_is_seen else {"new": {first.pod}}
     assert decide(request(person("second")), snapshot).code == "pool_full"
+
+
+@pytest.mark.parametrize(("starts_in", "grows"), [(-60, False), (60, False), (7200, True)])
+def test_no_node_is_started_for_a_pod_that_would_take_the_room_which_maintenance_is_clearing(
+    starts_in, grows
+):
+    snapshot = Snapshot(ROOMY, Inventory.of([pools_own_node(), node_pool("gpu", gpus=8)]), now=1000)
+    holder = request(person("holder"), 4)
+    snapshot.add(Allocation.of(holder, decide(holder, snapshot)))
+    booking = Booking(id="m", start=1000 + starts_in, end=9000, node="held")
+    drain(booking, snapshot, None)
+    answer = decide(request(person("next")), snapshot)
+    assert answer.pool if grows else answer.retryable

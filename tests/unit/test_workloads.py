@@ -1,7 +1,9 @@
 """Which workload a pod belongs to, on the real controller with no cluster."""
 
+import asyncio
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,10 +12,12 @@ from gpuspawner.controller.workloads import Observed
 from gpuspawner.lifecycle.events import Created, Denied, Withdrawn
 from gpuspawner.lifecycle.workload import Phase, Workload
 from gpuspawner.model.reasons import Reason
+from gpuspawner.model.times import DAY
+from gpuspawner.model.usage.records import record_of
 from gpuspawner.scheduler.deadlines import PREEMPTED, Deadline
 
 from .builders import HUB, policy
-from .lifecycle_builders import KEY, REQUEST, pod_that_is
+from .lifecycle_builders import KEY, REQUEST, lease, pod_that_is
 
 
 class Idle(Observed):
@@ -125,3 +129,17 @@ def test_a_pod_that_is_listed_before_its_dead_node_is_lost_with_it_and_not_just_
     assert scene.workloads.at(KEY).stop is None
     view._doubts._settle("n1")
     assert scene.workloads.at(KEY).stop.reason == "node lost"
+
+
+@pytest.mark.parametrize(("age", "charged"), [(0, 100), (3600, 100), (2 * DAY, 700)])
+def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_of_its_grace(
+    scene, age, charged
+):
+    accountant, seen, stored = scene.hub.accountant, time.time() - age, []
+    accountant._ledger = SimpleNamespace(put=stored.append)
+    record = record_of(KEY, pod_that_is("running"), lease(), seen)
+    accountant.usage.put(replace(record, start=seen - 100, end=seen + 600, reason="preempted"))
+    asyncio.run(accountant._close_unseen())
+    after = accountant.usage.records[record.id]
+    assert (round(after.end - after.start), after.reason) == (charged, "preempted")
+    assert stored == [after] * (charged == 100)

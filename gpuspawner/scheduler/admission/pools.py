@@ -220,13 +220,22 @@ def has_lost_its_room(request: Request, assignment: Assignment, snapshot: Snapsh
 
 
 def would_take_held_room(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
-    """Whether the pod would land on a held node, which one that is to start a node cannot avoid."""
+    """Whether the pod would land on a held node, which one that is to start a node cannot avoid.
+
+    It also takes any room that comes free there while its own node is starting.
+    """
     withheld = list(snapshot.allocations.by("withheld", True))
     names = snapshot.held_room.keys() | {one.node or "" for one in withheld}
     nodes = [snapshot.inventory.nodes[name] for name in names & snapshot.inventory.nodes.keys()]
     if not (nodes := [node for node in nodes if _is_selected(node, assignment)]):
         return False
-    with snapshot.simulate(withheld):
+    by = snapshot.now + snapshot.policy.node_start_timeout
+    cleared = {
+        one.node for one in withheld if one.withheld and one.withheld.node and one.withheld.start <= by
+    }
+    there = (one for node in nodes for one in snapshot.allocations.by("node", node.name) if not one.withheld)
+    going = [one for one in there if one.node in cleared or one.is_going(snapshot.now, by)]
+    with snapshot.simulate([*withheld, *going]):
         for node in nodes:
             snapshot.hold(node.name, snapshot.held_room.get(node.name, {}), -1)
         return any(_takes(node, request, assignment, snapshot.free_on(node)) for node in nodes)
