@@ -60,7 +60,7 @@ def take_census(
             census.faults[name] = state
         requested, promised = inventory.requested.get(name, _NOTHING), reserved.get(name, _NOTHING)
         mine = ours.get(name, _NOTHING)
-        if node.cards:
+        if node.names_its_cards:
             mine, taken_now = node.in_offered_units(mine), node.in_offered_units(requested)
             promised = Counter(node.in_offered_units(requested, promised)) - Counter(taken_now)
             requested, mine = taken_now, Counter(mine) & Counter(taken_now)

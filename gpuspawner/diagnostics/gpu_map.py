@@ -106,18 +106,19 @@ class Painter:
         withdrawn, spare = dict(node.withdrawn), self._spare_state(node)
         offered = {offer.type.resource: offer for offer in node.offers}
         rows, reserved = [], self.reserved.get(node.name, {})
+        requested = self.inventory.requested.get(node.name, Counter())
+        in_use = node.on_withdrawn_cards(requested)
         if node.cards:
-            requested = self.inventory.requested.get(node.name, Counter())
             taken = Counter(node.in_offered_units(requested))
             reserved = Counter(node.in_offered_units(requested, reserved)) - taken
-            if divided := taken[NVIDIA_GPU] - requested[NVIDIA_GPU]:
+            if divided := taken[NVIDIA_GPU] + in_use[NVIDIA_GPU] - requested[NVIDIA_GPU]:
                 by_resource[NVIDIA_GPU].append({"state": "divided", "units": divided})
         for resource in sorted({*offered, *withdrawn, *by_resource}):
             offer, blocks = offered.get(resource), by_resource[resource]
-            left = (offer.units if offer else 0) - sum(block["units"] for block in blocks)
+            left = (offer.units if offer else 0) + in_use[resource] - sum(block["units"] for block in blocks)
             kept = max(0, min(left, reserved.get(resource, 0)))
             # A pod keeps its unit after the unit has been withdrawn, and it is drawn only once.
-            broken = withdrawn.get(resource, 0) + min(left, 0)
+            broken = withdrawn.get(resource, 0) - in_use[resource] + min(left, 0)
             if resource in node.quarantined:  # any of the unused ones may be the failed card
                 left, kept, broken = 0, 0, max(0, broken) + max(0, left)
             rest = [*self._kept(node.name, resource, kept), (spare, left - kept), ("unhealthy", broken)]

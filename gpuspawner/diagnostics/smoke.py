@@ -101,7 +101,8 @@ def plan(
             "annotations": dict(PROTECTION),
         }
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        return Trial(gpu, request, assignment, pod, ask_source(pod, gpu, name.rpartition("-")[2]))
+        beside = evidence.inventory.offers if assignment.node else ()
+        return Trial(gpu, request, assignment, pod, ask_source(pod, gpu, name.rpartition("-")[2], beside))
     raise NotChecked(f"{gpu.name} was skipped. {refusals[0]}")
 
 

@@ -157,7 +157,7 @@ class Snapshot:
 
     def free_units(self, node: Node, resource: str) -> int:
         """One entry of `free_on`, which is quicker to find alone."""
-        if node.cards:
+        if node.names_its_cards:
             return self.free_on(node).get(resource, 0)
         requested, reserved = self.inventory.requested.get(node.name), self.reserved.get(node.name)
         free = node.allocatable.get(resource, 0) - (requested.get(resource, 0) if requested else 0)
@@ -169,7 +169,7 @@ class Snapshot:
         if (units := self._capacities.get(key)) is None:
             node, ours = self.inventory.nodes[name], [one.needs for one in self.allocations.by("node", name)]
             ours.append(self.held_room.get(name, {}))
-            if node.cards:
+            if node.names_its_cards:
                 units = free_without(self.inventory, name, self.reserved, ours).get(resource, 0)
             else:
                 units = self.free_units(node, resource) + sum([needs.get(resource, 0) for needs in ours])

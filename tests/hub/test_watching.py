@@ -157,6 +157,22 @@ def test_an_optional_kind_that_keeps_failing_is_not_waited_for(cluster, monkeypa
     asyncio.run(scenario())
 
 
+def test_a_cluster_that_has_no_api_for_dra_is_read_without_complaint(cluster, monkeypatch):
+    def without_dra(plural, namespace=None):
+        return path_of(plural, namespace).replace("/resource.k8s.io/", "/absent.example.org/")
+
+    monkeypatch.setattr(view, "path_of", without_dra)
+
+    async def scenario():
+        async with await config.new_client_from_config(str(cluster.kubeconfig)) as client:
+            seen = view.View(Api(client), "default", logging.getLogger())
+            seen.start()
+            assert await seen.settled(30) and seen.inventory.nodes and seen.inventory.knows_all_pods
+            assert (seen.not_ready, seen.missing_rights) == (None, None)
+
+    asyncio.run(scenario())
+
+
 class LateWithNodes(Api):
     """Lists the nodes, and then hears no more of them, as when that one connection is broken."""
 

@@ -14,7 +14,8 @@ import requests
 import websocket
 import yaml
 
-from gpuspawner.sandbox.nodes import T4, gpu_node, node
+from gpuspawner.sandbox.dra import cards_slice, device_classes
+from gpuspawner.sandbox.nodes import H100, T4, gpu_node, node
 from gpuspawner.sandbox.ports import free_port
 from tests.support import wait_for
 from tests.support.client import TIMEOUT, new_session
@@ -254,7 +255,8 @@ def test_state_survives_kill_9_and_a_new_cluster_file_replaces_the_nodes(demo, t
         for phase in ("Running", "Succeeded")
     ]
     dump = tmp_path / "cluster.yaml"
-    dump.write_text(yaml.safe_dump({"kind": "List", "items": [cordoned, broken, node("spare"), *pods]}))
+    items = [cordoned, broken, node("spare"), *pods, cards_slice("spare", H100, 2), *device_classes()]
+    dump.write_text(yaml.safe_dump({"kind": "List", "items": items}))
     second = demo("--stub-servers", "--cluster", dump, state=state)
 
     nodes = nodes_of(second)
@@ -269,7 +271,8 @@ def test_state_survives_kill_9_and_a_new_cluster_file_replaces_the_nodes(demo, t
 
     assert second.password == first.password
     wait_for(lambda: not second.server("alice"))
-    assert second.spawn("alice").ready
+    assert second.spawn("alice", {"profile": "h100-80gb"}).ready
+    assert second.pods()[0]["status"]["resourceClaimStatuses"]
     [kept] = second.claims()
     assert (second.folder_of(kept) / "thesis.txt").read_text() == "chapter one"
     processes = second.processes()

@@ -131,6 +131,25 @@ def test_a_leased_pod_counts_from_its_creation_and_its_claim_never_does():
     assert [totals(*CLUSTER, *some)[0][2] for some in ([ours], [ours, its], [its])] == [2, 2, 4]
 
 
+@pytest.mark.parametrize("how", ["tainted", "removed"])
+def test_a_leased_card_that_is_withdrawn_is_missed_only_once_and_frees_nothing(how):
+    (gpu,), devices = Inventory.of(CLUSTER).offers, [card_device(f"gpu-{n}", H100) for n in range(2)]
+    devices[0]["taints"] = [{"effect": "NoSchedule"}]
+    ours, its = leased("a", gpu, 1), claim("c", "gpu-0", pods=["a"], notes={LEASE: "id"})
+    for order in permutations([node("d"), resource_slice("d", devices[how == "removed" :]), ours, its]):
+        inventory = Inventory.of(order)
+        assert gpu_totals(inventory)[0][1:] == (1, 1)
+    snapshot, held = Snapshot(policy(), inventory), inventory.pods["other", "a"]
+    snapshot.hold("d", held.requests, -1)  # as if it were taken back
+    assert (held.gpus, snapshot.free_units(inventory.nodes["d"], GPU)) == ({GPU: 1}, 1)
+
+
+def test_another_vendors_plugin_does_not_hide_a_nodes_devices():
+    with_graphics = node("d", resources={"gpu.intel.com/i915": 1})
+    found = totals(with_graphics, cards_slice("d", H100, 4))
+    assert len(found) == 2 and ("H100 80 GB", 4, 4) in found
+
+
 def test_a_leased_card_stays_taken_when_its_node_loses_or_gains_another_model():
     alone, both = [card_device("gpu-0", H100)], [card_device("gpu-0", H100), card_device("gpu-1", T4)]
     for before, after in ((alone, both), (both, alone)):

@@ -16,6 +16,7 @@ from gpuspawner.model.cluster.objects import read_node, read_pod
 from gpuspawner.model.devices.gpu_types import share_resource
 from gpuspawner.model.scheduling import selects
 from gpuspawner.model.sources import hami
+from gpuspawner.model.sources.asking import ask_source
 from gpuspawner.model.usage.prices import card_price
 from gpuspawner.sandbox.nodes import H100, T4, gpu_node, hami_node, node
 from gpuspawner.scheduler.admission.availability import availability, gpu_totals
@@ -103,6 +104,55 @@ def test_a_sites_own_request_counts_by_the_memory_that_it_takes(limits, cards):
     asked = Request(person(), profile, count, spec, ("ns", "p"), sized=True)
     answer = decide(asked, Snapshot(policy(), Inventory.of([hami_node("h")])))
     assert (answer.node, answer.cards) == ("h", cards)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "answer"),
+    [
+        ([hami_node("h", count=1)], None),  # left to an autoscaler, like any of a site's that fits no node
+        ([hami_node("h"), tenant("a", 0, 70000)], "nodes_full"),
+        ([hami_node("h"), tenant("a", 0, 50000)], "h"),
+    ],
+)
+def test_each_of_a_pods_shares_needs_a_card_of_its_own(cluster, answer):
+    spec = {"containers": [{"resources": {"limits": {GPU: 2, MEMORY: 20480}}}]}
+    profile, count = with_gpus_of(request().profile, spec)
+    asked = Request(person(), profile, count, spec, ("ns", "p"), sized=True)
+    found = decide(asked, Snapshot(policy(limits={"default": {"gpus": 4}}), Inventory.of(cluster)))
+    assert (getattr(found, "code", None) or found.node) == answer
+
+
+def test_a_share_that_has_no_card_yet_is_expected_where_hami_will_put_it():
+    small = [tenant(f"small{n}", 0, 4096) for n in range(5)]
+    inventory = Inventory.of([hami_node("h"), *small, tenant("large", 1, 40960)])
+    assert free(inventory, memory="50Gi") == 1
+    inventory.add(pod("new", "h", {GPU: 1, MEMORY: 30720}))
+    assert free(inventory, memory="50Gi") == 0
+
+
+def test_a_cordoned_card_that_is_in_use_is_missed_only_once():
+    manifest = hami_node("h")
+    manifest["metadata"]["annotations"][hami.CORDON] = "GPU-h-0"
+    inventory = Inventory.of([manifest, tenant("a", 0, 81559, cores=100)])
+    assert (free(inventory), gpu_totals(inventory)[0][1:]) == (1, (1, 1))
+    painter = Painter(inventory, policy(), {}, {}, False)
+    (row,) = painter.node(inventory.nodes["h"], pods_by_node(inventory)["h"])["gpus"]
+    assert [(block["state"], block["units"]) for block in row["blocks"]] == [("tenant", 1), ("free", 1)]
+    (units,) = take_census(inventory, policy(), {}, {}, True).units.values()
+    assert +units == {"free": 1}
+    inventory.add(tenant("b", 1, 81559, cores=100))
+    assert free(inventory) == 0
+
+
+def test_a_pod_for_a_plugins_node_is_kept_from_hamis_webhook():
+    def labels(name, *nodes):
+        inventory, manifest = Inventory.of(nodes), pod("p", None, {GPU: 1})
+        ask_source(manifest, inventory.nodes[name].offers[0].type, "id", inventory.offers)
+        return manifest["metadata"].get("labels")
+
+    both = hami_node("h"), gpu_node("plugin")
+    assert labels("plugin", *both) == {"hami.io/webhook": "ignore"}
+    assert labels("h", *both) is labels("plugin", gpu_node("plugin")) is None
 
 
 def test_a_share_fits_on_one_card_and_not_in_their_sum():
@@ -227,7 +277,7 @@ def test_no_card_is_ever_granted_beyond_its_memory_or_its_slots(seed):
         fitting = [c for c in cards if len(c) < 4 and sum(c.values()) + mib <= H100.memory_mib]
         assert bool(free(inventory, **({"memory": f"{size}Gi"} if size else {}))) == bool(fitting)
         if fitting and random.random() < 0.6:
-            card = max(fitting, key=lambda card: sum(card.values()))
+            card = max(fitting, key=lambda card: sum(card.values()) / H100.memory_mib + len(card) / 4)
             card[name := f"p{step}"] = mib
             index = next(n for n, one in enumerate(cards) if one is card)
             inventory.add(tenant(name, index, mib, cores=0 if size else 100))

@@ -56,7 +56,8 @@ async def _read(builder: PodBuilder, plural: str, name: str) -> Json:
 
 
 async def ask_for_gpus(builder: PodBuilder, manifest: Json, lease: Lease) -> None:
-    if template := ask_source(manifest, lease.type, lease.id):
+    beside = builder.admission.inventory.offers if builder.assignment.node else ()
+    if template := ask_source(manifest, lease.type, lease.id, beside):
         builder.admission.on_template((builder.spawner.namespace, template["metadata"]["name"]), lease.id)
         await _create(builder, marked(template, hub_label(builder.admission.hub.name), lease.id))
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..devices.gpu_types import CLAIMED, is_gpu
+from ..devices.divided import on_card
+from ..devices.gpu_types import CLAIMED, is_gpu, vendor
 from ..sources.dra import Device, ResourceClaim, Slice, current_devices, offers_of
 from .objects import Key, Node, Pod
 
@@ -45,10 +46,11 @@ class DraFeed:
 
     def _with_devices(self, node: Node) -> Node:
         # Where a device plugin runs as well, both hand out the same cards.
-        if node.offers or not (devices := self._devices.get(node.name)):
+        has_plugin = any(_is_nvidias(offer.type.resource) for offer in node.offers)
+        if has_plugin or not (devices := self._devices.get(node.name)):
             return node
         offers, withdrawn = offers_of(devices.values())
-        allocatable = {name: value for name, value in node.allocatable.items() if not is_gpu(name)}
+        allocatable = {name: value for name, value in node.allocatable.items() if not _is_nvidias(name)}
         allocatable |= {offer.type.resource: offer.units for offer in offers}
         problems = tuple(
             f"{units} of {units + allocatable.get(name, 0)} {name} are tainted and withdrawn; "
@@ -59,9 +61,9 @@ class DraFeed:
         return replace(
             node,
             allocatable=allocatable,
-            offers=offers,
+            offers=(*offers, *node.offers),
             problems=problems,
-            withdrawn=withdrawn,
+            withdrawn=(*withdrawn, *(one for one in node.withdrawn if not _is_nvidias(one[0]))),
             claimable=claimable,
         )
 
@@ -119,6 +121,7 @@ class DraFeed:
                 pods[key[0], _STAND_IN + key[1]] = Pod("", node, dict(gpus), None)
             elif not notebooks[holder].gpus:  # it has no lease: KubeSpawner started it, or an older release
                 pods[holder] = replace(pods[holder], requests=dict(Counter(pods[holder].requests) + gpus))
+        pods |= dict(self._on_withdrawn_devices(node))
         before = self._stored.pop(node, {})
         if pods:
             self._stored[node] = pods
@@ -139,17 +142,37 @@ class DraFeed:
                     units = pod.requests[lease.type.resource]
                     yield (key[0], _STAND_IN + lease.id), Pod("", node, {gpu.resource: units}, None)
 
+    def _on_withdrawn_devices(self, node: str) -> Iterator[tuple[Key, Pod]]:
+        """The leased notebooks whose devices are no longer offered, marked so as not to take up others."""
+        devices, notebooks = self._devices.get(node, {}), self._notebooks[node]
+        offered = {key for key, device in devices.items() if not device.is_tainted}
+        for key, claim in self._claims_for(node):
+            if claim.is_leased and (units := len({*claim.devices} - offered)):
+                for name, uid in claim.pods:
+                    pod = notebooks.get((key[0], name))
+                    if pod and pod.uid == uid and pod.notebook and (lease := pod.notebook.lease):
+                        mark = {on_card(lease.type.resource, "withdrawn"): units}
+                        yield (key[0], name), replace(pod, requests={**pod.requests, **mark})
+
+    def _claims_for(self, node: str) -> list[tuple[Key, ResourceClaim]]:
+        keys = {key for pool, _ in self._devices.get(node, ()) for key in self._claims_on.get(pool, ())}
+        return [(key, self._claims[key]) for key in sorted(keys)]
+
     def _taken_on(self, node: str) -> Iterator[tuple[Key, ResourceClaim, Counter[str]]]:
         """Each claim with its units. A card that several share, or have slices of, counts for the first."""
         devices = self._devices.get(node, {})
         unused = {key: device for key, device in devices.items() if not device.is_tainted}
-        for key in sorted({key for pool, _ in devices for key in self._claims_on.get(pool, ())}):
-            claim, gpus = self._claims[key], Counter[str]()
-            for pool, name in filter(devices.__contains__, claim.devices):
+        for key, claim in self._claims_for(node):
+            gpus = Counter[str]()
+            for pool, name in () if claim.is_leased else filter(devices.__contains__, claim.devices):
                 if device := unused.pop((pool, devices[pool, name].part_of or name), None):
                     gpus[device.type.resource] += 1
             if gpus:
                 yield key, claim, gpus
+
+
+def _is_nvidias(resource: str) -> bool:
+    return is_gpu(resource) and vendor(resource) == "NVIDIA"
 
 
 def _answers_for(notebook: Pod, uid: str) -> bool:

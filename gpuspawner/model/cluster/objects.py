@@ -25,7 +25,7 @@ from ..annotations import (
     read_owner,
 )
 from ..devices.dcgm import exporter_url
-from ..devices.divided import Card, Room
+from ..devices.divided import Card, Room, unshared_on_cards
 from ..devices.gpu_types import CLAIMED, NVIDIA_GPU, asks_for_gpus, interned, is_gpu
 from ..devices.labels import Offer, read_gpus
 from ..scheduling import Json, amounts, claim_names, pod_requests
@@ -68,15 +68,31 @@ class Node:
             return self.offers[0].divided(share)
         return next((offer for offer in self.offers if offer.type.resource == resource), None)
 
+    @property
+    def names_its_cards(self) -> bool:
+        """Then what is free is not simply what it has, less what is requested."""
+        return bool(self.cards or self.claimable)
+
+    def on_withdrawn_cards(self, requests: Mapping[str, int]) -> Counter[str]:
+        """The part of these requests that takes nothing from what it offers."""
+        found = Counter[str]()
+        for resource, uuid, units in unshared_on_cards(requests):
+            if all(card.uuid != uuid for card in self.cards):
+                found[resource] += units
+        return found
+
     def room(self, left: dict[str, int]) -> dict[str, int]:
         """What is free, given what it has less the sum of the requests."""
+        for resource, units in self.on_withdrawn_cards(left).items() if self.names_its_cards else ():
+            left[resource] = left.get(resource, 0) - units
         return Room(self.cards, left) if self.cards else left
 
     def in_offered_units(self, *requests: Mapping[str, int]) -> Mapping[str, int]:
-        """The sum of these requests, with shares as the whole cards that they break into."""
+        """The sum of these requests, with shares as the cards that they break into, less withdrawn cards."""
         total = Counter[str]()
         for one in requests:
             total.update(one)
+        total.subtract(self.on_withdrawn_cards(total))
         if self.cards:
             left = {name: -units for name, units in total.items()}
             total[NVIDIA_GPU] += Room(

@@ -4,7 +4,7 @@ Requests add up like those for any resource. Only what they leave free has to be
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .gpu_types import NVIDIA_GPU, share_mib
@@ -27,9 +27,17 @@ class Card(NamedTuple):
         return Card(self.uuid, self.memory_mib - mib * shares, self.slots - shares)
 
 
-def on_card(resource: str, uuid: str, mib: int) -> str:
-    """An entry beside a share in a pod's requests, which says where the share is."""
+def on_card(resource: str, uuid: str, mib: int = 0) -> str:
+    """An entry beside a GPU in a pod's requests, which says where it is. Only a share has a size."""
     return f"{_ON_CARD}{resource},{uuid},{mib}"
+
+
+def unshared_on_cards(requests: Mapping[str, int]) -> Iterator[tuple[str, str, int]]:
+    """The resource, the card and the units of each `on_card` entry that is not a share's."""
+    for name, units in requests.items():
+        if name.startswith(_ON_CARD) and name.endswith(",0"):
+            _, resource, uuid, _ = name.split(",")
+            yield resource, uuid, units
 
 
 class Room(dict[str, int]):
@@ -51,12 +59,18 @@ class Room(dict[str, int]):
     def _add(self, divided: list[Card], mib: int) -> None:
         """On the fullest card that has room, as HAMi is asked to. One that waits takes up the emptiest."""
         if fitting := [card for card in divided if card.holds(mib)]:
-            card = min(fitting, key=lambda card: card.memory_mib)
+            memory, slots = self._whole.memory_mib, self._whole.slots  # HAMi weighs the two alike
+            card = min(fitting, key=lambda card: card.memory_mib / memory + card.slots / slots)
         elif len(divided) < self[NVIDIA_GPU] or not divided:
             divided.append(card := self._whole)
         else:
             card = max(divided, key=lambda card: card.memory_mib)
         divided[divided.index(card)] = card.less(mib)
+
+    def cards_for(self, resource: str) -> int:
+        """How many cards have room for one of these."""
+        mib = share_mib(resource)
+        return max(0, self[NVIDIA_GPU]) + sum(bool(mib and card.holds(mib)) for card in self._open)
 
     def __missing__(self, resource: str) -> int:
         if not (mib := share_mib(resource)):
@@ -72,7 +86,7 @@ def _placed(cards: Sequence[Card], left: Mapping[str, int]) -> tuple[list[Card],
     whole, divided = {card.uuid: card for card in cards}, dict[str, Card]()
     unplaced = Counter({name: -value for name, value in left.items() if share_mib(name)})
     for name, value in left.items():
-        if name.startswith(_ON_CARD) and value < 0:
+        if name.startswith(_ON_CARD) and not name.endswith(",0") and value < 0:
             _, resource, uuid, mib = name.split(",")
             unplaced[resource] += value
             if uuid in whole:

@@ -1,6 +1,6 @@
 """The one place where a pod's GPUs are read from, and put in, the terms of whatever hands them out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..devices.gpu_types import CARD_PARTS, CLAIMED, NVIDIA_GPU, GpuType, asks_for_gpus, is_gpu, share_mib
@@ -31,10 +31,10 @@ def limits_for(gpu: GpuType, count: int) -> dict[str, str]:
     return {gpu.plain_resource: str(count)}
 
 
-def ask_source(pod: Json, gpu: GpuType, unique: str) -> Json | None:
+def ask_source(pod: Json, gpu: GpuType, unique: str, beside: Iterable[GpuType] = ()) -> Json | None:
     """Change a finished pod, and return any ResourceClaimTemplate that has to be made for it.
 
-    A device plugin needs no change.
+    `beside` are the cluster's types, if the pod is meant for a node that the hub has seen.
     """
     # zero-to-jupyterhub 4.4's scheduler allocates no claims, and HAMi passes over a pod that names it.
     is_users = pod["spec"].get("schedulerName", "").endswith("user-scheduler")
@@ -42,4 +42,6 @@ def ask_source(pod: Json, gpu: GpuType, unique: str) -> Json | None:
         del pod["spec"]["schedulerName"]
     if gpu.source == "hami":
         hami.ask_scheduler(pod)
+    elif any(other.source == "hami" for other in beside):
+        hami.pass_by(pod)
     return claim_templates.ask_by_claim(pod, gpu, unique) if gpu.is_claimed else None

@@ -136,19 +136,21 @@ class ResourceClaim:
 
     devices: tuple[tuple[str, str], ...]  # by pool and name
     pods: tuple[tuple[str, str], ...]  # that use it, by name and uid
+    is_leased: bool = False  # a hub's own
 
 
 def read_resource_claim(manifest: Json) -> ResourceClaim | None:
-    """None for one that holds no GPU, and for a hub's own.
+    """None for one that holds no GPU.
 
-    A hub's pod counts for its GPUs by its lease, so there is no moment at which it counts twice or not at
-    all, and its GPUs are free as soon as it has gone.
+    A hub's pod counts for its GPUs by its lease and not its claim, so there is no moment at which it counts
+    twice or not at all, and its GPUs are free as soon as it has gone.
     """
     status, devices = manifest.get("status") or {}, allocated_devices(manifest)
-    if not devices or LEASE in (manifest["metadata"].get("annotations") or {}):
+    if not devices:
         return None
     users = (one for one in status.get("reservedFor") or () if one.get("resource") == "pods")
-    return ResourceClaim(devices, tuple((str(one["name"]), str(one.get("uid", ""))) for one in users))
+    pods = tuple((str(one["name"]), str(one.get("uid", ""))) for one in users)
+    return ResourceClaim(devices, pods, LEASE in (manifest["metadata"].get("annotations") or {}))
 
 
 def allocated_devices(manifest: Json) -> tuple[tuple[str, str], ...]:

@@ -19,6 +19,7 @@ REGISTER = "hami.io/node-nvidia-register"
 CORDON = "hami.io/device-cordon"
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 PACKING = "hami.io/gpu-scheduler-policy"
+WEBHOOK = "hami.io/webhook"
 MEMORY, PERCENTAGE, CORES = CARD_PARTS
 
 _UNREADABLE = f"Its annotation {REGISTER} cannot be read, so its GPUs are unknown; see HAMi's device plugin."
@@ -127,20 +128,23 @@ def held_shares(notes: Mapping[str, str], spec: Json, granted: GpuType | None) -
     """
     if (asked := asked_shares(spec)) and granted:
         asked = {granted.resource: sum(asked.values())}
-    if granted and not share_mib(granted.resource):
-        return asked
     held = Counter[str]()
     # One list for each container, of which older releases leave out the init containers.
     lists = str(notes.get(ALLOCATED, "")).removesuffix(";").split(";")
     for container, listed in zip(reversed(all_containers(spec)), reversed(lists), strict=False):
         cards = re.findall(r"([^,:]+),NVIDIA,([0-9]{1,9}),([0-9]{1,9})", listed)
         for uuid, mib, cores in cards if _lasting(spec, [container]) else ():
-            if int(cores) >= 100 or not int(mib):
-                held[NVIDIA_GPU] += 1
+            if int(cores) >= 100 or not int(mib) or (granted and not share_mib(granted.resource)):
+                held.update([NVIDIA_GPU, on_card(NVIDIA_GPU, uuid)])
             else:
                 resource = granted.resource if granted else share_resource(int(mib))
                 held.update([resource, on_card(resource, uuid, int(mib))])
     return dict(held) or asked
+
+
+def pass_by(pod: Json) -> None:
+    """HAMi's webhook takes any pod with nvidia.com/gpu, and its scheduler knows only its own nodes."""
+    pod["metadata"].setdefault("labels", {}).setdefault(WEBHOOK, "ignore")
 
 
 def ask_scheduler(pod: Json) -> None:
