@@ -133,13 +133,15 @@ class Accountant:
         now = time.time()
         for record in list(self.usage.records.values()):
             # It was last seen stopping, and may not have needed its grace. Older bills are left as they are.
-            if record.end and max(record.seen, now - DAY) < record.end and record.id not in live:
+            was_stopping = record.end and record.reason != UNSEEN and max(record.seen, now - DAY) < record.end
+            if was_stopping and record.id not in live:
                 end = max(record.start, record.seen)
                 self._put(replace(record, end=end, seen=end))
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in gone:
-            self._put(replace(record, end=max(record.seen, await self._killed_at(record)), reason=UNSEEN))
+            end = max(record.seen, await self._killed_at(record))
+            self._put(replace(record, end=end, seen=end, reason=UNSEEN))
 
     async def _correct_missed(self) -> None:
         """A broken watch shows late that a pod has gone, so the kubelet's time for that is better."""

@@ -12,7 +12,7 @@ from functools import partial
 from ..model.cluster.inventory import Inventory
 from ..model.cluster.objects import Key, is_ready
 from .api import Api, path_of
-from .retries import retry
+from .retries import repeat
 
 _AGAIN_SECONDS = 1
 
@@ -56,7 +56,9 @@ class NodeDoubts:
     async def check(self) -> None:
         for name in list(self._doubted):
             check = partial(self._check, name)
-            await retry(self._api, check, f"read the node {name}", self._log, until_it_works=True)
+            await repeat(
+                check, lambda error: isinstance(error, Exception), f"read the node {name}", self._log
+            )
 
     async def _check(self, name: str) -> None:
         if self._inventory.knows_nodes and name in self._doubted:

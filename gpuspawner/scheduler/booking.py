@@ -37,9 +37,8 @@ def shortfalls(snapshot: Snapshot) -> list[Shortfall]:
     for coverage in (empty, coverage_of(snapshot)):
         for moment in snapshot.calendar.moments:
             for one, missing in coverage.layout(moment).missing.items():
-                new = Shortfall(
-                    one, missing, max(moment.at, snapshot.now), coverage is empty, moment.out_of_service
-                )
+                nodes = moment.out_of_service & {booking.node for booking in snapshot.calendar.maintenance}
+                new = Shortfall(one, missing, max(moment.at, snapshot.now), coverage is empty, nodes)
                 found.setdefault((one.name or one.booking, one.model), new)
     return list(found.values())
 

@@ -101,7 +101,7 @@ class Moment(NamedTuple):
 
     at: float
     commitments: tuple[Commitment, ...]
-    out_of_service: frozenset[str]  # nodes
+    out_of_service: frozenset[str]  # nodes, and the keys of their pools
 
 
 class LastLayouts:

@@ -14,7 +14,7 @@ from ..model.policy.schema import Policy, Profile
 from ..model.scheduling import Json
 from ..model.times import DAY
 from .admission.fit import CandidateNode, filter_nodes, gpu_types
-from .admission.pools import members, node_templates, pool_types
+from .admission.pools import members, node_templates, pool_of, pool_types
 from .admission.profiles import default_profiles, may_use
 from .admission.sizing import Sizer
 from .calendar import DRAIN, Calendar, Commitment, Moment, Slot, closing_time, withheld_until
@@ -190,11 +190,19 @@ class Commitments:
                 active.append(windows.pop())
             active = [window for window in active if window[1] > at]
             commitments = (*self.guarantees, *(one for _, _, one in active))
-            nodes = frozenset(one.node for one in maintenance if one.node and one.start <= at < one.end)
+            nodes = self._with_their_pools(
+                {one.node for one in maintenance if one.node and one.start <= at < one.end}
+            )
             asked = frozenset({*nodes, *map(_kind, commitments)})
             if commitments and not any(asked <= other for other in earlier):
                 earlier.append(asked)
                 yield Moment(at, commitments, nodes)
+
+    def _with_their_pools(self, names: set[str]) -> frozenset[str]:
+        """A pool cannot grow meanwhile, as the pod for a new node would land on the one in maintenance."""
+        nodes = filter(None, map(self._inventory.nodes.get, names))
+        pools = filter(None, (pool_of(node, self.policy, self._inventory) for node in nodes))
+        return frozenset({*names, *(pool.key for pool in pools)})
 
 
 def _kind(commitment: Commitment) -> object:

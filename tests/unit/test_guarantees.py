@@ -6,7 +6,7 @@ import pytest
 
 from gpuspawner.messages.terms import shortfall_text
 from gpuspawner.model.usage.records import Usage
-from gpuspawner.sandbox.nodes import gpu_node
+from gpuspawner.sandbox.nodes import A100, gpu_node
 from gpuspawner.scheduler.booking import shortfalls
 from gpuspawner.scheduler.forecast import estimate_waits
 
@@ -164,6 +164,15 @@ def test_a_pool_that_can_still_grow_covers_a_guarantee():
     lab = vision({"a": 2}, pools=[pool])
     assert marks(lab, [lab.ask("u1"), lab.ask("u2")]) == [None, None]
     assert lab.form("vision-ada", 2).pool and not shortfalls(lab.allocator.granted())
+
+
+def test_a_pool_covers_nothing_while_one_of_its_nodes_is_in_maintenance():
+    pool = {"name": "p", "model": "A100", "labels": {"pool": "p"}, "max_gpus": 8, "gpus_per_node": 2}
+    lab = vision({"a": gpu_node("a", A100, 2, labels={"pool": "p"})}, pools=[pool])
+    assert not shortfalls(lab.allocator.granted())
+    lab.book(HOUR, node="a")
+    (shortfall,) = shortfalls(lab.allocator.granted())
+    assert "with a in maintenance" in shortfall_text(shortfall, lab.now)
 
 
 def test_preemptible_jobs_pass_the_limit_but_give_way_even_to_their_owner():

@@ -14,8 +14,10 @@ from gpuspawner.sandbox.nodes import T4, gpu_node, node
 from gpuspawner.scheduler.admission.availability import availability
 from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.pools import has_lost_its_room, pool_types
-from gpuspawner.scheduler.allocations import Allocation
+from gpuspawner.scheduler.allocations import STUCK_SECONDS, Allocation
 from gpuspawner.scheduler.allocator import Allocator
+from gpuspawner.scheduler.queue.cycle import Outcome
+from gpuspawner.scheduler.queue.timers import next_cycle_at
 from gpuspawner.scheduler.queue.withholding import drain
 from gpuspawner.scheduler.request import Assignment, VolumeAffinity
 from gpuspawner.scheduler.snapshot import Snapshot
@@ -248,4 +250,15 @@ def test_no_node_is_started_for_a_pod_that_would_take_the_room_which_maintenance
     booking = Booking(id="m", start=1000 + starts_in, end=9000, node="held")
     drain(booking, snapshot, None)
     answer = decide(request(person("next")), snapshot)
-    assert answer.pool if grows else answer.retryable
+    assert answer.pool if grows else answer.code == "node_in_maintenance"
+
+
+def test_a_pool_waits_for_a_pod_that_is_leaving_a_held_node_but_not_for_one_that_is_stuck():
+    snapshot = Snapshot(ROOMY, Inventory.of([pools_own_node(), node_pool("gpu", gpus=8)]), now=1000)
+    holder = request(person("holder"), 4)
+    snapshot.add(replace(Allocation.of(holder, decide(holder, snapshot)), gone_by=1000))
+    snapshot.hold("held", {GPU: 4})
+    assert decide(request(person("next")), snapshot).code == "pool_held"
+    assert next_cycle_at([], Outcome(held_room=snapshot.held_room), (), snapshot) == 1060
+    snapshot.now += STUCK_SECONDS
+    assert decide(request(person("next")), snapshot).pool

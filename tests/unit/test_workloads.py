@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.scrape import offline_hub
+from gpuspawner.controller.accounting import UNSEEN
 from gpuspawner.controller.workloads import Observed
 from gpuspawner.lifecycle.events import Created, Denied, Withdrawn
 from gpuspawner.lifecycle.workload import Phase, Workload
@@ -143,3 +144,17 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
     after = accountant.usage.records[record.id]
     assert (round(after.end - after.start), after.reason) == (charged, "preempted")
     assert stored == [after] * (charged == 100)
+
+
+@pytest.mark.parametrize("is_from_a_release", [False, True])
+def test_a_lease_that_ended_unseen_keeps_the_kubelets_time_at_later_restarts(scene, is_from_a_release):
+    accountant, seen = scene.hub.accountant, time.time() - 3600
+    accountant._ledger = SimpleNamespace(put=lambda record: None)
+    accountant._killed_at = lambda record: asyncio.sleep(0, seen + 3000)
+    record = record_of(KEY, pod_that_is("running"), lease(), seen)
+    accountant.usage.put(replace(record, end=seen + 3000, reason=UNSEEN) if is_from_a_release else record)
+    for _ in range(2):
+        asyncio.run(accountant._close_unseen())
+        assert accountant.usage.records[record.id].end == seen + 3000
+        if not is_from_a_release:  # as when its cause is recalled
+            accountant.usage.put(replace(accountant.usage.records[record.id], reason="preempted"))

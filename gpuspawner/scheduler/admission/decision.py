@@ -45,10 +45,10 @@ from .node_classes import candidates_for
 from .pools import (
     NodeTemplate,
     assignment_on,
+    held_node_in_reach,
     node_templates,
     under_ceiling,
     would_take_failed_gpu,
-    would_take_held_room,
 )
 from .profiles import InheritedProfile, access_denied, matching_types, resource_of, selected_model
 from .sizing import PodAmounts, Sizer
@@ -335,8 +335,8 @@ class _Decision:
                 full = full or Reason("pool_full", pool=template.pool.name)
             elif would_take_failed_gpu(request, assignment, snapshot):
                 full = full or Reason("pool_has_failed_gpu", pool=template.pool.name)
-            elif would_take_held_room(request, assignment, snapshot):
-                full = full or Reason("pool_held", pool=template.pool.name)
+            elif held := held_node_in_reach(request, assignment, snapshot):
+                full = full or withheld_reason(held, snapshot) or Reason("pool_held", pool=template.pool.name)
             else:
                 return assignment
         if full:

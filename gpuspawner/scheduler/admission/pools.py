@@ -219,16 +219,16 @@ def has_lost_its_room(request: Request, assignment: Assignment, snapshot: Snapsh
     return bool(lacking(assignment.needs, snapshot.free_on(node))) and not has_its_pod
 
 
-def would_take_held_room(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:
-    """Whether the pod would land on a held node, which one that is to start a node cannot avoid.
+def held_node_in_reach(request: Request, assignment: Assignment, snapshot: Snapshot) -> str | None:
+    """A held node on which the pod would land, which one that is to start a node cannot avoid.
 
     It also takes any room that comes free there while its own node is starting.
     """
     withheld = list(snapshot.allocations.by("withheld", True))
     names = snapshot.held_room.keys() | {one.node or "" for one in withheld}
-    nodes = [snapshot.inventory.nodes[name] for name in names & snapshot.inventory.nodes.keys()]
+    nodes = [snapshot.inventory.nodes[name] for name in sorted(names & snapshot.inventory.nodes.keys())]
     if not (nodes := [node for node in nodes if _is_selected(node, assignment)]):
-        return False
+        return None
     by = snapshot.now + snapshot.policy.node_start_timeout
     cleared = {
         one.node for one in withheld if one.withheld and one.withheld.node and one.withheld.start <= by
@@ -238,7 +238,9 @@ def would_take_held_room(request: Request, assignment: Assignment, snapshot: Sna
     with snapshot.simulate([*withheld, *going]):
         for node in nodes:
             snapshot.hold(node.name, snapshot.held_room.get(node.name, {}), -1)
-        return any(_takes(node, request, assignment, snapshot.free_on(node)) for node in nodes)
+        return next(
+            (one.name for one in nodes if _takes(one, request, assignment, snapshot.free_on(one))), None
+        )
 
 
 def would_take_failed_gpu(request: Request, assignment: Assignment, snapshot: Snapshot) -> bool:

@@ -26,7 +26,7 @@ def _of_the_hub(last: Outcome, snapshot: Snapshot) -> Iterator[float]:
     yield calendar.changes_at
     if last.is_unfinished:
         yield now + AT_ONCE
-    if last.nominations or last.withheld:
+    if last.nominations or last.withheld or last.held_room:
         yield now + _RETHINK_SECONDS
     if snapshot.not_ready and (last.statuses or calendar.moments or calendar.maintenance):
         yield now + 1
