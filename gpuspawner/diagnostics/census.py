@@ -76,6 +76,7 @@ def take_census(
         if certain and node.offers:
             names = (pool.name for pool in pools if pool.members.items() <= node.labels.items())
             pool = next(names, node.labels.get(POOL_LABEL))
-            if pool and not any(n > 0 and is_gpu(key) for key, n in (*requested.items(), *promised.items())):
+            used = (*inventory.requested.get(name, _NOTHING).items(), *promised.items())
+            if pool and not any(n > 0 and is_gpu(key) for key, n in used):
                 census.empty[name] = pool
     return census

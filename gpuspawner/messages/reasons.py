@@ -13,6 +13,8 @@ from ..model.times import duration_text, hours_text, iso, measured_text, moment_
 from ..model.wording import capital, listing, quoted
 from .templates import ASK, TEMPLATES
 
+_RESOURCES = {"cpu": "CPU", "pods": "room for pods", "apart": "room on separate cards"}
+
 
 def _choose(otherwise: str) -> Callable[[Any], str]:
     return lambda choices: f"choose {listing(choices, 'or')}" if choices else otherwise
@@ -69,7 +71,7 @@ _STYLES: dict[str, Callable[[Any], str]] = {
     "limit": lambda limit: cards_text(limit[0], f"{limit[1]} GPU" if limit[1] else "GPU"),
     "recovery": lambda seconds: "" if seconds is None else f"try again in {measured_text(seconds)}, or ",
     "gpu": lambda name: name if name and name.endswith("GPU") else f"{name or 'suitable'} GPU",
-    "resource": lambda name: {"cpu": "CPU", "pods": "room for pods"}.get(name, name),
+    "resource": lambda name: _RESOURCES.get(name.partition(",")[0], name),
     "volume": lambda claim: f"The volume {claim}" if claim else "Your home",
     "place": {"zone": "in zone", "node": "on node"}.__getitem__,
     "holder": lambda holder: " ".join(holder) if holder[1] else "default server",

@@ -78,7 +78,7 @@ def _lacking(booking: Booking, source: CalendarSource, snapshot: Snapshot) -> bo
     for at in {max(one.start, booking.start) for one in (booking, *others) if one.start < booking.end}:
         then = [one for one in others if one.start <= at < one.end]
         reserved = tuple(reservations[one] for one in then if not one.node)
-        nodes = frozenset(one.node for one in then if one.node)
+        nodes = commitments.out_of_service({one.node for one in then if one.node})
         pairs.append((Moment(at, (*commitments.guarantees, *reserved), nodes), False))
         if at < now + policy.preemption.grace:  # too soon to warn anyone, so they have to be free already
             pairs.append((Moment(at, reserved, nodes), True))

@@ -190,7 +190,7 @@ class Commitments:
                 active.append(windows.pop())
             active = [window for window in active if window[1] > at]
             commitments = (*self.guarantees, *(one for _, _, one in active))
-            nodes = self._with_their_pools(
+            nodes = self.out_of_service(
                 {one.node for one in maintenance if one.node and one.start <= at < one.end}
             )
             asked = frozenset({*nodes, *map(_kind, commitments)})
@@ -198,8 +198,8 @@ class Commitments:
                 earlier.append(asked)
                 yield Moment(at, commitments, nodes)
 
-    def _with_their_pools(self, names: set[str]) -> frozenset[str]:
-        """A pool cannot grow meanwhile, as the pod for a new node would land on the one in maintenance."""
+    def out_of_service(self, names: set[str]) -> frozenset[str]:
+        """These nodes in maintenance, and their pools, whose pods for new nodes would land on them."""
         nodes = filter(None, map(self._inventory.nodes.get, names))
         pools = filter(None, (pool_of(node, self.policy, self._inventory) for node in nodes))
         return frozenset({*names, *(pool.key for pool in pools)})

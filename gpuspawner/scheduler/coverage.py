@@ -117,6 +117,7 @@ class Coverage:
         in_order = (
             node
             and (node.name, resource) in self._calendar.slots
+            and not node.on_withdrawn_cards(one.needs)
             and self._snapshot.inventory.free_on(node, {}).get(resource, 0) >= 0
         )
         return not in_order and any(any(self.layout(moment).shortfall) for moment in self._calendar.moments)

@@ -148,6 +148,12 @@ def test_another_vendors_plugin_does_not_hide_a_nodes_devices():
     with_graphics = node("d", resources={"gpu.intel.com/i915": 1})
     found = totals(with_graphics, cards_slice("d", H100, 4))
     assert len(found) == 2 and ("H100 80 GB", 4, 4) in found
+    with_graphics["status"]["allocatable"] = {
+        **with_graphics["status"]["allocatable"],
+        "gpu.intel.com/i915": "0",
+    }
+    (problem,) = Inventory.of([with_graphics, cards_slice("d", H100, 4)]).nodes["d"].problems
+    assert "gpu.intel.com/i915" in problem
 
 
 def test_a_leased_card_stays_taken_when_its_node_loses_or_gains_another_model():

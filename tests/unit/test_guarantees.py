@@ -173,6 +173,8 @@ def test_a_pool_covers_nothing_while_one_of_its_nodes_is_in_maintenance():
     lab.book(HOUR, node="a")
     (shortfall,) = shortfalls(lab.allocator.granted())
     assert "with a in maintenance" in shortfall_text(shortfall, lab.now)
+    lab.set_policy(pools=[pool])
+    assert lab.book(HOUR, count=2) and not lab.book(4 * HOUR, count=2)
 
 
 def test_preemptible_jobs_pass_the_limit_but_give_way_even_to_their_owner():

@@ -13,6 +13,7 @@ from gpuspawner.diagnostics.gpu_map import Painter, pods_by_node
 from gpuspawner.model.cluster.failed_gpus import FailedGpu
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import read_node, read_pod
+from gpuspawner.model.devices.divided import on_card
 from gpuspawner.model.devices.gpu_types import share_resource
 from gpuspawner.model.scheduling import selects
 from gpuspawner.model.sources import hami
@@ -23,6 +24,7 @@ from gpuspawner.scheduler.admission.availability import availability, gpu_totals
 from gpuspawner.scheduler.admission.decision import decide
 from gpuspawner.scheduler.admission.profiles import asked_gpus, with_gpus_of
 from gpuspawner.scheduler.pods.placement import place, sized
+from gpuspawner.scheduler.queue.own_servers import never_starts
 from gpuspawner.scheduler.request import Request
 from gpuspawner.scheduler.snapshot import Snapshot
 
@@ -48,6 +50,23 @@ def tenant(name, card, mib, cores=0):
 def free(inventory, **gpu):
     asked = request(counts=[1], **gpu)
     return availability(asked, Snapshot(policy(), inventory)).free
+
+
+def two_shares(asked, containers=1):
+    spec = {"containers": [{"resources": {"limits": {GPU: 2 // containers, MEMORY: 20480}}}] * containers}
+    profile, count = with_gpus_of(request().profile, spec)
+    return replace(asked, profile=profile, count=count, spec=spec, sized=True)
+
+
+def cordoned(uuids):
+    manifest = hami_node("h")
+    manifest["metadata"]["annotations"][hami.CORDON] = uuids
+    return manifest
+
+
+def put_on_first_card(hub, work):
+    hub._set_pod(work, replace(work.pod, requests={**work.pod.requests, on_card(GPU, "GPU-h-0"): 1}))
+    hub.settle()
 
 
 def lab(cards=2, **rules):
@@ -114,12 +133,49 @@ def test_a_sites_own_request_counts_by_the_memory_that_it_takes(limits, cards):
         ([hami_node("h"), tenant("a", 0, 50000)], "h"),
     ],
 )
-def test_each_of_a_pods_shares_needs_a_card_of_its_own(cluster, answer):
-    spec = {"containers": [{"resources": {"limits": {GPU: 2, MEMORY: 20480}}}]}
-    profile, count = with_gpus_of(request().profile, spec)
-    asked = Request(person(), profile, count, spec, ("ns", "p"), sized=True)
-    found = decide(asked, Snapshot(policy(limits={"default": {"gpus": 4}}), Inventory.of(cluster)))
+def test_each_of_a_containers_shares_needs_a_card_of_its_own(cluster, answer):
+    found = decide(
+        two_shares(request()), Snapshot(policy(limits={"default": {"gpus": 4}}), Inventory.of(cluster))
+    )
     assert (getattr(found, "code", None) or found.node) == answer
+
+
+def test_two_containers_may_share_a_card():
+    snapshot = Snapshot(policy(), Inventory.of([hami_node("h", count=1)]))
+    assert decide(two_shares(request(), containers=2), snapshot).node == "h"
+
+
+def test_two_shares_take_two_cards_from_their_grant_on_and_can_have_one_cleared():
+    hub = lab(preemption={"over_limit": True})
+    assert availability(two_shares(hub.request("ada", 1, "whole")), hub.allocator.granted()).free == 6
+    spare = hub.ask("bob", 1, "whole", preemptible=True)
+    place = hub.allocator.join(two_shares(hub.request("ada", 1, "whole")), lambda: None, hub.now)
+    hub.allocator.serve()
+    assert place.status.reason.code == "taking_back" and hub.warned == [spare]
+    hub.wait(GRACE)
+    assert place.outcome.assignment.node == "h" and hub.form("cy", 1, "whole").retryable
+
+
+def test_a_slice_under_dynamic_mig_is_on_its_card():
+    sliced = pod("a", "h", {GPU: 1}, annotations={hami.ALLOCATED: "GPU-h-0[3-0],NVIDIA,81559,100:;"})
+    assert free(Inventory.of([hami_node("h", count=1), sliced])) == 0
+
+
+def test_a_lease_on_a_cordoned_card_stays_borrowed():
+    hub = lab(groups={"vision": {"guaranteed": {"H100": 2}}})
+    put_on_first_card(hub, borrower := hub.ask("bob", 1, "whole"))
+    hub.inventory.add(tenant("a", 1, 81559, cores=100))
+    hub.inventory.add(cordoned("GPU-h-0"))
+    hub.wait(120)
+    assert hub.terms(borrower).borrowed == "lent"
+
+
+def test_a_server_on_a_cordoned_card_is_not_in_the_way_of_its_owners_job():
+    hub = lab()
+    put_on_first_card(hub, server := hub.ask("ada", 1, "whole"))
+    hub.inventory.add(cordoned("GPU-h-0"))
+    job = hub.request("ada", 1, "whole", job=True)
+    assert never_starts(job, hub.allocator.granted(), server.request.person.owner.server) is None
 
 
 def test_a_share_that_has_no_card_yet_is_expected_where_hami_will_put_it():
@@ -131,9 +187,7 @@ def test_a_share_that_has_no_card_yet_is_expected_where_hami_will_put_it():
 
 
 def test_a_cordoned_card_that_is_in_use_is_missed_only_once():
-    manifest = hami_node("h")
-    manifest["metadata"]["annotations"][hami.CORDON] = "GPU-h-0"
-    inventory = Inventory.of([manifest, tenant("a", 0, 81559, cores=100)])
+    inventory = Inventory.of([cordoned("GPU-h-0"), tenant("a", 0, 81559, cores=100)])
     assert (free(inventory), gpu_totals(inventory)[0][1:]) == (1, (1, 1))
     painter = Painter(inventory, policy(), {}, {}, False)
     (row,) = painter.node(inventory.nodes["h"], pods_by_node(inventory)["h"])["gpus"]

@@ -57,13 +57,14 @@ class DraFeed:
             "see the DRA driver's log."
             for name, units in withdrawn
         )
+        others = [one for one in node.withdrawn if not _is_nvidias(one[0])]
         claimable = tuple((one.card, one.type.resource) for one in devices.values() if not one.is_tainted)
         return replace(
             node,
             allocatable=allocatable,
             offers=(*offers, *node.offers),
-            problems=problems,
-            withdrawn=(*withdrawn, *(one for one in node.withdrawn if not _is_nvidias(one[0]))),
+            problems=(*problems, *(one for one in node.problems if any(name in one for name, _ in others))),
+            withdrawn=(*withdrawn, *others),
             claimable=claimable,
         )
 

@@ -76,14 +76,14 @@ class Node:
     def on_withdrawn_cards(self, requests: Mapping[str, int]) -> Counter[str]:
         """The part of these requests that takes nothing from what it offers."""
         found = Counter[str]()
-        for resource, uuid, units in unshared_on_cards(requests):
+        for resource, uuid, units in unshared_on_cards(requests) if self.names_its_cards else ():
             if all(card.uuid != uuid for card in self.cards):
                 found[resource] += units
         return found
 
     def room(self, left: dict[str, int]) -> dict[str, int]:
         """What is free, given what it has less the sum of the requests."""
-        for resource, units in self.on_withdrawn_cards(left).items() if self.names_its_cards else ():
+        for resource, units in self.on_withdrawn_cards(left).items():
             left[resource] = left.get(resource, 0) - units
         return Room(self.cards, left) if self.cards else left
 

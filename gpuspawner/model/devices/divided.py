@@ -4,12 +4,13 @@ Requests add up like those for any resource. Only what they leave free has to be
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 from .gpu_types import NVIDIA_GPU, share_mib
 
-_ON_CARD = "card,"
+_ON_CARD, _APART = "card,", "apart,"
 
 
 class Card(NamedTuple):
@@ -40,57 +41,86 @@ def unshared_on_cards(requests: Mapping[str, int]) -> Iterator[tuple[str, str, i
             yield resource, uuid, units
 
 
+def apart(resource: str, shares: int) -> str:
+    """An entry beside a request for shares, which says that so many of them need a card each."""
+    return f"{_APART}{resource},{shares}"
+
+
 class Room(dict[str, int]):
     """A node's free resources. Its nvidia.com/gpu are the unused cards, and it knows any size of share."""
 
     def __init__(self, cards: Sequence[Card], left: Mapping[str, int]) -> None:
         """`left` is what the node has, less the sum of all requests."""
-        super().__init__({n: v for n, v in left.items() if not (n.startswith(_ON_CARD) or share_mib(n))})
+        super().__init__(
+            {n: v for n, v in left.items() if not (n.startswith((_ON_CARD, _APART)) or share_mib(n))}
+        )
         self._whole = Card("", min(card.memory_mib for card in cards), min(card.slots for card in cards))
         divided, unplaced = _placed(cards, left)
-        for mib in unplaced:
-            self._add(divided, mib)
+        for mib, shares in unplaced:
+            used: list[int] = []
+            for _ in range(shares):
+                used.append(self._add(divided, mib, used))
         self.divided = len(divided)
         self[NVIDIA_GPU] -= len(divided)
         # Whoever waits for a whole card has those kept for them that are nearest to being empty.
         divided.sort(key=lambda card: card.memory_mib)
         self._open = divided[: max(0, len(divided) + min(0, self[NVIDIA_GPU]))]
 
-    def _add(self, divided: list[Card], mib: int) -> None:
+    def _add(self, divided: list[Card], mib: int, but: Container[int]) -> int:
         """On the fullest card that has room, as HAMi is asked to. One that waits takes up the emptiest."""
-        if fitting := [card for card in divided if card.holds(mib)]:
+        others = [n for n in range(len(divided)) if n not in but]
+        if fitting := [n for n in others if divided[n].holds(mib)]:
             memory, slots = self._whole.memory_mib, self._whole.slots  # HAMi weighs the two alike
-            card = min(fitting, key=lambda card: card.memory_mib / memory + card.slots / slots)
-        elif len(divided) < self[NVIDIA_GPU] or not divided:
-            divided.append(card := self._whole)
+            chosen = min(fitting, key=lambda n: divided[n].memory_mib / memory + divided[n].slots / slots)
+        elif len(divided) < self[NVIDIA_GPU] or not others:
+            chosen = len(divided)
+            divided.append(self._whole)
         else:
-            card = max(divided, key=lambda card: card.memory_mib)
-        divided[divided.index(card)] = card.less(mib)
-
-    def cards_for(self, resource: str) -> int:
-        """How many cards have room for one of these."""
-        mib = share_mib(resource)
-        return max(0, self[NVIDIA_GPU]) + sum(bool(mib and card.holds(mib)) for card in self._open)
+            chosen = max(others, key=lambda n: divided[n].memory_mib)
+        divided[chosen] = divided[chosen].less(mib)
+        return chosen
 
     def __missing__(self, resource: str) -> int:
+        if resource.startswith(_APART):
+            _, share, shares = resource.split(",")
+            each = self._each_holds(share_mib(share) or 1)
+            # So many pods fit if each card gives no more than one share to each of them.
+            return next(n for n in count() if sum(min(n + 1, one) for one in each) < (n + 1) * int(shares))
         if not (mib := share_mib(resource)):
             raise KeyError(resource)
-        return max(0, self[NVIDIA_GPU]) * self._whole.holds(mib) + sum(card.holds(mib) for card in self._open)
+        return sum(self._each_holds(mib))
+
+    def _each_holds(self, mib: int) -> list[int]:
+        return [self._whole.holds(mib)] * self[NVIDIA_GPU] + [card.holds(mib) for card in self._open]
 
     def get(self, resource: str, default: Any = None, /) -> Any:
-        return self[resource] if resource in self or share_mib(resource) else default
+        return (
+            self[resource]
+            if resource in self or share_mib(resource) or resource.startswith(_APART)
+            else default
+        )
 
 
-def _placed(cards: Sequence[Card], left: Mapping[str, int]) -> tuple[list[Card], list[int]]:
-    """What is left of the cards that shares are known to be on, and the other shares, largest first."""
+def _placed(cards: Sequence[Card], left: Mapping[str, int]) -> tuple[list[Card], list[tuple[int, int]]]:
+    """What is left of the cards that shares are known to be on, and the other shares, largest first.
+
+    Each of those is a size, and how many of that size have to be on different cards.
+    """
     whole, divided = {card.uuid: card for card in cards}, dict[str, Card]()
     unplaced = Counter({name: -value for name, value in left.items() if share_mib(name)})
+    sizes: list[tuple[int, int]] = []
     for name, value in left.items():
-        if name.startswith(_ON_CARD) and not name.endswith(",0") and value < 0:
+        if name.startswith(_APART) and value < 0:
+            _, resource, together = name.split(",")
+            unplaced[resource] += value * int(together)
+            sizes += [(share_mib(resource) or 0, int(together))] * -value
+        elif name.startswith(_ON_CARD) and not name.endswith(",0") and value < 0:
             _, resource, uuid, mib = name.split(",")
             unplaced[resource] += value
             if uuid in whole:
                 divided[uuid] = divided.get(uuid, whole[uuid]).less(int(mib), -value)
     most = sum(card.slots for card in cards)  # any tenant can ask for a billion
-    sizes = [share_mib(name) or 0 for name, shares in unplaced.items() for _ in range(min(shares, most))]
+    sizes += [
+        (share_mib(name) or 0, 1) for name, shares in unplaced.items() for _ in range(min(shares, most))
+    ]
     return list(divided.values()), sorted(sizes, reverse=True)

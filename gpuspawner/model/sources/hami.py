@@ -132,7 +132,8 @@ def held_shares(notes: Mapping[str, str], spec: Json, granted: GpuType | None) -
     # One list for each container, of which older releases leave out the init containers.
     lists = str(notes.get(ALLOCATED, "")).removesuffix(";").split(";")
     for container, listed in zip(reversed(all_containers(spec)), reversed(lists), strict=False):
-        cards = re.findall(r"([^,:]+),NVIDIA,([0-9]{1,9}),([0-9]{1,9})", listed)
+        # Under dynamic MIG, the slice's place follows the card's UUID in brackets.
+        cards = re.findall(r"([^,:\[]+)(?:\[[^,:]*\])?,NVIDIA,([0-9]{1,9}),([0-9]{1,9})", listed)
         for uuid, mib, cores in cards if _lasting(spec, [container]) else ():
             if int(cores) >= 100 or not int(mib) or (granted and not share_mib(granted.resource)):
                 held.update([NVIDIA_GPU, on_card(NVIDIA_GPU, uuid)])

@@ -7,7 +7,6 @@ from functools import partial
 
 from ...model.cluster.inventory import Inventory
 from ...model.cluster.objects import Node
-from ...model.devices.divided import Room
 from ...model.devices.gpu_types import GpuType, vendor
 from ...model.devices.labels import Offer
 from ...model.devices.spot import SPOT_TOLERATIONS, is_spot, suits
@@ -90,7 +89,7 @@ class CandidateNode:
 
     def servers_that_fit(self, sizer: Sizer, sees_all: bool) -> int:
         gpu, servers = self.offer.type, 0
-        free = {**self.free, gpu.resource: self.free[gpu.resource]}
+        free = {**self.free, **{name: self.free[name] for name in sizer.gpu_needs(gpu)}}
         while not lacking(needs := sizer.needs(sizer.on(self.node, gpu, free, sees_all), gpu), free):
             more = free[gpu.resource] // needs[gpu.resource]
             if all(value * more <= free.get(name, 0) for name, value in needs.items()):
@@ -193,7 +192,7 @@ def try_node(candidate: CandidateNode, sizer: Sizer, count: int, sees_all: bool)
     gpu, node = candidate.offer.type, candidate.node
     if candidate.obstacle and candidate.obstacle < Obstacle.TOO_SMALL:
         return candidate.obstacle, candidate.detail
-    if count > (len(node.cards) or candidate.offer.units):  # each of a pod's shares needs a card of its own
+    if count > candidate.offer.units:
         return Obstacle.TOO_SMALL, gpu.resource
     size = sizer.on(node, gpu, candidate.free, sees_all)
     needs = sizer.needs(size, gpu)
@@ -203,8 +202,6 @@ def try_node(candidate: CandidateNode, sizer: Sizer, count: int, sees_all: bool)
         return candidate.obstacle, candidate.detail
     if short := lacking(needs, candidate.free):
         return (Obstacle.NO_GPUS, gpu.resource) if gpu.resource in short else (Obstacle.NO_ROOM, short[0])
-    if count > 1 and isinstance(candidate.free, Room) and count > candidate.free.cards_for(gpu.resource):
-        return Obstacle.NO_ROOM, "room on separate cards"
     return Assignment(
         size, candidate.image, gpu, count, node.name, candidate.offer, needs, is_spot(node.labels)
     )

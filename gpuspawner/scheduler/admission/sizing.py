@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...model.cluster.objects import Node
-from ...model.devices.gpu_types import GpuType, asks_for_gpus
+from ...model.devices.divided import apart
+from ...model.devices.gpu_types import NVIDIA_GPU, GpuType, asks_for_gpus
 from ...model.policy.schema import Profile
 from ...model.quantities import MIB
-from ...model.scheduling import Json, amounts, pod_requests
+from ...model.scheduling import Json, amounts, container_requests, pod_requests
 from ..request import Request, Size
 
 # GPUs share 90% of a node, which leaves room for system pods and for a CPU server whose home is there.
@@ -40,12 +41,14 @@ class PodAmounts(NamedTuple):
     floor: dict[str, int]  # the notebook container's requests
     ceiling: dict[str, int]  # and its limits
     whole: dict[str, int]  # what the whole pod requests, but for GPUs
+    most_gpus: int  # of any one container
 
     @classmethod
     def of(cls, spec: Json) -> "PodAmounts":
         resources = spec["containers"][0].get("resources") or {}
         whole = {name: value for name, value in pod_requests(spec).items() if not asks_for_gpus(name)}
-        return cls(amounts(resources.get("requests")), amounts(resources.get("limits")), whole)
+        most = max(container_requests(one).get(NVIDIA_GPU, 0) for one in spec["containers"])
+        return cls(amounts(resources.get("requests")), amounts(resources.get("limits")), whole, most)
 
 
 class Sizer:
@@ -54,7 +57,8 @@ class Sizer:
     def __init__(self, request: Request, pod: PodAmounts | None = None) -> None:
         """`pod` is that of the request's spec, if it has been read already."""
         profile, self._count = request.profile, request.count
-        self._floor, self._ceiling, self._pod = pod or PodAmounts.of(request.spec)
+        self._floor, self._ceiling, self._pod, most = pod or PodAmounts.of(request.spec)
+        self._together = min(most, request.count)
         self._own = self._ceiling | self._floor
         self._written: dict[str, int] = {}
         self._shared: list[str] = []
@@ -67,9 +71,8 @@ class Sizer:
     @cached_property
     def key(self) -> str:
         """The same for requests that get the same size everywhere."""
-        return repr(
-            [self._count, self._floor, self._ceiling, self._own, self._pod, self._written, self._shared]
-        )
+        pod = self._floor, self._ceiling, self._own, self._pod, self._together
+        return repr([self._count, pod, self._written, self._shared])
 
     def anywhere(self) -> Size:
         limits = {name: value for name, value in self._written.items() if name == "memory"}
@@ -101,7 +104,12 @@ class Sizer:
             name: self._pod.get(name, 0) - self._own.get(name, 0) + value
             for name, value in size.requests.items()
         }
-        return {**self._pod, **grown, gpu.resource: self._count}
+        return {**self._pod, **grown, **self.gpu_needs(gpu)}
+
+    def gpu_needs(self, gpu: GpuType) -> dict[str, int]:
+        if gpu.card_mib and self._together > 1:  # a container's shares are on different cards
+            return {gpu.resource: self._count, apart(gpu.resource, self._together): 1}
+        return {gpu.resource: self._count}
 
 
 def _rounded(name: str, value: float) -> int:

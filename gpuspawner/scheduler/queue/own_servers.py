@@ -17,8 +17,9 @@ def behind_own_servers(
         return None
     possible = 0
     for name, resource in placements:
-        offer = snapshot.inventory.nodes[name].offer(resource) if name in snapshot.inventory.nodes else None
-        taken = sum(one.needs.get(resource, 0) for one in servers if one.node == name)
+        node, here = snapshot.inventory.nodes.get(name), [one.needs for one in servers if one.node == name]
+        offer = node.offer(resource) if node else None
+        taken = node.in_offered_units(*here).get(resource, 0) if node else 0
         possible += offer is None or offer.units - taken >= request.count
         if possible >= request.nodes:
             return None
