@@ -174,7 +174,9 @@ class Lab:
 
     def pool(self) -> Object:
         zone = {"key": ZONE_LABEL, "operator": "In", "values": ["zone-a"]}
-        return node_pool(POOL, ["g5"], self.pool_gpus, [zone], consolidate_after="3s")
+        # Unlike a real cloud, the simulated one sells no other size.
+        size = {"key": "karpenter.k8s.aws/instance-size", "operator": "In", "values": ["xlarge"]}
+        return node_pool(POOL, ["g5"], self.pool_gpus, [zone, size], consolidate_after="3s")
 
     def fill(self) -> list[Object]:
         """Spawn options that together take every GPU, up to the pool's ceiling."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..kube.api import NETWORK_ERRORS, Api, ApiError, path_of
 from ..ledger.writer import Ledger
 from ..messages.endings import ending_of
-from ..model.annotations import parse_time
+from ..model.annotations import job_name, job_of_pod, parse_time
 from ..model.cluster.objects import Key, Pod
 from ..model.times import DAY
 from ..model.usage.records import Record, record_of
@@ -130,18 +130,23 @@ class Accountant:
         gone = [
             record for record in self.usage.records.values() if record.end is None and record.id not in live
         ]
-        now = time.time()
-        for record in list(self.usage.records.values()):
-            # It was last seen stopping, and may not have needed its grace. Older bills are left as they are.
-            was_stopping = record.end and record.reason != UNSEEN and max(record.seen, now - DAY) < record.end
-            if was_stopping and record.id not in live:
-                end = max(record.start, record.seen)
-                self._put(replace(record, end=end, seen=end))
+        # These were last seen stopping, and may not have needed their grace. Older bills stay as they are.
+        stopping = [
+            record
+            for record in self.usage.records.values()
+            if record.end
+            and record.reason != UNSEEN
+            and max(record.seen, time.time() - DAY) < record.end
+            and record.id not in live
+        ]
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in gone:
             end = max(record.seen, await self._killed_at(record))
             self._put(replace(record, end=end, seen=end, reason=UNSEEN))
+        for record in stopping:
+            end = max(record.start, record.seen, await self._job_ended_at(record))
+            self._put(replace(self.usage.records.get(record.id, record), end=end, seen=end))
 
     async def _correct_missed(self) -> None:
         """A broken watch shows late that a pod has gone, so the kubelet's time for that is better."""
@@ -155,12 +160,26 @@ class Accountant:
 
     async def _killed_at(self, record: Record) -> float:
         """When the kubelet last began to stop one of its containers, or 0 if that is not known."""
-        times, path = [0.0], path_of("events", record.pod.partition("/")[0])
+        return max(
+            await self._event_times(record, f"involvedObject.uid={record.id},reason=Killing"), default=0
+        )
+
+    async def _job_ended_at(self, record: Record) -> float:
+        """When the Job of a stopping pod failed, which it does once its pods have gone, or else 0."""
+        if (job := job_of_pod(record.pod)) is None:
+            return 0
+        times = await self._event_times(
+            record, f"involvedObject.name={job_name(job)},reason=BackoffLimitExceeded"
+        )
+        return min(record.end or 0, min((at for at in times if at >= record.start), default=0))
+
+    async def _event_times(self, record: Record, fields: str) -> list[float]:
+        times, path = [], path_of("events", record.pod.partition("/")[0])
         with suppress(ApiError, *NETWORK_ERRORS):
-            async for page in self._api.pages(path, fields=f"involvedObject.uid={record.id},reason=Killing"):
+            async for page in self._api.pages(path, fields=fields):
                 stamps = (parse_time(event.get("lastTimestamp")) for event in page)
                 times += [stamp.timestamp() for stamp in stamps if stamp]
-        return max(times)
+        return times
 
     async def _keep_alive(self) -> None:
         while True:

@@ -1,10 +1,14 @@
 """A job that is taken back saves its work and runs again, once, whatever happens during its grace."""
 
+import math
 import subprocess
 import sys
+import time
+from datetime import datetime
 
 import pytest
 
+from gpuspawner.model.annotations import job_name
 from gpuspawner.sandbox.nodes import T4, gpu_node
 from tests.support import wait_for
 from tests.support.jobs import (
@@ -22,7 +26,7 @@ from tests.support.jobs import (
     submit,
     until,
 )
-from tests.support.queueing import cli, ended_leases
+from tests.support.queueing import cli, ended_leases, usage
 from tests.support.waiting import PATIENCE
 
 NODES = [gpu_node("t4", T4, 1)]
@@ -101,14 +105,21 @@ def test_a_hub_that_is_killed_in_the_grace_and_misses_the_exit_requeues_it_once(
     assert "from SIGTERM" in wait_for(lambda: job(hub, job_id))["message"]
     assert job_pod(hub, job_id)["metadata"]["deletionGracePeriodSeconds"] == 300
     hub.kill()
+    saved = math.ceil(time.time())  # Kubernetes stamps whole seconds
+    wait_for(lambda: time.time() > saved)
     (home(hub, cluster, "bob") / "may-end").touch()
+    failed = f"involvedObject.name={job_name(job_id)},reason=BackoffLimitExceeded"
     wait_for(lambda: not job_pod(hub, job_id))
+    wait_for(lambda: hub.core.list_namespaced_event(hub.namespace, field_selector=failed).items)
+    gone = time.time()
     hub.start()
     finish(hub, cluster, owners)
     found = ended(hub, job_id)
     assert (found["attempt"], found["exit_code"], runs(hub, cluster, "bob")) == (2, 7, ["1", "2"])
     assert printed(hub, job_id).startswith("training\n") and printed(hub, job_id).endswith("resumed\n")
     wait_for(lambda: reasons(hub, "bob") == ["preempted", "job: failed"])
+    (first,) = (row for row in usage(hub, by="lease", user="bob") if row["reason"] == "preempted")
+    assert saved <= datetime.fromisoformat(first["end"]).timestamp() <= gone
 
 
 def test_a_cancel_or_a_lost_node_in_the_grace_ends_it_for_good(hub, cluster):
