@@ -141,11 +141,9 @@ class Accountant:
         ]
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
-        for record in gone:
-            end = max(record.seen, await self._killed_at(record))
-            self._put(replace(record, end=end, seen=end, reason=UNSEEN))
-        for record in stopping:
-            end = max(record.start, record.seen, await self._job_ended_at(record))
+        for record in (*gone, *stopping):
+            told = max(await self._killed_at(record), await self._job_failed_at(record))
+            end = max(record.start, record.seen, min(told, record.end or told))
             self._put(replace(self.usage.records.get(record.id, record), end=end, seen=end))
 
     async def _correct_missed(self) -> None:
@@ -164,14 +162,14 @@ class Accountant:
             await self._event_times(record, f"involvedObject.uid={record.id},reason=Killing"), default=0
         )
 
-    async def _job_ended_at(self, record: Record) -> float:
-        """When the Job of a stopping pod failed, which it does once its pods have gone, or else 0."""
+    async def _job_failed_at(self, record: Record) -> float:
+        """When its Job failed, which it does once its pods have gone, or else 0."""
         if (job := job_of_pod(record.pod)) is None:
             return 0
         times = await self._event_times(
             record, f"involvedObject.name={job_name(job)},reason=BackoffLimitExceeded"
         )
-        return min(record.end or 0, min((at for at in times if at >= record.start), default=0))
+        return min((at for at in times if at >= record.start), default=0)
 
     async def _event_times(self, record: Record, fields: str) -> list[float]:
         times, path = [], path_of("events", record.pod.partition("/")[0])

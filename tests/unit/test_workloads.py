@@ -138,6 +138,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
 ):
     accountant, seen, stored = scene.hub.accountant, time.time() - age, []
     accountant._ledger = SimpleNamespace(put=stored.append)
+    accountant._killed_at = lambda record: asyncio.sleep(0, 0)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, start=seen - 100, end=seen + 600, reason="preempted"))
     asyncio.run(accountant._close_unseen())
