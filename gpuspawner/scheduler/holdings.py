@@ -187,9 +187,7 @@ class Holdings:
             new = Allocation.of(held.request, held.assignment, self._clock(), self._current(held.lease))
             new.node = destination(held.request, assignment, snapshot)
             new.attachment = new.attachment if held.lapses_at is None else None
-            if not held.request.job and (same := snapshot.replaced_by(held.request.pod, held.request.person)):
-                # Two pods of one name never run at once, so limits count them as they do a switch.
-                new.lease = replace(new.lease, replaces=same[0].lease.replaces or same[0].lease.id)
+            new.lease = snapshot.counted_once(new.lease, held.request)
             for one in new.members:
                 one.pod = held.request.pod
                 if not new.gang:

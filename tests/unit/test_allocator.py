@@ -255,14 +255,37 @@ def test_a_second_try_at_a_pod_does_not_cost_its_owners_other_server_its_place()
     assert waiting.outcome is None and len(allocator.granted().leases) == 2
 
 
+@pytest.mark.parametrize("is_granted_again", [False, True])
+@pytest.mark.parametrize("arrived", [-1, 1])
+def test_a_server_that_is_back_in_line_and_its_last_pod_count_as_one(arrived, is_granted_again):
+    inventory = Inventory.of([gpu_node("a1", A100, 1), gpu_node("t4", T4, 1)])
+    allocator = Allocator(inventory, HUB, lambda: (policy(limits={"default": {"gpus": 2}}), None), lambda: 0)
+    asked = request(person("ada"), model="A100")
+    first = allocator.join(asked, lambda: None, arrived).outcome
+    inventory.add(pod("other", "t4", {GPU: 1}))
+    waiting = allocator.join(request(person("ada", server="x"), model="T4"), lambda: None, 0)
+    allocator.expect_pod(first, True)
+    allocator.release(first)  # and its pod may still be there
+    pause = 0 if is_granted_again else 10
+    allocator.restoring = True
+    again = allocator.join(asked, lambda: None, arrived, returning=True, front=True, not_before=pause)
+    allocator.restoring = False
+    inventory.set_pod(key_of(pod("other", "t4", {})), None)
+    allocator.serve()
+    assert isinstance(waiting.outcome, Assumption)
+    assert isinstance(again.outcome, Assumption) if is_granted_again else again.outcome is None
+
+
+@pytest.mark.parametrize("is_ahead", [False, True])
 @pytest.mark.parametrize("order", [("early", "late"), ("late", "early")])
-def test_of_two_servers_that_come_back_and_pass_a_limit_the_later_is_refused(order):
+def test_of_two_servers_that_come_back_and_pass_a_limit_the_later_is_refused(order, is_ahead):
     allocator, _ = lone_gpu()
     allocator.restoring, places = True, {}
     for name in order:
         asked, arrived = request(person("ada", server=name)), -2 if name == "early" else -1
+        front = is_ahead and name == "late"
         with suppress(Refused):
-            places[name] = allocator.join(asked, lambda: None, arrived, returning=True)
+            places[name] = allocator.join(asked, lambda: None, arrived, returning=True, front=front)
     allocator.restoring = False
     allocator.serve()
     assert isinstance(places["early"].outcome, Assumption) and not allocator.places

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...model.annotations import Lease
@@ -136,14 +137,13 @@ class _Cycle:
         self._snapshot, self._now, self._holds, self._cache = snapshot, snapshot.now, holds, cache
         self._positions = Positions()
         self.outcome = Outcome(cache=cache)
-        # By user: their servers that still wait, and the first job that only their other jobs keep back.
+        # By user: their waiting servers, oldest first, and the first job that only their others keep back.
         self._servers: dict[str, list[Waiter]] = defaultdict(list)
         self._next_job: dict[str, Lease] = {}
         # By user and scheduling hash. The later jobs of a sweep wait for the same reason as the first.
         self._stalled: dict[tuple[str, str], Reason] = {}
-        for waiter in line:
-            if not waiter.request.job:
-                self._servers[waiter.user].append(waiter)
+        for waiter in sorted((one for one in line if not one.request.job), key=attrgetter("arrived")):
+            self._servers[waiter.user].append(waiter)
 
     def serve(self, line: Sequence[Waiter]) -> None:
         while line:  # once someone's job is granted, their others go to the back
@@ -235,6 +235,7 @@ class _Cycle:
                 if one.units > left:
                     self._snapshot.add(replace(one, needs={one.lease.type.resource: one.units - left}))
                 left -= one.units
+        new.lease = self._snapshot.counted_once(new.lease, request)
         self._snapshot.add_whole(new)
 
     def _missed_its_reservation(self, waiter: Waiter) -> Reason | None:
