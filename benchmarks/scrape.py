@@ -57,7 +57,7 @@ def offline_hub(
     admission = Admission(identity, view, fine, History(fine, fine))
     workloads = Workloads(admission, tasks)
     accountant, sources = (
-        Accountant(admission, workloads, fine, absent),
+        Accountant(admission, workloads, fine, absent, tasks.log),
         Sources(30, None, (), frozenset(), 120),
     )
     activity = Activity(sources, view.inventory, accountant, workloads, fine, tasks.log)

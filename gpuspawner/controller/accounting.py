@@ -1,16 +1,17 @@
 """Turn what happens to pods into the ledger's records, and keep the recent ones at hand."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from ..kube.api import NETWORK_ERRORS, Api, ApiError, path_of
+from ..kube.api import Api
+from ..kube.unseen_ends import ended_at
 from ..ledger.writer import Ledger
 from ..messages.endings import ending_of
-from ..model.annotations import job_name, job_of_pod, parse_time
 from ..model.cluster.objects import Key, Pod
 from ..model.times import DAY
 from ..model.usage.records import Record, record_of
@@ -23,8 +24,11 @@ UNSEEN = "ended while the hub was down"
 
 
 class Accountant:
-    def __init__(self, admission: Admission, workloads: Workloads, ledger: Ledger, api: Api) -> None:
-        self._admission, self._workloads, self._ledger, self._api = admission, workloads, ledger, api
+    def __init__(
+        self, admission: Admission, workloads: Workloads, ledger: Ledger, api: Api, log: logging.Logger
+    ) -> None:
+        self._admission, self._workloads, self._ledger = admission, workloads, ledger
+        self._ended_at = partial(ended_at, api, log)
         self._view, self._history, self.usage = admission.view, admission.history, admission.history.usage
         self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
         self._missed: asyncio.Queue[Record] = asyncio.Queue()  # as they were before their pods vanished
@@ -125,7 +129,7 @@ class Accountant:
                 self._put(replace(record, reason=cause))
 
     async def _close_unseen(self) -> None:
-        """A pod that went while the hub was down ended at the kubelet's last event, or when last seen."""
+        """A pod that went while the hub was down ended at its last event, or when last seen."""
         live = {pod.uid for pod in self._last_seen.values()}
         gone = [
             record for record in self.usage.records.values() if record.end is None and record.id not in live
@@ -142,42 +146,19 @@ class Accountant:
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in (*gone, *stopping):
-            told = max(await self._killed_at(record), await self._job_failed_at(record))
+            told = await self._ended_at(record)
             end = max(record.start, record.seen, min(told, record.end or told))
             self._put(replace(self.usage.records.get(record.id, record), end=end, seen=end))
 
     async def _correct_missed(self) -> None:
-        """A broken watch shows late that a pod has gone, so the kubelet's time for that is better."""
+        """A broken watch shows late that a pod has gone, so its events have a better time for that."""
         while True:
             before = await self._missed.get()
-            killed, record = await self._killed_at(before), self.usage.records.get(before.id)
+            told, record = await self._ended_at(before), self.usage.records.get(before.id)
             # A much earlier event is that of a container's restart.
-            if record and record.end and before.seen - _HEARTBEAT_SECONDS <= killed < record.end:
-                end = max(record.start, killed)
+            if record and record.end and before.seen - _HEARTBEAT_SECONDS <= told < record.end:
+                end = max(record.start, told)
                 self._put(replace(record, end=end, seen=end))
-
-    async def _killed_at(self, record: Record) -> float:
-        """When the kubelet last began to stop one of its containers, or 0 if that is not known."""
-        return max(
-            await self._event_times(record, f"involvedObject.uid={record.id},reason=Killing"), default=0
-        )
-
-    async def _job_failed_at(self, record: Record) -> float:
-        """When its Job failed, which it does once its pods have gone, or else 0."""
-        if (job := job_of_pod(record.pod)) is None:
-            return 0
-        times = await self._event_times(
-            record, f"involvedObject.name={job_name(job)},reason=BackoffLimitExceeded"
-        )
-        return min((at for at in times if at >= record.start), default=0)
-
-    async def _event_times(self, record: Record, fields: str) -> list[float]:
-        times, path = [], path_of("events", record.pod.partition("/")[0])
-        with suppress(ApiError, *NETWORK_ERRORS):
-            async for page in self._api.pages(path, fields=fields):
-                stamps = (parse_time(event.get("lastTimestamp")) for event in page)
-                times += [stamp.timestamp() for stamp in stamps if stamp]
-        return times
 
     async def _keep_alive(self) -> None:
         while True:

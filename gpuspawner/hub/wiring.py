@@ -123,7 +123,7 @@ def _wire(settings: Spawner) -> Services:
     view, history = View(api, namespace, log), History(ledger, source)
     admission = Admission(hub, view, source, history, settings.jobs_by_default if can_run_jobs else None)
     workloads = Workloads(admission, tasks)
-    accountant = Accountant(admission, workloads, ledger, api)
+    accountant = Accountant(admission, workloads, ledger, api, log)
     activity = Activity(settings.sources(), view.inventory, accountant, workloads, ledger, log)
     notices = Notices(settings.notice_url, settings.notice_urls, tasks)
     keeper, client = KeeperHealth(has_keeper, settings.keeper_interval), ClientSupply(api, hub.name, log)

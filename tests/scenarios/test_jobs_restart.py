@@ -2,9 +2,13 @@
 
 import itertools
 import sqlite3
+import time
+from datetime import datetime
 
+from aiohttp import web
 from kubernetes.client import RbacAuthorizationV1Api
 
+from gpuspawner.model.annotations import job_name
 from gpuspawner.sandbox.nodes import A100, T4, gpu_node, node
 from tests.support import wait_for
 from tests.support.jobs import (
@@ -24,7 +28,8 @@ from tests.support.jobs import (
     until,
 )
 from tests.support.manifests import bind, pod_of
-from tests.support.queueing import cli
+from tests.support.queueing import cli, ended_leases, usage
+from tests.support.waiting import until_the_next_second
 
 NODES = [gpu_node("t4", T4, 1), gpu_node("a100", A100, 4), node("cpu")]
 POLICY = {"jobs": {"enabled": True}, "limits": {"default": {"gpus": 2}}}
@@ -67,6 +72,34 @@ def test_a_killed_hub_loses_no_job_and_repeats_none(start_hub, cluster):
     assert runs(hub, cluster, "bob") == [vanishes]
     cancel_all(hub)
     assert "Traceback" not in hub.log()
+
+
+def test_a_job_that_ended_unseen_and_whose_pod_has_gone_is_charged_until_it_ended(start_hub, cluster, relay):
+    hub = start_hub(POLICY, RWX + relay.config, nodes=NODES)
+    has_begun(hub, cluster, job_id := submit(hub, "ada", **T))
+    wait_for(lambda: usage(hub, by="lease"))
+    hub.kill()
+    until_the_next_second()
+    still_ran = int(time.time())
+    (home(hub, cluster, "ada") / job_id).touch()
+    completed = f"involvedObject.name={job_name(job_id)},reason=Completed"
+    wait_for(lambda: hub.core.list_namespaced_event(hub.namespace, field_selector=completed).items)
+    over = time.time()
+    # As when an autoscaler has removed its empty node.
+    hub.core.delete_namespaced_pod(job_pod(hub, job_id)["metadata"]["name"], hub.namespace)
+    wait_for(lambda: not job_pod(hub, job_id))
+    until_the_next_second()
+    tries = itertools.count()
+
+    async def fail_at_first(request, pass_on):
+        if "involvedObject.name" in request.query.get("fieldSelector", "") and next(tries) < 2:
+            return web.json_response({"code": 503, "reason": "ServiceUnavailable"}, status=503)
+        return await pass_on()
+
+    with relay.fault(fail_at_first):
+        hub.start()
+        (lease,) = wait_for(lambda: ended_leases(hub, "ada"))
+    assert still_ran <= datetime.fromisoformat(lease["end"]).timestamp() <= over
 
 
 NO_SCHEDULER = """

@@ -138,7 +138,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
 ):
     accountant, seen, stored = scene.hub.accountant, time.time() - age, []
     accountant._ledger = SimpleNamespace(put=stored.append)
-    accountant._killed_at = lambda record: asyncio.sleep(0, 0)
+    accountant._ended_at = lambda record: asyncio.sleep(0, 0)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, start=seen - 100, end=seen + 600, reason="preempted"))
     asyncio.run(accountant._close_unseen())
@@ -151,7 +151,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
 def test_a_lease_that_ended_unseen_keeps_the_kubelets_time_at_later_restarts(scene, is_from_a_release):
     accountant, seen = scene.hub.accountant, time.time() - 3600
     accountant._ledger = SimpleNamespace(put=lambda record: None)
-    accountant._killed_at = lambda record: asyncio.sleep(0, seen + 3000)
+    accountant._ended_at = lambda record: asyncio.sleep(0, seen + 3000)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, end=seen + 3000, reason=UNSEEN) if is_from_a_release else record)
     for _ in range(2):
