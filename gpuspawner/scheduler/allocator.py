@@ -118,7 +118,7 @@ class Allocator(Holdings):
         return replace(
             snapshot,
             held_cards=dict(self._last_cycle.held_cards),
-            waiting=self._waiting_servers(self._nominations(), replacing),
+            waiting=self._awaited(snapshot, self._nominations(), replacing),
         )
 
     def promised(self) -> Reserved:
@@ -143,10 +143,10 @@ class Allocator(Holdings):
         nomination = self._last_cycle.nominations.get(place.waiter.id)
         return nomination.due if nomination else None
 
-    def _waiting_servers(self, but: Container[str] = (), replacing: Key | None = None) -> list[Lease]:
+    def _awaited(self, snapshot: Snapshot, but: Container[str], replacing: Key | None) -> list[Lease]:
         """The least leases of the waiting servers. A job counts towards no limit until it is granted."""
         return [
-            place.waiter.least
+            place.waiter.awaited(snapshot)
             for i, place in self.places.items()
             if not (place.waiter.request.job or i in but or place.waiter.request.pod == replacing)
         ]
@@ -178,8 +178,9 @@ class Allocator(Holdings):
             return None
         if not reason.retryable or not queue.enabled:
             return reason
-        # The form asks this for each choice, and the first test spares it a walk through the queue.
-        is_full = len(self.places) >= queue.max_length and len(self._waiting_servers()) >= queue.max_length
+        # The form asks this for each choice, and the length spares it a walk through the queue.
+        servers = (not place.waiter.request.job for place in self.places.values())
+        is_full = len(self.places) >= queue.max_length and sum(servers) >= queue.max_length
         return Reason("queue_full", cause=reason) if is_full else None
 
     def join(
@@ -200,7 +201,7 @@ class Allocator(Holdings):
         snapshot = self.snapshot(request.person, request.pod)
         if returning:  # they come back in any order, and it is a user's later server that must go
             later = {i for i, place in self.places.items() if place.waiter.arrived > arrived}
-            snapshot.waiting = self._waiting_servers(later | self._nominations().keys(), request.pod)
+            snapshot.waiting = self._awaited(snapshot, later | self._nominations().keys(), request.pod)
         answer = decide(snapshot.follow_home(request), snapshot)
         returning &= snapshot.policy.queue.enabled or request.job is not None
         if isinstance(answer, Reason) and not answer.retryable and not (returning and answer.keeps_place):
@@ -222,8 +223,9 @@ class Allocator(Holdings):
     def update(self, place: Place, request: Request) -> None:
         """Replace a waiter's request, since the policy or its user's groups or budget may have changed."""
         if place.outcome is None:
-            least = least_lease(request, Snapshot(self._conditions()[0], self._inventory))
-            place.waiter = replace(place.waiter, request=request, least=least)
+            waiter, empty = place.waiter, Snapshot(self._conditions()[0], self._inventory)
+            last_known = waiter.least.type if request.profile.gpu == waiter.request.profile.gpu else None
+            place.waiter = replace(waiter, request=request, least=least_lease(request, empty, last_known))
             self.on_room()
 
     def leave(self, place: Place) -> None:
@@ -366,9 +368,12 @@ class Allocator(Holdings):
         One that was granted a pool may move to any node that is not held.
         """
         snapshot = self.granted().replacing(request.pod, request.person)
-        snapshot.waiting = self._waiting_servers(replacing=request.pod)
+        awaited = self._awaited(snapshot, (), request.pod)
+        # The queue has weighed what it was granted against its user's waiters, who may have come later.
+        snapshot.waiting = () if earlier and request.total <= earlier.request.total else awaited
         pool = earlier and earlier.assignment.pool
         if not (answer := earlier and where_granted(request, earlier.assignment, snapshot)):
+            snapshot.waiting = awaited
             other = decide(request, self._with_held_room(snapshot) if pool else self.withholding(snapshot))
             if isinstance(other, Reason):
                 raise Refused(other)

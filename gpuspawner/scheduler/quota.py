@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
@@ -164,7 +164,7 @@ def caps(
         return sum((Fraction(n * top, bottom) for (top, bottom), n in sizes.items()), _NONE)
 
     held = [x for x in (leases if theirs is None else theirs) if person.holds(x) and not x.terms.preemptible]
-    awaited = [_in_place_of_its_server(lease, held) for lease in waiting if person.holds(lease)]
+    awaited = [lease for lease in waiting if person.holds(lease)]
     for model, cards in sorted(own.items(), key=lambda item: item[0] or ""):
         by_jobs = used([lease for lease in held + awaited if lease.job], model)
         yield Cap(cards, used(held + awaited, model), None, model, bool(awaited), by_jobs)
@@ -179,19 +179,6 @@ def caps(
                 granted = taken if len(real) == len(held) else used(real, model)
                 counted = taken + held_cards.get((group, model), 0)
                 yield Cap(total, counted, group, model, kept=counted - granted)
-
-
-def in_place_of(lease: Lease, earlier: Lease) -> Lease:
-    """The lease, marked so that limits count it as one with an earlier lease of the same server."""
-    return replace(lease, replaces=earlier.replaces or earlier.id)
-
-
-def _in_place_of_its_server(awaited: Lease, held: Sequence[Lease]) -> Lease:
-    """A server may be back in line before its last pod has gone."""
-    for other in () if awaited.job else held:
-        if not other.job and other.owner.server == awaited.owner.server:
-            return in_place_of(awaited, other)
-    return awaited
 
 
 def _larger_of_each_switch(leases: list[Lease]) -> list[Lease]:

@@ -16,7 +16,7 @@ from ..model.reasons import Reason
 from .allocations import Allocation, Allocations
 from .attachments import Attachment, attachments, following
 from .calendar import NO_CALENDAR, Calendar, Slot
-from .quota import Cap, Person, Total, caps, in_place_of, least_total
+from .quota import Cap, Person, Total, caps, least_total
 from .request import Request
 
 _Undo = tuple[Callable[..., object], tuple[Any, ...]]
@@ -190,8 +190,8 @@ class Snapshot:
 
     def counted_once(self, lease: Lease, request: Request) -> Lease:
         """Two pods of one name never run at once, so limits count them as they do a switch."""
-        earlier = () if request.job else self.replaced_by(request.pod, request.person)
-        return in_place_of(lease, earlier[0].lease) if earlier else lease
+        same = () if request.job else self.replaced_by(request.pod, request.person)
+        return replace(lease, replaces=same[0].lease.replaces or same[0].lease.id) if same else lease
 
     def replacing(self, pod: Key | None, person: Person) -> "Snapshot":
         """Remove what `replaced_by` finds, and return this snapshot."""

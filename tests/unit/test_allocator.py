@@ -4,8 +4,10 @@
 and more than once, as a watch's do.
 """
 
+import itertools
 from collections import Counter, deque
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -274,6 +276,59 @@ def test_a_server_that_is_back_in_line_and_its_last_pod_count_as_one(arrived, is
     allocator.serve()
     assert isinstance(waiting.outcome, Assumption)
     assert isinstance(again.outcome, Assumption) if is_granted_again else again.outcome is None
+
+
+class OneUser:
+    """Ada asks for servers in turn, beside others who hold GPUs."""
+
+    def __init__(self, nodes, **limit):
+        self.inventory, rules = Inventory.of(nodes), policy(limits={"default": limit})
+        self.allocator = Allocator(self.inventory, HUB, lambda: (rules, None), lambda: 0)
+        self._arrivals = itertools.count()
+
+    def ask(self, user, server="", **gpu):
+        asked = request(person(user, server=server), **gpu)
+        return self.allocator.join(asked, lambda: None, next(self._arrivals))
+
+
+def test_a_waiters_earlier_pod_of_another_name_still_counts():
+    lab = OneUser([gpu_node("a1", A100, 2), gpu_node("t4", T4, 1)], gpus=2)
+    lab.ask("bob", model="T4")
+    lab.allocator.join(replace(request(person("ada"), model="A100"), pod=("ns", "old")), lambda: None, 0)
+    lab.ask("ada", model="T4")
+    with pytest.raises(Refused, match="limit_awaited"):
+        lab.ask("ada", "x", model="A100")
+
+
+def test_a_grant_is_not_refused_afterwards_for_what_a_later_waiter_might_get():
+    lab = OneUser([gpu_node("a1", A100, 1), gpu_node("t4", T4, 1)], gpus=2, gpus_by_model={"A100": 1})
+    holder, _ = lab.ask("bob", model="A100"), lab.ask("cy", model="T4")
+    first, any_gpu = lab.ask("ada", model="A100"), lab.ask("ada", "x")
+    lab.allocator.release(holder.outcome)
+    lab.allocator.serve()
+    assignment, _ = lab.allocator.confirm(first.waiter.request, first.outcome)
+    lab.allocator.serve()
+    assert assignment.node == "a1" and any_gpu.outcome is None
+
+
+def test_a_grant_that_a_hook_enlarges_may_not_take_the_limit_from_a_waiter():
+    lab = OneUser([gpu_node("a1", A100, 2), gpu_node("t4", T4, 1)], gpus=2)
+    lab.ask("bob", model="T4")
+    granted, _ = lab.ask("ada", model="A100"), lab.ask("ada", "x", model="T4")
+    with pytest.raises(Refused, match="limit_awaited"):
+        lab.allocator.confirm(replace(granted.waiter.request, count=2), granted.outcome)
+
+
+def test_a_waiting_share_does_not_count_as_a_whole_card_while_its_node_is_away():
+    shared = gpu_node("t4", T4, 1, replicas=2)
+    lab = OneUser([shared, gpu_node("a1", A100, 1)], gpus=1.5)
+    for user, model in [("bob", "T4"), ("cy", "T4"), ("di", "A100")]:
+        lab.ask(user, model=model)
+    share, whole = lab.ask("ada", model="T4"), lab.ask("ada", "x", model="A100")
+    lab.inventory.set_node(key_of(shared), None)
+    lab.allocator.update(share, share.waiter.request)
+    lab.allocator.serve()
+    assert share.outcome is None and whole.outcome is None
 
 
 @pytest.mark.parametrize("is_ahead", [False, True])

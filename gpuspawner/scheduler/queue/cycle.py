@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ...model.annotations import Lease
+from ...model.devices.gpu_types import GpuType
 from ...model.reasons import Reason
 from ..admission.decision import Answer, decide, presumed_type
 from ..admission.fit import Reserved, filter_nodes, for_count
@@ -60,11 +61,15 @@ class Outcome:
     is_unfinished: bool = False  # another should follow at once, to take more back or to revise terms
 
 
-def least_lease(request: Request, snapshot: Snapshot) -> Lease:
-    """The smallest lease that a request could be granted within its user's limits."""
+def least_lease(request: Request, snapshot: Snapshot, last_known: GpuType | None = None) -> Lease:
+    """The smallest lease that a request could be granted within its user's limits.
+
+    While no node has a type for it, it is of the `last_known` one, or a share would count as a whole card.
+    """
     candidates = [*for_count(candidates_for(request, snapshot), request)]
     candidates += [template.candidate for template in node_templates(request, snapshot)]
-    types = {candidate.offer.type for candidate in candidates} or {presumed_type(request, snapshot.inventory)}
+    types = {candidate.offer.type for candidate in candidates}
+    types = types or {last_known or presumed_type(request, snapshot.inventory)}
     binding = snapshot.with_quota_free().caps(request.person)
     gpu = min(types, key=lambda gpu: (bool(over_limit(binding, gpu, request.total)), gpu.cards, repr(gpu)))
     cards = gpu.cards * request.total
@@ -288,8 +293,8 @@ class _Cycle:
 
     def _ahead(self, waiter: Waiter) -> list[Lease]:
         """A request must leave room in its user's limit for their waiting servers and their next job."""
-        pod = waiter.request.pod
-        waiting = [other.least for other in self._servers.get(waiter.user, ()) if other.request.pod != pod]
+        pod, theirs = waiter.request.pod, self._servers.get(waiter.user, ())
+        waiting = [other.awaited(self._snapshot) for other in theirs if other.request.pod != pod]
         next_job = self._next_job.get(waiter.user) if waiter.request.job else None
         return [*waiting, next_job] if next_job else waiting
 
@@ -339,7 +344,7 @@ class _Cycle:
             if isinstance(answer, Reason) and answer.label == "limit" and not request.job:
                 # The limit has been lowered, and it is the user's later requests that must go.
                 earlier = takewhile(lambda other: other.id != waiter.id, self._servers[waiter.user])
-                with snapshot.simulate(waiting=[other.least for other in earlier]):
+                with snapshot.simulate(waiting=[other.awaited(snapshot) for other in earlier]):
                     return decide(request, snapshot)
             return answer
 

@@ -8,6 +8,7 @@ from ...model.annotations import Lease
 from ...model.policy.schema import Policy, Queue
 from ...model.reasons import Reason
 from ..request import Request
+from ..snapshot import Snapshot
 
 Placement = tuple[str, str]  # a node and one of its GPU resources, or GROUP and a group's name
 GROUP = ""
@@ -42,6 +43,10 @@ class Waiter:
     @property
     def waits_since(self) -> float:
         return max(self.arrived, self.turn_began, self.request.requeued_at)
+
+    def awaited(self, snapshot: Snapshot) -> Lease:
+        """What counts towards its user's limit. A server may be back in line before its last pod has gone."""
+        return snapshot.counted_once(self.least, self.request)
 
     def patience(self, policy: Policy) -> float:
         return policy.jobs.max_wait if self.request.job else policy.queue.max_wait
