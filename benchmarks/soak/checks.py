@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from heapq import nlargest
 
 from .history import BY_RULE, NO_TRACE, Ask, History
 
@@ -106,16 +107,27 @@ def harmed_work(history: History) -> Iterator[str]:
             yield f"{ask} ran more than once."
 
 
-def gpu_seconds(history: History) -> tuple[float, float]:
-    """By the ledger, and by the pods, of all that has ended."""
+def _by_pod(history: History) -> tuple[dict[str, float], dict[str, float]]:
+    """GPU-seconds by the ledger, and by the pods, of all that has ended."""
     return (
-        sum(e.cards * (e.end - e.start) for e in history.ledger.values() if e.end is not None),
-        sum(
-            float(pod.cards) * (min(pod.ended, pod.exited_by) - pod.bound)
-            for pod in history.pods.values()
+        {uid: e.cards * (e.end - e.start) for uid, e in history.ledger.items() if e.end is not None},
+        {
+            uid: float(pod.cards) * (min(pod.ended, pod.exited_by) - pod.bound)
+            for uid, pod in history.pods.items()
             if pod.bound is not None and pod.ended is not None
-        ),
+        },
     )
+
+
+def gpu_seconds(history: History) -> tuple[float, float]:
+    recorded, observed = _by_pod(history)
+    return sum(recorded.values()), sum(observed.values())
+
+
+def _furthest_off(history: History) -> str:
+    recorded, observed = _by_pod(history)
+    errors = {uid: recorded.get(uid, 0) - observed.get(uid, 0) for uid in recorded | observed}
+    return ", ".join(f"{uid} {errors[uid]:+.0f}" for uid in nlargest(3, errors, lambda uid: abs(errors[uid])))
 
 
 def ledger_errors(history: History, slack: float = 0) -> Iterator[str]:
@@ -129,4 +141,7 @@ def ledger_errors(history: History, slack: float = 0) -> Iterator[str]:
     recorded, observed = gpu_seconds(history)
     allowed = LEDGER_TOLERANCE * observed + slack * sum(entry.cards for entry in history.ledger.values())
     if abs(recorded - observed) > allowed:
-        yield f"The ledger has {recorded:.0f} GPU-seconds, and the pods lived for {observed:.0f}."
+        yield (
+            f"The ledger has {recorded:.0f} GPU-seconds, and the pods lived for {observed:.0f}. "
+            f"Furthest off are {_furthest_off(history)}."
+        )

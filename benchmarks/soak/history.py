@@ -27,7 +27,7 @@ class PodLife:
     bound: float | None = None
     ran: bool = False
     ended: float | None = None  # when it finished, or was gone
-    exited_by: float = math.inf  # by its status, which an outage can make late
+    exited_by: float = math.inf  # by its status or its grace, since an outage can make `ended` late
     exit_code: int | None = None
     deleted: float | None = None  # when it was told to stop
     attempt: int = 1

@@ -80,12 +80,18 @@ def note(pods: dict[str, PodLife], uid: str, pod: Object | None, now: float) -> 
     life.ran |= phase in ("Running", "Succeeded")
     if pod and life.deleted is None and life.ended is None and "deletionTimestamp" in pod["metadata"]:
         life.deleted = now
+        # A kubelet kills it when its grace is over, though it can remove it only once the API server answers.
+        life.exited_by = _latest(pod["metadata"]["deletionTimestamp"])
     if life.ended is None and phase in (None, "Succeeded", "Failed"):
         life.ended = now
         for container in pod["status"].get("containerStatuses", []) if pod else ():
             if exited := container["state"].get("terminated"):
-                life.exited_by = datetime.fromisoformat(exited["finishedAt"]).timestamp() + 1  # whole seconds
+                life.exited_by = _latest(exited["finishedAt"])
                 life.exit_code = exited["exitCode"]
+
+
+def _latest(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp() + 1  # Kubernetes stamps whole seconds
 
 
 def _born(pod: Object, now: float) -> PodLife:

@@ -116,10 +116,20 @@ def test_the_observer_reads_a_life_from_a_pods_changes():
     assert pods == {"p": replace(POD, created=9)}
 
 
+def test_a_pod_whose_removal_an_outage_held_up_lived_only_until_its_grace_was_over():
+    notes = {"hub.jupyter.org/username": "ada"}
+    metadata = {"uid": "p", "labels": {}, "annotations": notes, "deletionTimestamp": "1970-01-01T00:00:40Z"}
+    pods = {"p": replace(POD, ended=None)}
+    note(pods, "p", {"metadata": metadata, "spec": {}, "status": {"phase": "Running"}}, 39)
+    note(pods, "p", None, 100)
+    (finding,) = checks.ledger_errors(history(pods["p"], ledger={"p": Entry("ada", 2, 10, 100)}))
+    assert finding.endswith("the pods lived for 62. Furthest off are p +118.")
+
+
 def test_the_observer_reads_the_terms_the_attempt_and_the_signal():
     lease = '{"terms": {"borrowed": "lent", "min_run_time": 20}}'
     notes = {"hub.jupyter.org/username": "ada", "gpuspawner/lease": lease, "gpuspawner/attempt": "2"}
-    metadata = {"uid": "p", "labels": {}, "annotations": notes, "deletionTimestamp": "soon"}
+    metadata = {"uid": "p", "labels": {}, "annotations": notes, "deletionTimestamp": "1970-01-01T00:00:40Z"}
     exited = {"terminated": {"finishedAt": "1970-01-01T00:00:12Z", "exitCode": 143}}
     pods = {}
     for now, phase in [(10, "Running"), (11, "Running"), (12, "Failed")]:
