@@ -32,6 +32,7 @@ class Accountant:
         self._view, self._history, self.usage = admission.view, admission.history, admission.history.usage
         self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
         self._missed: asyncio.Queue[Record] = asyncio.Queue()  # as they were before their pods vanished
+        self._unseen: asyncio.Queue[Record] = asyncio.Queue()  # as the last hub left them
         self.endings: Counter[str] = Counter()  # by reason, since the hub started
         self.job_endings: Counter[str] = Counter()  # the part of them that were jobs
         self.on_record: Callable[[Record], None] = lambda record: None  # told of each change to one
@@ -95,9 +96,10 @@ class Accountant:
             await self._view.knows_lost_nodes.wait()
             self._workloads.on_pod = self._saw
             self._workloads.replay()
-            await self._close_unseen()  # those of the spool, which must not wait for the database
-            for work in (self._keep_loaded(recalled), self._keep_alive(), self._correct_missed()):
-                tasks.create_task(work)
+            self._close_unseen()  # those of the spool, which must not wait for the database
+            tasks.create_task(self._keep_loaded(recalled))
+            for work in (self._keep_alive, self._correct_missed, self._time_unseen):
+                tasks.create_task(work())
 
     async def _recall(self) -> None:
         await self._ledger.load_notes()
@@ -109,16 +111,21 @@ class Accountant:
         while True:
             if (span := self._history.span) > loaded_span:
                 async for record in paced(await self._ledger.recent(time.time() - span)):
-                    known = self.usage.records.get(record.id)
-                    if known is None:
-                        self.usage.put(record)
-                    elif known.end and record.end and known != record and not self._history.loaded.is_set():
-                        self._put(record)  # a finished pod was seen again; the first account is better
-                await self._close_unseen()
+                    self._load(record)
+                self._close_unseen()
                 loaded_span = span
                 self._history.loaded.set()
             self._recall_causes()
             await asyncio.sleep(1)
+
+    def _load(self, stored: Record) -> None:
+        known = self.usage.records.get(stored.id)
+        if known is None:
+            self.usage.put(stored)
+        elif known.end and stored.end and known != stored and not self._history.loaded.is_set():
+            # A pod was seen again. The first account is better, but for an end that was still to come.
+            was_stopping = stored.seen < stored.end
+            self._put(replace(stored, end=known.end, seen=known.seen) if was_stopping else stored)
 
     def _recall_causes(self) -> None:
         """A job's record or a warning says why a pod went, if the hub was killed before the ledger knew."""
@@ -128,8 +135,8 @@ class Accountant:
             if record and record.reason in (UNSEEN, "pod removed", "stopped"):
                 self._put(replace(record, reason=cause))
 
-    async def _close_unseen(self) -> None:
-        """A pod that went while the hub was down ended at its last event, or when last seen."""
+    def _close_unseen(self) -> None:
+        """A pod that went while the hub was down ended when last seen, until its events have been read."""
         live = {pod.uid for pod in self._last_seen.values()}
         gone = [
             record for record in self.usage.records.values() if record.end is None and record.id not in live
@@ -146,6 +153,11 @@ class Accountant:
         for record in gone:
             self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in (*gone, *stopping):
+            self._unseen.put_nowait(record)
+
+    async def _time_unseen(self) -> None:
+        while True:
+            record = await self._unseen.get()
             told = await self._ended_at(record)
             end = max(record.start, record.seen, min(told, record.end or told))
             self._put(replace(self.usage.records.get(record.id, record), end=end, seen=end))

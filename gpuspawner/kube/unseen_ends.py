@@ -1,5 +1,6 @@
 """Tell from Kubernetes' events when a pod ended that has since gone."""
 
+import asyncio
 import logging
 from collections.abc import Container
 
@@ -11,6 +12,7 @@ from .retries import retry
 # A kubelet reports only that it begins to stop a container. A Job ends once its pods have.
 _OF_A_POD = ("Killing",)
 _OF_A_JOB = ("Completed", "BackoffLimitExceeded")
+_PATIENCE_SECONDS = 300
 
 
 async def ended_at(api: Api, log: logging.Logger, record: Record) -> float:
@@ -29,10 +31,11 @@ async def ended_at(api: Api, log: logging.Logger, record: Record) -> float:
     async def look() -> float:
         killed, job = await times(f"uid={record.id}", _OF_A_POD), job_of_pod(record.pod)
         ends = await times(f"name={job_name(job)}", _OF_A_JOB) if job else []
-        # Every attempt's Job has the same name.
-        return max([*killed, min((at for at in ends if at >= record.start), default=0)])
+        # Every attempt's Job has the same name, and the one before may have ended in the second of its start.
+        return max([*killed, min((at for at in ends if at > record.start), default=0)])
 
     try:
-        return await retry(api, look, f"read the events of {record.pod}", log)
-    except ApiError:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return await retry(api, look, f"read the events of {record.pod}", log)
+    except (ApiError, TimeoutError):
         return 0

@@ -75,7 +75,8 @@ def test_a_killed_hub_loses_no_job_and_repeats_none(start_hub, cluster):
 
 
 def test_a_job_that_ended_unseen_and_whose_pod_has_gone_is_charged_until_it_ended(start_hub, cluster, relay):
-    hub = start_hub(POLICY, RWX + relay.config, nodes=NODES)
+    budgets = {"limits": {"default": {"gpu_hours": 100}}}
+    hub = start_hub(POLICY | budgets, RWX + relay.config, nodes=NODES)
     has_begun(hub, cluster, job_id := submit(hub, "ada", **T))
     wait_for(lambda: usage(hub, by="lease"))
     hub.kill()
@@ -89,16 +90,19 @@ def test_a_job_that_ended_unseen_and_whose_pod_has_gone_is_charged_until_it_ende
     hub.core.delete_namespaced_pod(job_pod(hub, job_id)["metadata"]["name"], hub.namespace)
     wait_for(lambda: not job_pod(hub, job_id))
     until_the_next_second()
-    tries = itertools.count()
+    failures = []
 
-    async def fail_at_first(request, pass_on):
-        if "involvedObject.name" in request.query.get("fieldSelector", "") and next(tries) < 2:
+    async def fail_events(request, pass_on):
+        if job_name(job_id) in request.query.get("fieldSelector", "") and request.path.endswith("/events"):
+            failures.append(request.path)
             return web.json_response({"code": 503, "reason": "ServiceUnavailable"}, status=503)
         return await pass_on()
 
-    with relay.fault(fail_at_first):
+    with relay.fault(fail_events):
         hub.start()
-        (lease,) = wait_for(lambda: ended_leases(hub, "ada"))
+        wait_for(lambda: len(failures) > 1, what="the hub to ask again")
+        assert hub.spawn("bob", T).ready
+    (lease,) = wait_for(lambda: ended_leases(hub, "ada"))
     assert still_ran <= datetime.fromisoformat(lease["end"]).timestamp() <= over
 
 

@@ -132,6 +132,28 @@ def test_a_pod_that_is_listed_before_its_dead_node_is_lost_with_it_and_not_just_
     assert scene.workloads.at(KEY).stop.reason == "node lost"
 
 
+def close_unseen(accountant):
+    async def run():
+        accountant._unseen = asyncio.Queue()  # which belongs to one loop
+        accountant._close_unseen()
+        timing = asyncio.create_task(accountant._time_unseen())
+        for _ in range(3):
+            await asyncio.sleep(0)
+        timing.cancel()
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize(("seen", "charged"), [(100, 300), (700, 700)])
+def test_a_pod_that_is_seen_again_keeps_its_stored_end_unless_that_was_still_to_come(scene, seen, charged):
+    accountant, stored = scene.hub.accountant, []
+    accountant._ledger = SimpleNamespace(put=stored.append)
+    record = replace(record_of(KEY, pod_that_is("running"), lease(), 0), start=0)
+    accountant.usage.put(replace(record, end=300, seen=300, reason="job: failed"))
+    accountant._load(replace(record, end=700, seen=seen, reason="preempted"))
+    assert stored == [replace(record, end=charged, seen=charged, reason="preempted")]
+
+
 @pytest.mark.parametrize(("age", "charged"), [(0, 100), (3600, 100), (2 * DAY, 700)])
 def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_of_its_grace(
     scene, age, charged
@@ -141,7 +163,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
     accountant._ended_at = lambda record: asyncio.sleep(0, 0)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, start=seen - 100, end=seen + 600, reason="preempted"))
-    asyncio.run(accountant._close_unseen())
+    close_unseen(accountant)
     after = accountant.usage.records[record.id]
     assert (round(after.end - after.start), after.reason) == (charged, "preempted")
     assert stored == [after] * (charged == 100)
@@ -155,7 +177,7 @@ def test_a_lease_that_ended_unseen_keeps_the_kubelets_time_at_later_restarts(sce
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, end=seen + 3000, reason=UNSEEN) if is_from_a_release else record)
     for _ in range(2):
-        asyncio.run(accountant._close_unseen())
+        close_unseen(accountant)
         assert accountant.usage.records[record.id].end == seen + 3000
         if not is_from_a_release:  # as when its cause is recalled
             accountant.usage.put(replace(accountant.usage.records[record.id], reason="preempted"))
