@@ -368,12 +368,13 @@ class Allocator(Holdings):
         One that was granted a pool may move to any node that is not held.
         """
         snapshot = self.granted().replacing(request.pod, request.person)
-        awaited = self._awaited(snapshot, (), request.pod)
         # The queue has weighed what it was granted against its user's waiters, who may have come later.
-        snapshot.waiting = () if earlier and request.total <= earlier.request.total else awaited
+        answer = earlier and where_granted(request, earlier.assignment, snapshot)
+        snapshot.waiting = self._awaited(snapshot, (), request.pod)
+        if earlier and answer and (answer.type, answer.cards) != (earlier.lease.type, earlier.lease.cards):
+            answer = where_granted(request, earlier.assignment, snapshot)
         pool = earlier and earlier.assignment.pool
-        if not (answer := earlier and where_granted(request, earlier.assignment, snapshot)):
-            snapshot.waiting = awaited
+        if not answer:
             other = decide(request, self._with_held_room(snapshot) if pool else self.withholding(snapshot))
             if isinstance(other, Reason):
                 raise Refused(other)

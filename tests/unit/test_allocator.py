@@ -19,7 +19,7 @@ from gpuspawner.model.annotations import JOB, LEASE
 from gpuspawner.model.cluster.inventory import Inventory
 from gpuspawner.model.cluster.objects import key_of, read_pod
 from gpuspawner.model.reasons import Refused
-from gpuspawner.sandbox.nodes import A100, T4, gpu_node
+from gpuspawner.sandbox.nodes import A100, T4, gpu_node, mig_node
 from gpuspawner.scheduler.allocator import Allocator
 from gpuspawner.scheduler.holdings import Assumption
 
@@ -317,6 +317,15 @@ def test_a_grant_that_a_hook_enlarges_may_not_take_the_limit_from_a_waiter():
     granted, _ = lab.ask("ada", model="A100"), lab.ask("ada", "x", model="T4")
     with pytest.raises(Refused, match="limit_awaited"):
         lab.allocator.confirm(replace(granted.waiter.request, count=2), granted.outcome)
+
+
+def test_nor_may_one_that_a_hook_gives_a_larger_slice():
+    lab = OneUser([mig_node("m", {"1g.10gb": 1, "3g.40gb": 1}), gpu_node("t4", T4, 1)], gpus=1.2)
+    lab.ask("bob", model="T4")
+    lab.ask("ada", "x", model="T4")
+    granted = lab.ask("ada", mig_profile="1g.10gb")
+    with pytest.raises(Refused, match="limit_awaited"):
+        lab.allocator.confirm(request(person("ada"), mig_profile="3g.40gb"), granted.outcome)
 
 
 def test_a_waiting_share_does_not_count_as_a_whole_card_while_its_node_is_away():
