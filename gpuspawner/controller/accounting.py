@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from .admission import Admission
 from .workloads import Workloads
 
 _HEARTBEAT_SECONDS = 60
+_EVENTS_PATIENCE_SECONDS = 300
 UNSEEN = "ended while the hub was down"
 
 
@@ -32,7 +33,6 @@ class Accountant:
         self._view, self._history, self.usage = admission.view, admission.history, admission.history.usage
         self._last_seen: dict[Key, Pod] = {}  # the pods whose leases are open
         self._missed: asyncio.Queue[Record] = asyncio.Queue()  # as they were before their pods vanished
-        self._unseen: asyncio.Queue[Record] = asyncio.Queue()  # as the last hub left them
         self.endings: Counter[str] = Counter()  # by reason, since the hub started
         self.job_endings: Counter[str] = Counter()  # the part of them that were jobs
         self.on_record: Callable[[Record], None] = lambda record: None  # told of each change to one
@@ -96,25 +96,26 @@ class Accountant:
             await self._view.knows_lost_nodes.wait()
             self._workloads.on_pod = self._saw
             self._workloads.replay()
-            self._close_unseen()  # those of the spool, which must not wait for the database
-            tasks.create_task(self._keep_loaded(recalled))
-            for work in (self._keep_alive, self._correct_missed, self._time_unseen):
-                tasks.create_task(work())
+            # Those of the spool must not wait for the database.
+            spooled = tasks.create_task(self._time_unseen(self._close_unseen()))
+            for work in (self._keep_loaded(recalled, spooled), self._keep_alive(), self._correct_missed()):
+                tasks.create_task(work)
 
     async def _recall(self) -> None:
         await self._ledger.load_notes()
         await self._admission.source.recall()
 
-    async def _keep_loaded(self, recalled: "asyncio.Task[None]") -> None:
+    async def _keep_loaded(self, recalled: Awaitable[None], spooled: Awaitable[None]) -> None:
         await recalled
         loaded_span = 0.0
         while True:
             if (span := self._history.span) > loaded_span:
                 async for record in paced(await self._ledger.recent(time.time() - span)):
                     self._load(record)
-                self._close_unseen()
-                loaded_span = span
-                self._history.loaded.set()
+                unseen, loaded_span = self._close_unseen(), span
+                self._history.loaded.set()  # no grant waits for events
+                await self._time_unseen(unseen)
+                await spooled
             self._recall_causes()
             await asyncio.sleep(1)
 
@@ -135,8 +136,8 @@ class Accountant:
             if record and record.reason in (UNSEEN, "pod removed", "stopped"):
                 self._put(replace(record, reason=cause))
 
-    def _close_unseen(self) -> None:
-        """A pod that went while the hub was down ended when last seen, until its events have been read."""
+    def _close_unseen(self) -> list[Record]:
+        """End what went while the hub was down when it was last seen. Returns the records as they were."""
         live = {pod.uid for pod in self._last_seen.values()}
         gone = [
             record for record in self.usage.records.values() if record.end is None and record.id not in live
@@ -150,15 +151,16 @@ class Accountant:
             and max(record.seen, time.time() - DAY) < record.end
             and record.id not in live
         ]
-        for record in gone:
-            self.usage.put(replace(record, end=record.seen, reason=UNSEEN))
         for record in (*gone, *stopping):
-            self._unseen.put_nowait(record)
+            end = max(record.start, record.seen)
+            self.usage.put(replace(record, end=end, seen=end, reason=record.reason or UNSEEN))
+        return [*gone, *stopping]
 
-    async def _time_unseen(self) -> None:
-        while True:
-            record = await self._unseen.get()
-            told = await self._ended_at(record)
+    async def _time_unseen(self, records: list[Record]) -> None:
+        """Store their ends, which are later if their events say so."""
+        retry_until = time.time() + _EVENTS_PATIENCE_SECONDS
+        for record in records:
+            told = await self._ended_at(record, retry_until)
             end = max(record.start, record.seen, min(told, record.end or told))
             self._put(replace(self.usage.records.get(record.id, record), end=end, seen=end))
 
@@ -166,7 +168,8 @@ class Accountant:
         """A broken watch shows late that a pod has gone, so its events have a better time for that."""
         while True:
             before = await self._missed.get()
-            told, record = await self._ended_at(before), self.usage.records.get(before.id)
+            told = await self._ended_at(before, time.time() + _EVENTS_PATIENCE_SECONDS)
+            record = self.usage.records.get(before.id)
             # A much earlier event is that of a container's restart.
             if record and record.end and before.seen - _HEARTBEAT_SECONDS <= told < record.end:
                 end = max(record.start, told)

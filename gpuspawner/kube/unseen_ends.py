@@ -1,21 +1,20 @@
 """Tell from Kubernetes' events when a pod ended that has since gone."""
 
-import asyncio
 import logging
+import time
 from collections.abc import Container
 
 from ..model.annotations import job_name, job_of_pod, parse_time
 from ..model.usage.records import Record
-from .api import Api, ApiError, path_of
-from .retries import retry
+from .api import NETWORK_ERRORS, Api, ApiError, path_of
+from .retries import repeat
 
 # A kubelet reports only that it begins to stop a container. A Job ends once its pods have.
 _OF_A_POD = ("Killing",)
 _OF_A_JOB = ("Completed", "BackoffLimitExceeded")
-_PATIENCE_SECONDS = 300
 
 
-async def ended_at(api: Api, log: logging.Logger, record: Record) -> float:
+async def ended_at(api: Api, log: logging.Logger, record: Record, retry_until: float) -> float:
     """When its pod was last told to stop or its Job ended, whichever is later, or 0 if that is not known."""
     path = path_of("events", record.pod.partition("/")[0])
 
@@ -34,8 +33,10 @@ async def ended_at(api: Api, log: logging.Logger, record: Record) -> float:
         # Every attempt's Job has the same name, and the one before may have ended in the second of its start.
         return max([*killed, min((at for at in ends if at > record.start), default=0)])
 
+    def is_worth_repeating(error: BaseException) -> bool:
+        return api.is_outage(error) and time.time() < retry_until
+
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            return await retry(api, look, f"read the events of {record.pod}", log)
-    except (ApiError, TimeoutError):
+        return await repeat(look, is_worth_repeating, f"read the events of {record.pod}", log)
+    except (ApiError, *NETWORK_ERRORS):
         return 0

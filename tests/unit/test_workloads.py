@@ -133,15 +133,17 @@ def test_a_pod_that_is_listed_before_its_dead_node_is_lost_with_it_and_not_just_
 
 
 def close_unseen(accountant):
-    async def run():
-        accountant._unseen = asyncio.Queue()  # which belongs to one loop
-        accountant._close_unseen()
-        timing = asyncio.create_task(accountant._time_unseen())
-        for _ in range(3):
-            await asyncio.sleep(0)
-        timing.cancel()
+    asyncio.run(accountant._time_unseen(accountant._close_unseen()))
 
-    asyncio.run(run())
+
+def test_until_its_events_are_read_a_pod_that_was_stopping_uses_up_no_more_budget(scene):
+    accountant, seen = scene.hub.accountant, time.time()
+    record = replace(
+        record_of(KEY, pod_that_is("running"), lease(), seen), end=seen + 600, reason="preempted"
+    )
+    accountant.usage.put(record)
+    assert accountant._close_unseen() == [record]
+    assert accountant.usage.records[record.id] == replace(record, end=seen)
 
 
 @pytest.mark.parametrize(("seen", "charged"), [(100, 300), (700, 700)])
@@ -160,7 +162,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
 ):
     accountant, seen, stored = scene.hub.accountant, time.time() - age, []
     accountant._ledger = SimpleNamespace(put=stored.append)
-    accountant._ended_at = lambda record: asyncio.sleep(0, 0)
+    accountant._ended_at = lambda record, until: asyncio.sleep(0, 0)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, start=seen - 100, end=seen + 600, reason="preempted"))
     close_unseen(accountant)
@@ -173,7 +175,7 @@ def test_a_pod_that_was_stopping_when_the_hub_died_is_not_charged_for_the_rest_o
 def test_a_lease_that_ended_unseen_keeps_the_kubelets_time_at_later_restarts(scene, is_from_a_release):
     accountant, seen = scene.hub.accountant, time.time() - 3600
     accountant._ledger = SimpleNamespace(put=lambda record: None)
-    accountant._ended_at = lambda record: asyncio.sleep(0, seen + 3000)
+    accountant._ended_at = lambda record, until: asyncio.sleep(0, seen + 3000)
     record = record_of(KEY, pod_that_is("running"), lease(), seen)
     accountant.usage.put(replace(record, end=seen + 3000, reason=UNSEEN) if is_from_a_release else record)
     for _ in range(2):
