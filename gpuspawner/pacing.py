@@ -12,13 +12,15 @@ from typing import TypeVar
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.005
+LONGEST_SLICE_SECONDS = 0.05
 
 
 class Pace:
     """The clock of one piece of long work."""
 
-    def __init__(self) -> None:
-        self._ends = time.monotonic() + SLICE_SECONDS
+    def __init__(self, share: float = 0) -> None:
+        """Work that must keep up however busy the hub is takes that `share` of what the other work took."""
+        self._share, self._ends = share, time.monotonic() + SLICE_SECONDS
 
     @property
     def is_due(self) -> bool:
@@ -27,8 +29,10 @@ class Pace:
     async def give_way(self) -> None:
         """Let the hub's other work have a turn, if this has had its slice."""
         if self.is_due:
+            gave_way = time.monotonic()
             await asyncio.sleep(0)
-            self._ends = time.monotonic() + SLICE_SECONDS
+            now = time.monotonic()
+            self._ends = now + max(SLICE_SECONDS, min(self._share * (now - gave_way), LONGEST_SLICE_SECONDS))
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

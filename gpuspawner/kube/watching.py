@@ -20,6 +20,8 @@ T = TypeVar("T")
 WATCH_SECONDS = 20
 STALE_SECONDS = 10
 RIGHTS_RETRY_SECONDS = 30
+# Less than one over the number of watches, or they would lengthen each other's slices.
+_SHARE = 0.1
 
 
 class Watch(Generic[T]):
@@ -37,10 +39,11 @@ class Watch(Generic[T]):
         self._api, self._paths, self._read, self._store, self._log = api, paths, read, store, log
         self._on_rights = on_rights
         self._keys = PackedTable()
-        self._pace = Pace()  # or objects that have already arrived would all be read in one turn
+        self._pace = Pace(_SHARE)  # or objects that have already arrived would all be read in one turn
         self._version: str | None = None
         self._lost_at: float | None = float("-inf")
         self._rights_checked_at, self._made_at = 0.0, time.monotonic()
+        self._was_denied = False  # since it last listed
         self.path: str | None = None  # None while it has the right to none of them
         self.settled = asyncio.Event()  # set once it has listed, or knows that it may not
 
@@ -66,6 +69,7 @@ class Watch(Generic[T]):
             # An expired or unknown version cannot be resumed from, and rights may have been withdrawn.
             if isinstance(error, ApiError) and error.status in (403, 404, 410, 504):
                 self._version = None
+                self._was_denied |= error.status in (403, 404)
             raise
 
     async def _step(self) -> None:
@@ -86,6 +90,8 @@ class Watch(Generic[T]):
             await asyncio.sleep(0.05)
 
     async def _permitted_path(self) -> str | None:
+        if self.path == self._paths[0] and not self._was_denied:
+            return self.path  # each request takes a busy hub many turns, during which it is out of touch
         self._rights_checked_at = time.monotonic()
         for path in self._paths:
             try:
@@ -112,7 +118,7 @@ class Watch(Generic[T]):
             self._remove(key)
             if path == self.path:  # otherwise they may be only out of sight, which must be known at once
                 await self._pace.give_way()
-        self._version, self.path, self._lost_at = version, path, None
+        self._version, self.path, self._lost_at, self._was_denied = version, path, None, False
         self.settled.set()
         self._on_rights()
 

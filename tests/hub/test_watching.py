@@ -21,10 +21,11 @@ from tests.unit.builders import person
 
 
 class CountingApi(Api):
-    watches = 0
+    watches = probes = 0
 
     def open(self, method, path, **options):
         self.watches += "timeoutSeconds" in (options.get("query") or ())
+        self.probes += (options.get("query") or {}).get("limit") == 1
         return super().open(method, path, **options)
 
 
@@ -86,13 +87,13 @@ def test_an_expired_watch_is_listed_again_and_forgets_what_went_meanwhile(cluste
     add(cluster, "expired", "removed")
 
     async def scenario():
-        async with watch_of(cluster, "expired") as (_, _, stored, reads):
+        async with watch_of(cluster, "expired") as (_, api, stored, reads):
             # These calls block the loop, so the watch sees none of it, and the restart drops its history.
             cluster.restart_api_server()
             cluster.core.delete_namespaced_config_map("removed", "expired")
             cluster.restart_api_server()
             await until(lambda: "removed" not in stored)
-            assert reads.count("kept") == 2
+            assert (reads.count("kept"), api.probes) == (2, 1)
 
     asyncio.run(scenario())
 
