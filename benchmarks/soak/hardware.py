@@ -22,6 +22,7 @@ from .lab import CARDS, HAMI, POOL, Lab, is_dra, profile_of, slice_of
 from .users import Users
 
 _SLICES = f"{RESOURCES}/resourceslices"
+_READING_SECONDS = 3
 _XID = 48  # a memory error, from which no card comes back by itself
 
 
@@ -105,10 +106,14 @@ class Hardware:
             await asyncio.sleep(max(seconds, 3 * self._lab.grace))
             card.mended = time.time()
             await self._set_xid(name, 0)
-            while (ids := await self._listed(name)) != []:
+            # A hub that was killed before it stored the failure finds it again, in a reading from before.
+            while (ids := await self._listed(name)) != [] or not self._has_read_since(card.mended):
                 for one in ids or ():
                     await self._users.call("DELETE", f"gpu/failed-gpus/{one}")
                 await asyncio.sleep(1)
+
+    def _has_read_since(self, when: float) -> bool:
+        return self._history.uptime(when, time.time()) > _READING_SECONDS
 
     async def _set_xid(self, node: str, xid: int) -> None:
         """The exporter does not know a node that has only just been made."""
