@@ -245,9 +245,22 @@ def test_a_grant_whose_pod_may_still_appear_is_not_handed_on_until_it_cannot():
     assert isinstance(second.outcome, Assumption)
 
 
+class OneUser:
+    """Ada asks for servers in turn, beside others who hold GPUs."""
+
+    def __init__(self, nodes, **limit):
+        self.inventory, rules = Inventory.of(nodes), policy(limits={"default": limit})
+        self.allocator = Allocator(self.inventory, HUB, lambda: (rules, None), lambda: 0)
+        self._arrivals = itertools.count()
+
+    def ask(self, user, server="", **gpu):
+        asked = request(person(user, server=server), **gpu)
+        return self.allocator.join(asked, lambda: None, next(self._arrivals))
+
+
 def test_a_second_try_at_a_pod_does_not_cost_its_owners_other_server_its_place():
-    inventory = Inventory.of([gpu_node("a1", A100, 2), gpu_node("t4", T4, 1), pod("other", "t4", {GPU: 1})])
-    allocator = Allocator(inventory, HUB, lambda: (policy(limits={"default": {"gpus": 2}}), None), lambda: 0)
+    lab = OneUser([gpu_node("a1", A100, 2), gpu_node("t4", T4, 1), pod("other", "t4", {GPU: 1})], gpus=2)
+    allocator = lab.allocator
     waiting = allocator.join(request(person("ada", server="x"), model="T4"), lambda: None, 0)
     asked = request(person("ada"), model="A100")
     first = allocator.join(asked, lambda: None, 0).outcome
@@ -260,8 +273,8 @@ def test_a_second_try_at_a_pod_does_not_cost_its_owners_other_server_its_place()
 @pytest.mark.parametrize("is_granted_again", [False, True])
 @pytest.mark.parametrize("arrived", [-1, 1])
 def test_a_server_that_is_back_in_line_and_its_last_pod_count_as_one(arrived, is_granted_again):
-    inventory = Inventory.of([gpu_node("a1", A100, 1), gpu_node("t4", T4, 1)])
-    allocator = Allocator(inventory, HUB, lambda: (policy(limits={"default": {"gpus": 2}}), None), lambda: 0)
+    lab = OneUser([gpu_node("a1", A100, 1), gpu_node("t4", T4, 1)], gpus=2)
+    inventory, allocator = lab.inventory, lab.allocator
     asked = request(person("ada"), model="A100")
     first = allocator.join(asked, lambda: None, arrived).outcome
     inventory.add(pod("other", "t4", {GPU: 1}))
@@ -276,19 +289,6 @@ def test_a_server_that_is_back_in_line_and_its_last_pod_count_as_one(arrived, is
     allocator.serve()
     assert isinstance(waiting.outcome, Assumption)
     assert isinstance(again.outcome, Assumption) if is_granted_again else again.outcome is None
-
-
-class OneUser:
-    """Ada asks for servers in turn, beside others who hold GPUs."""
-
-    def __init__(self, nodes, **limit):
-        self.inventory, rules = Inventory.of(nodes), policy(limits={"default": limit})
-        self.allocator = Allocator(self.inventory, HUB, lambda: (rules, None), lambda: 0)
-        self._arrivals = itertools.count()
-
-    def ask(self, user, server="", **gpu):
-        asked = request(person(user, server=server), **gpu)
-        return self.allocator.join(asked, lambda: None, next(self._arrivals))
 
 
 def test_a_waiters_earlier_pod_of_another_name_still_counts():
